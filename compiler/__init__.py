@@ -1,0 +1,1 @@
+"""ONNX to native code, and the runtime that runs it."""

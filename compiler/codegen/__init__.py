@@ -1,0 +1,1 @@
+"""TIR to machine code, through LLVM."""

@@ -1,0 +1,37 @@
+"""Element types, under NumPy's names."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tunewell.compiler.errors import Error
+
+Array: TypeAlias = npt.NDArray[Any]
+
+FLOATS = ("float32", "float64")
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS)}
+
+
+def canonical(dtype: npt.DTypeLike) -> str:
+    """The name of a supported element type, given anything that NumPy takes for one."""
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    if name not in ITEMSIZE:
+        raise Error(f"element type {name} is not supported; use one of {', '.join(ITEMSIZE)}")
+    return name
+
+
+def extremes(dtype: str) -> tuple[float, float]:
+    """The lowest and the highest value of a type."""
+    if dtype in FLOATS:
+        return -np.inf, np.inf
+    if dtype == "bool":
+        return False, True
+    info = np.iinfo(dtype)
+    return info.min, info.max

@@ -1,0 +1,1 @@
+"""Reading models: files, the hub, and ONNX's operators."""

@@ -1,0 +1,1 @@
+"""The typed dataflow graph, its passes and its partitioning into kernels."""

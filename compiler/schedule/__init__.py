@@ -1,0 +1,1 @@
+"""Schedules: the order and shape of a kernel's loops, and the traces that record them."""

@@ -1,0 +1,52 @@
+"""Tensor expressions: what a kernel computes, with no order of loops."""
+
+from tunewell.compiler.te.build import compute, constant, function, placeholder, reduce_axis
+from tunewell.compiler.te.functions import (
+    ceil,
+    cos,
+    erf,
+    exp,
+    floor,
+    log,
+    maximum,
+    minimum,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+)
+from tunewell.compiler.te.reduction import argmax, argmin, max, min, prod, reduce, sum
+from tunewell.compiler.te.tensor import Function, Tensor
+from tunewell.compiler.te.value import Value, const, select
+
+__all__ = [
+    "Function",
+    "Tensor",
+    "Value",
+    "argmax",
+    "argmin",
+    "ceil",
+    "compute",
+    "const",
+    "constant",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "function",
+    "log",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "placeholder",
+    "prod",
+    "reduce",
+    "reduce_axis",
+    "select",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "sum",
+    "tanh",
+]

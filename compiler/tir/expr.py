@@ -1,0 +1,241 @@
+"""Typed scalar expressions, shared by TE and TIR.
+
+The arithmetic, defined once:
+
+- Integers wrap around. `div` rounds towards zero and `rem` takes the dividend's sign. Dividing
+  by zero gives 0, and so does its remainder.
+- Floats follow IEEE 754, except that a product may fuse with a sum, a schedule may reorder a
+  reduction, and subnormal numbers count as zero. `min` and `max` pass a NaN on.
+- A float cast to an integer is cut towards zero and saturates; NaN gives 0.
+- `Select` evaluates only the branch that it takes, so its condition can guard a load.
+
+Nodes are immutable, compare by identity, and may be shared, so a walk must visit each once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import TypeAlias
+
+from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE, Array
+from tunewell.compiler.tir.index import Index, Var
+from tunewell.compiler.tir.layout import Layout
+
+_ANY = tuple(ITEMSIZE)
+_NUMBERS = INTEGERS + FLOATS
+_BITS = ("bool", *INTEGERS)
+COMPARISONS = ("eq", "ne", "lt", "le")
+
+# Operation: how many operands it takes, and their possible types. Operands share one type.
+OPERATIONS: Mapping[str, tuple[int, tuple[str, ...]]] = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "rem"), (2, _NUMBERS)),
+    **dict.fromkeys(("min", "max", *COMPARISONS), (2, _ANY)),
+    **dict.fromkeys(("and", "or", "xor"), (2, _BITS)),
+    **dict.fromkeys(("neg", "abs"), (1, _NUMBERS)),
+    **dict.fromkeys(("sqrt", "exp", "log", "erf", "tanh", "sin", "cos"), (1, FLOATS)),
+    **dict.fromkeys(("floor", "ceil", "round"), (1, FLOATS)),  # round: halves go to even
+    "pow": (2, FLOATS),
+    "not": (1, _BITS),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    """How a weight of `shape` was re-tiled. Part of a rewritten workload's identity."""
+
+    shape: tuple[int, ...]
+    layout: Layout
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """A dense, row-major array. A constant one is a weight, and may remember its data."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    constant: bool = False
+    packing: Packing | None = None
+    data: Array | None = field(default=None, repr=False)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * ITEMSIZE[self.dtype]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Const:
+    value: float
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operand:
+    """A value that a reducer combines. Its identity is its meaning."""
+
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class IndexValue:
+    """An index, used as a number."""
+
+    index: Index
+    dtype: str = "int64"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NonNegative:
+    """`index >= 0`: the one comparison of indices, from which bounds can be proved."""
+
+    index: Index
+    dtype: str = "bool"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Load:
+    """An element. An index that is an int64 expression comes from data: it is checked at run
+    time, and one outside `range(size)` fails the run without touching that memory."""
+
+    buffer: Buffer
+    indices: tuple[Index | Expr, ...]
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Apply:
+    """One of `OPERATIONS`."""
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cast:
+    value: Expr
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Select:
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+    dtype: str
+
+
+Expr: TypeAlias = Const | Operand | IndexValue | NonNegative | Load | Apply | Cast | Select
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reducer:
+    """A commutative, associative way to combine two tuples: `left, right -> combine`."""
+
+    left: tuple[Operand, ...]
+    right: tuple[Operand, ...]
+    combine: tuple[Expr, ...]
+    identity: tuple[Const, ...]
+
+    @property
+    def op(self) -> str | None:
+        """The operation, if this is just one applied to the two sides."""
+        match self.combine:
+            case [Apply(op, args)] if args == (*self.left, *self.right):
+                return op
+        return None
+
+
+def apply(op: str, *args: Expr) -> Apply:
+    return Apply(op, args, "bool" if op in COMPARISONS else args[0].dtype)
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Apply(_, args):
+            return args
+        case Load(_, indices):
+            return tuple(part for part in indices if not isinstance(part, Index))
+        case Cast(value):
+            return (value,)
+        case Select(condition, then, otherwise):
+            return condition, then, otherwise
+    return ()
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node once, operands first."""
+    done: dict[Expr, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        expr, expanded = stack.pop()
+        if expanded:
+            done[expr] = None
+        elif expr not in done:
+            stack.append((expr, True))
+            stack.extend((child, False) for child in reversed(children(expr)))
+    return list(done)
+
+
+def loads(roots: Iterable[Expr]) -> list[Load]:
+    return [expr for expr in walk(roots) if isinstance(expr, Load)]
+
+
+def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """Apply `rule` to every node once, after its operands."""
+    roots = tuple(roots)
+    new: dict[Expr, Expr] = {}
+    for old in walk(roots):
+        expr = old
+        if any(new[child] is not child for child in children(old)):
+            match old:
+                case Apply(op, args, dtype):
+                    expr = Apply(op, tuple(new[arg] for arg in args), dtype)
+                case Load(buffer, indices):
+                    expr = Load(
+                        buffer, tuple(i if isinstance(i, Index) else new[i] for i in indices)
+                    )
+                case Cast(value, dtype):
+                    expr = Cast(new[value], dtype)
+                case Select(condition, then, otherwise, dtype):
+                    expr = Select(new[condition], new[then], new[otherwise], dtype)
+        new[old] = rule(expr)
+    return tuple(new[root] for root in roots)
+
+
+def substitute(roots: Iterable[Expr], values: Mapping[Var, Index]) -> tuple[Expr, ...]:
+    """Replace variables in every index."""
+
+    def rule(expr: Expr) -> Expr:
+        match expr:
+            case IndexValue(position) | NonNegative(position):
+                return type(expr)(position.substitute(values))
+            case Load(buffer, indices):
+                moved = (i.substitute(values) if isinstance(i, Index) else i for i in indices)
+                return Load(buffer, tuple(moved))
+        return expr
+
+    return rewrite(roots, rule)
+
+
+def implied(condition: Expr, holds: bool) -> list[Index]:
+    """Indices that cannot be negative where `condition` has the value `holds`."""
+    match condition:
+        case NonNegative(position):
+            return [position if holds else -position - 1]
+        case Apply("not", [inner]):
+            return implied(inner, not holds)
+        case Apply(op, args) if op == ("and" if holds else "or"):
+            return list(
+                dict.fromkeys(f for arg in dict.fromkeys(args) for f in implied(arg, holds))
+            )
+    return []

@@ -1,0 +1,1 @@
+"""Stores of workloads and their measured records."""

@@ -1,0 +1,1 @@
+"""Tunewell: an auto-tuning tensor compiler for CPUs."""

@@ -1,0 +1,1 @@
+"""Tunewell against its peers. See docs/benchmarks.md."""

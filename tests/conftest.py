@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Examples compile kernels, so their time says nothing about a fault.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    print_blob=True,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_database(tmp_path_factory):
+    """Keeps fixtures of a wider scope than one test away from the user's own database."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TUNEWELL_DB", str(tmp_path_factory.mktemp("session") / "default.db"))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def default_database(tmp_path_factory, monkeypatch):
+    """The database that this test, and any process that it starts, gets by naming none."""
+    path = tmp_path_factory.mktemp("default") / "default.db"
+    monkeypatch.setenv("TUNEWELL_DB", str(path))
+    return path

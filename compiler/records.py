@@ -1,0 +1,195 @@
+"""Workloads, the records of their measurements, and what the compiler asks of a database."""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cache, cached_property
+from importlib.metadata import version
+from statistics import median
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.target import Target
+from tunewell.compiler.tir import nodes as tir
+from tunewell.compiler.tir.hashing import anchor_hash, digest, exact_hash
+
+# Raise this when times stop being comparable with those that earlier releases stored.
+TIMING_VERSION = 1
+_MAX_TEXT = 2000
+
+ArgType: TypeAlias = tuple[str, tuple[int, ...]]  # dtype, shape
+Dims: TypeAlias = tuple[tuple[str, int], ...]  # the sizes of symbolic dimensions, sorted by name
+DummyKey: TypeAlias = tuple[str, str]  # the source record's id, the rewritten workload's hash
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """A plain TIR function, with the hashes that key the database."""
+
+    function: tir.Function
+
+    @cached_property
+    def hash(self) -> str:
+        return exact_hash(self.function)
+
+    @cached_property
+    def anchor(self) -> str:
+        return anchor_hash(self.function)
+
+    @cached_property
+    def flops(self) -> int:
+        return self.function.flops
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def arg_types(self) -> tuple[ArgType, ...]:
+        return tuple((buffer.dtype, buffer.shape) for buffer in self.function.params)
+
+
+class Status(StrEnum):
+    OK = "ok"
+    BUILD_ERROR = "build_error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    WRONG_RESULT = "wrong_result"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One trace of the workload with this hash, tried on one target.
+
+    A `final` record won the race that ends a tune. One that is `derived_from` another is a dummy
+    entry and no measurement. `created` is Unix time, and `id` is a digest of all the rest.
+    """
+
+    workload: str
+    target: Target
+    trace: Trace = field(repr=False)
+    run_secs: tuple[float, ...]
+    status: Status
+    arg_types: tuple[ArgType, ...]
+    dims: Dims
+    compiler_version: str
+    timing_version: int
+    author: str
+    created: float
+    error: str | None = None
+    final: bool = False
+    derived_from: str | None = None
+    id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        if not all(0 <= seconds < math.inf for seconds in self.run_secs):
+            raise Error("a record's run times must be finite and not negative")
+        if self.status == Status.OK and not self.run_secs:
+            raise Error("an ok record needs at least one run time")
+        if self.final and self.status != Status.OK:
+            raise Error("only an ok record can be final")
+        content = [
+            *(self.workload, self.target.id, self.trace.to_json(), self.status, self.arg_types),
+            *([float(seconds).hex() for seconds in self.run_secs], float(self.created).hex()),
+            *(self.dims, self.compiler_version, self.timing_version, self.author),
+            *(self.error, self.final, self.derived_from),
+        ]
+        object.__setattr__(self, "id", digest(content))
+
+    @property
+    def seconds(self) -> float:
+        """The median run time. Infinite unless the status is ok."""
+        return median(self.run_secs) if self.status == Status.OK else math.inf
+
+
+def new_record(
+    workload: Workload,
+    target: Target,
+    trace: Trace,
+    run_secs: Sequence[float] = (),
+    status: Status = Status.OK,
+    *,
+    error: str | None = None,
+    final: bool = False,
+) -> Record:
+    """The record of a measurement that this user has just made."""
+    return Record(
+        workload=workload.hash,
+        target=target,
+        trace=trace,
+        run_secs=tuple(map(float, run_secs)),
+        status=status,
+        arg_types=workload.arg_types,
+        dims=(),
+        compiler_version=_compiler_version(),
+        timing_version=TIMING_VERSION,
+        author=storable(f"{os.environ.get('USER') or os.getuid()}@{platform.node()}"),
+        created=time.time(),
+        error=error and storable(error),
+        final=final,
+    )
+
+
+def dummy_entry(source: Record, rewritten: Workload) -> Record:
+    """The source's trace and times, under the workload that takes its weights packed."""
+    return replace(source, workload=rewritten.hash, derived_from=source.id, final=False)
+
+
+def storable(text: str) -> str:
+    """Short text that any database takes: no NUL, and no half of a surrogate pair."""
+    return text[:_MAX_TEXT].encode(errors="replace").decode().replace("\0", "?")
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Each call serves a whole model, so that a remote store needs few round trips.
+
+    Results are keyed by workload hash, and leave out the workloads that have nothing. Only
+    `dummies` returns dummy entries. `best`, `history` and `other_targets` see only records of the
+    current timing method, at the sizes `dims`.
+    """
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        """Store measurements with their workloads, all or none. Repeating it changes nothing."""
+
+    def best(
+        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        """The first `limit` ok records that may serve each workload, in `ranking.lookup_order`.
+
+        Those that this release cannot read are dropped with a warning, so a list may be empty.
+        """
+
+    def history(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        """Everything tried for exactly these workloads and this target, the oldest first."""
+
+    def other_targets(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Target]]:
+        """The targets of other machines on which these workloads have ok records, by id."""
+
+    def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
+        """Commit the `dummy_entry` of each source record and rewritten workload.
+
+        A store that may not write, or no longer has the source, keeps the entry in memory.
+        """
+
+    def dummies(self, keys: Sequence[DummyKey]) -> dict[DummyKey, Record]:
+        """The dummy entries that exist for these keys."""
+
+    def targets(self) -> list[Target]:
+        """Every stored target, by id."""
+
+
+@cache
+def _compiler_version() -> str:
+    return version("tunewell")

@@ -1,0 +1,32 @@
+"""The context that kernels are called with, and the clock that native code reads."""
+
+import time
+
+from tunewell.compiler.codegen.abi import CONTEXT_FIELDS
+
+FIELDS = (
+    *CONTEXT_FIELDS,
+    "step",  # the step of a program that set `status`
+    "readings",  # null, or room for a clock reading before a program's first step and after each
+)
+
+
+def field(name: str) -> str:
+    """The LLVM expression for the address of a field of `%context`."""
+    return f"getelementptr i64, ptr %context, i64 {FIELDS.index(name)}"
+
+
+CLOCK = f"""
+declare i32 @clock_gettime(i32, ptr)
+
+define internal i64 @nanoseconds() #0 {{
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %time)
+  %fraction.at = getelementptr i64, ptr %time, i64 1
+  %seconds = load i64, ptr %time
+  %fraction = load i64, ptr %fraction.at
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  ret i64 %now
+}}
+"""

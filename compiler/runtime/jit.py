@@ -1,0 +1,46 @@
+"""Loads object files into this process."""
+
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+class Image:
+    """Machine code that stays loaded for as long as this object lives.
+
+    Each image has a JIT of its own, because a JIT never forgets a library that it has linked.
+    """
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self._jit = llvm.create_lljit_compiler(suppress_errors=True)
+        self._libraries: list[Any] = []
+        self._unload = weakref.finalize(self, _unload, self._jit, self._libraries)
+        self._unload.atexit = False  # Other threads may still be in the code at exit.
+
+    def add(
+        self, object_code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> list[int]:
+        """Link an object against `imports`, libc and libm, and give the addresses of `exports`.
+
+        Objects do not see each other's symbols, so several may define the same one.
+        """
+        names = list(exports)
+        builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        for name in names:
+            builder.export_symbol(name)
+        library = builder.link(self._jit, f"library{len(self._libraries)}")
+        self._libraries.append(library)
+        return [library[name] for name in names]
+
+
+def _unload(jit: Any, libraries: list[Any]) -> None:
+    # A library that is closed after its JIT touches freed memory.
+    for library in libraries:
+        library.close()
+    jit.close()

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType, TupleType, Type
-from tunewell.compiler.ops.registry import Operator
+
+if TYPE_CHECKING:  # The operators' package makes calls, so it imports this module.
+    from tunewell.compiler.ops.registry import Operator
 
 Attrs: TypeAlias = Mapping[str, Any]  # Values are hashable: numbers, strings and tuples of them.
 

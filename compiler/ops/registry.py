@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, TypeAlias
 
-from tunewell.compiler.graph.types import Type
+from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.types import TensorType, Type
 from tunewell.compiler.te.tensor import Tensor
 
 TypeRule: TypeAlias = Callable[[Sequence[Type], Mapping[str, Any]], Type]
@@ -30,7 +32,8 @@ class Kind(IntEnum):
 class Operator:
     """`infer` is the type rule. It works on symbolic dimensions, so it is also the shape
     function; `shape_needs` lists the arguments whose values the output's shape depends on.
-    The first of the `implementations` is the default. A `view` only changes the shape."""
+    The first of the `implementations` is the default. A `view` only changes the shape.
+    `defaults` holds the attributes that a caller may leave out."""
 
     name: str
     kind: Kind
@@ -38,6 +41,7 @@ class Operator:
     implementations: Mapping[str, Implementation] = field(repr=False)
     shape_needs: tuple[int, ...] = ()
     view: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -47,3 +51,42 @@ def register(operator: Operator) -> Operator:
     assert operator.name not in OPERATORS, f"{operator.name} is declared twice"
     OPERATORS[operator.name] = operator
     return operator
+
+
+def declare(
+    name: str,
+    kind: Kind,
+    rule: Callable[..., TensorType],
+    build: Callable[..., Any],
+    view: bool = False,
+) -> None:
+    """Register an operator from tensors to one tensor.
+
+    `rule(*types, **attrs)` is its type rule, whose signature declares the arguments and the
+    attributes. `build(result_shape, *tensors, **attrs)` is its TE.
+    """
+    signature = inspect.signature(rule)
+    parameters = signature.parameters.values()
+    defaults = {
+        p.name: p.default
+        for p in parameters
+        if p.kind is p.KEYWORD_ONLY and p.default is not p.empty
+    }
+
+    def infer(types: Sequence[Type], attrs: Mapping[str, Any]) -> TensorType:
+        try:
+            signature.bind(*types, **attrs)
+        except TypeError as error:
+            raise Error(f"{name}: {error}; it takes {', '.join(signature.parameters)}") from None
+        try:
+            if not all(isinstance(each, TensorType) for each in types):
+                raise Error("its arguments must be tensors, not tuples")
+            return rule(*types, **attrs)
+        except Error as error:
+            raise Error(f"{name}({', '.join(map(str, types))}): {error}") from None
+
+    def implement(tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
+        result = rule(*(TensorType(tensor.shape, tensor.dtype) for tensor in tensors), **attrs)
+        return [build(result.fixed_shape, *tensors, **{**defaults, **attrs})]
+
+    register(Operator(name, kind, infer, {"default": implement}, view=view, defaults=defaults))

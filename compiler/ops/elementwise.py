@@ -1,0 +1,140 @@
+"""Operators that compute each element from the same element of their broadcast arguments."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tunewell.compiler import te
+from tunewell.compiler.dtypes import FLOATS, canonical
+from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.checks import (
+    ANY_DTYPE,
+    NUMBERS,
+    Shape,
+    broadcast,
+    check_choice,
+    check_numbers,
+    common_dtype,
+)
+from tunewell.compiler.ops.indexing import read_broadcast
+from tunewell.compiler.ops.registry import Kind, declare
+from tunewell.compiler.te import Tensor, Value
+from tunewell.compiler.te.value import call
+
+
+def _pointwise(
+    name: str, kind: Kind, rule: Callable[..., TensorType], scalar: Callable[..., Value]
+) -> None:
+    def build(result: Shape, *tensors: Tensor, **attrs: Any) -> Any:
+        return te.compute(
+            result, lambda *i: scalar(*(read_broadcast(x, i) for x in tensors), **attrs), name
+        )
+
+    declare(name, kind, rule, build)
+
+
+def _keeps_type(x: TensorType, dtypes: Sequence[str], **numbers: float) -> TensorType:
+    check_numbers(**numbers)
+    return TensorType(x.shape, common_dtype([x], dtypes))
+
+
+def _unary(name: str, dtypes: Sequence[str], scalar: Callable[[Value], Value]) -> None:
+    _pointwise(name, Kind.ELEMENTWISE, lambda x: _keeps_type(x, dtypes), scalar)
+
+
+def _binary(
+    name: str, dtypes: Sequence[str], scalar: Callable[[Value, Value], Value], result: str = ""
+) -> None:
+    def rule(a: TensorType, b: TensorType) -> TensorType:
+        dtype = common_dtype([a, b], dtypes)
+        return TensorType(broadcast(a.shape, b.shape), result or dtype)
+
+    _pointwise(name, Kind.BROADCAST, rule, scalar)
+
+
+for _name in ("sqrt", "exp", "log", "erf", "tanh", "sin", "cos", "floor", "ceil", "round"):
+    _unary(_name, FLOATS, partial(call, _name))
+_unary("negative", NUMBERS, lambda x: -x)
+_unary("abs", NUMBERS, abs)
+_unary(
+    "sign",
+    NUMBERS,
+    lambda x: te.select(x != x, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)),
+)
+_unary("logical_not", ["bool"], lambda x: ~x)
+_unary("relu", NUMBERS, lambda x: te.maximum(x, 0))
+_unary("sigmoid", FLOATS, te.sigmoid)
+_unary("softplus", FLOATS, lambda x: te.maximum(x, 0) + te.log(1 + te.exp(-abs(x))))
+
+_binary("add", NUMBERS, lambda a, b: a + b)
+_binary("subtract", NUMBERS, lambda a, b: a - b)
+_binary("multiply", NUMBERS, lambda a, b: a * b)
+_binary("divide", NUMBERS, partial(call, "div"))
+_binary("fmod", NUMBERS, partial(call, "rem"))
+_binary("mod", NUMBERS, lambda a, b: a % b)
+_binary("power", FLOATS, lambda a, b: a**b)
+_binary("maximum", ANY_DTYPE, te.maximum)
+_binary("minimum", ANY_DTYPE, te.minimum)
+_binary("equal", ANY_DTYPE, lambda a, b: a == b, "bool")
+_binary("not_equal", ANY_DTYPE, lambda a, b: a != b, "bool")
+_binary("less", NUMBERS, lambda a, b: a < b, "bool")
+_binary("less_equal", NUMBERS, lambda a, b: a <= b, "bool")
+for _name in ("and", "or", "xor"):
+    _binary(f"logical_{_name}", ["bool"], partial(call, _name))
+
+_pointwise(
+    "cast",
+    Kind.ELEMENTWISE,
+    lambda x, *, dtype: TensorType(x.shape, canonical(dtype)),
+    lambda x, dtype: x.astype(dtype),
+)
+_pointwise(
+    "clip",
+    Kind.ELEMENTWISE,
+    lambda x, *, low, high: _keeps_type(x, NUMBERS, low=low, high=high),
+    lambda x, low, high: te.minimum(te.maximum(x, low), high),
+)
+_pointwise(
+    "leaky_relu",
+    Kind.ELEMENTWISE,
+    lambda x, *, alpha: _keeps_type(x, FLOATS, alpha=alpha),
+    lambda x, alpha: te.select(x < 0, x * alpha, x),
+)
+_pointwise(
+    "elu",
+    Kind.ELEMENTWISE,
+    lambda x, *, alpha: _keeps_type(x, FLOATS, alpha=alpha),
+    lambda x, alpha: te.select(x < 0, (te.exp(x) - 1) * alpha, x),
+)
+_pointwise(
+    "hard_sigmoid",
+    Kind.ELEMENTWISE,
+    lambda x, *, alpha, beta: _keeps_type(x, FLOATS, alpha=alpha, beta=beta),
+    lambda x, alpha, beta: te.minimum(te.maximum(x * alpha + beta, 0), 1),
+)
+
+
+def _gelu_type(x: TensorType, *, approximate: str = "none") -> TensorType:
+    check_choice("approximate", approximate, ("none", "tanh"))
+    return _keeps_type(x, FLOATS)
+
+
+def _gelu(x: Value, approximate: str) -> Value:
+    if approximate == "tanh":
+        return x * 0.5 * (1 + te.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * 0.5 * (1 + te.erf(x * math.sqrt(0.5)))
+
+
+_pointwise("gelu", Kind.ELEMENTWISE, _gelu_type, _gelu)
+
+
+def _where_type(condition: TensorType, then: TensorType, otherwise: TensorType) -> TensorType:
+    if condition.dtype != "bool":
+        raise Error("its condition must be bool; compare it with something")
+    shape = broadcast(condition.shape, then.shape, otherwise.shape)
+    return TensorType(shape, common_dtype([then, otherwise]))
+
+
+_pointwise("where", Kind.BROADCAST, _where_type, te.select)

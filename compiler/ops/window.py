@@ -1,0 +1,208 @@
+"""Convolution and pooling, over any number of spatial axes.
+
+With `layout="channels_first"`, data is [n, c, *space] and weights are [co, ci / groups, *kernel].
+With `"channels_last"`, data is [n, *space, c] and weights are [*kernel, ci / groups, co].
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import mul
+from typing import Any, TypeVar
+
+from tunewell.compiler import te
+from tunewell.compiler.dtypes import FLOATS, extremes
+from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.checks import (
+    NUMBERS,
+    Pads,
+    Shape,
+    check_choice,
+    check_ints,
+    check_pads,
+    common_dtype,
+    same_size,
+)
+from tunewell.compiler.ops.movement import padded
+from tunewell.compiler.ops.registry import Kind, declare
+from tunewell.compiler.te import Tensor, Value
+from tunewell.compiler.te.reduction import ReduceAxis
+from tunewell.compiler.tir.index import Dim, dim
+
+CHANNELS_FIRST, CHANNELS_LAST = "channels_first", "channels_last"
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Window:
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    pads: Pads
+    channels_last: bool
+
+    def split(self, data: Sequence[_T]) -> tuple[_T, _T, Sequence[_T]]:
+        """The batch, the channel and the spatial entries of a shape or an element."""
+        return (
+            (data[0], data[-1], data[1:-1]) if self.channels_last else (data[0], data[1], data[2:])
+        )
+
+    def join(self, batch: _T, channel: _T, space: Sequence[_T]) -> tuple[_T, ...]:
+        return (batch, *space, channel) if self.channels_last else (batch, channel, *space)
+
+    def result(self, shape: Sequence[Dim], channels: Dim) -> tuple[Dim, ...]:
+        batch, _, space = self.split(shape)
+        sizes = []
+        for axis, size in enumerate(space):
+            span = (self.kernel[axis] - 1) * self.dilations[axis] + 1
+            room = size + sum(self.pads[axis]) - span
+            if isinstance(room, int) and room < 0:
+                raise Error(f"a window of {span} does not fit a padded size of {room + span}")
+            sizes.append(dim(room // self.strides[axis] + 1))
+        return self.join(batch, channels, sizes)
+
+    def pad(self, x: Tensor, value: float) -> Tensor:
+        return padded(x, self.join((0, 0), (0, 0), self.pads), value)
+
+    def taps(self) -> list[ReduceAxis]:
+        return [te.reduce_axis(size, f"k{axis}") for axis, size in enumerate(self.kernel)]
+
+    def under(self, place: Sequence[Value], taps: Sequence[Value]) -> list[Value]:
+        """Where one tap of the window at an output's place falls in the padded data."""
+        parts = zip(place, self.strides, taps, self.dilations, strict=True)
+        return [at * stride + tap * dilation for at, stride, tap, dilation in parts]
+
+
+def _window(
+    rank: int, kernel: Any, strides: Shape, dilations: Shape, pads: Pads, layout: str
+) -> _Window:
+    count = rank - 2
+    if count < 1:
+        raise Error("its data needs a batch, a channel and at least one spatial dimension")
+    ones = (1,) * count
+    strides, dilations, pads = strides or ones, dilations or ones, pads or ((0, 0),) * count
+    for name, values in ("kernel", kernel), ("strides", strides), ("dilations", dilations):
+        check_ints(name, values, count, 1)
+    check_pads(pads, count)
+    check_choice("layout", layout, (CHANNELS_FIRST, CHANNELS_LAST))
+    return _Window(kernel, strides, dilations, pads, layout == CHANNELS_LAST)
+
+
+def _split_weights(shape: Sequence[_T], layout: str) -> tuple[_T, _T, Sequence[_T]]:
+    """The output channels, the input channels of one group, and the kernel."""
+    if layout == CHANNELS_LAST:
+        return shape[-1], shape[-2], shape[:-2]
+    return shape[0], shape[1], shape[2:]
+
+
+def _conv_type(
+    x: TensorType,
+    w: TensorType,
+    *,
+    strides: Shape = (),
+    dilations: Shape = (),
+    pads: Pads = (),
+    groups: int = 1,
+    layout: str = CHANNELS_FIRST,
+) -> TensorType:
+    if len(w.shape) != len(x.shape) or len(x.shape) < 3:
+        raise Error("its data and weights need one rank, of at least 3")
+    outputs, inputs, kernel = _split_weights(w.shape, layout)
+    window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
+    check_ints("groups", (groups,), 1, 1)
+    same_size(window.split(x.shape)[1], inputs * groups)
+    if isinstance(outputs, int) and outputs % groups:
+        raise Error(f"{outputs} output channels do not divide into {groups} groups")
+    return TensorType(window.result(x.shape, outputs), common_dtype([x, w], NUMBERS))
+
+
+def _conv(result: Shape, x: Tensor, w: Tensor, groups: int, **attrs: Any) -> Any:
+    outputs, inputs, kernel = _split_weights(w.shape, attrs["layout"])
+    window = _window(x.ndim, kernel, **attrs)
+    data, taps, ci = window.pad(x, 0), window.taps(), te.reduce_axis(inputs, "ci")
+
+    def body(*element: Value) -> Any:
+        n, co, place = window.split(element)
+        # The index simplifier leaves `ci` for one group, and `co` for a depthwise convolution.
+        channel = co // max(outputs // groups, 1) * inputs + ci
+        weight = w[*taps, ci, co] if window.channels_last else w[co, ci, *taps]
+        return te.sum(
+            data[window.join(n, channel, window.under(place, taps))] * weight, [*taps, ci]
+        )
+
+    return te.compute(result, body, "conv")
+
+
+declare("conv", Kind.OUTPUT_FUSABLE, _conv_type, _conv)
+
+
+def _pool(
+    result: Shape, x: Tensor, window: _Window, reducer: Callable[..., Any], identity: float
+) -> Any:
+    data, taps = window.pad(x, identity), window.taps()
+
+    def body(*element: Value) -> Any:
+        n, channel, place = window.split(element)
+        return reducer(data[window.join(n, channel, window.under(place, taps))], taps)
+
+    return te.compute(result, body, "pool")
+
+
+def _max_pool_type(
+    x: TensorType,
+    *,
+    kernel: Shape,
+    strides: Shape = (),
+    dilations: Shape = (),
+    pads: Pads = (),
+    layout: str = CHANNELS_FIRST,
+) -> TensorType:
+    window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
+    return TensorType(window.result(x.shape, window.split(x.shape)[1]), common_dtype([x], NUMBERS))
+
+
+def _max_pool(result: Shape, x: Tensor, **attrs: Any) -> Any:
+    return _pool(result, x, _window(x.ndim, **attrs), te.max, extremes(x.dtype)[0])
+
+
+declare("max_pool", Kind.OUTPUT_FUSABLE, _max_pool_type, _max_pool)
+
+
+def _average_pool_type(
+    x: TensorType,
+    *,
+    kernel: Shape,
+    strides: Shape = (),
+    dilations: Shape = (),
+    pads: Pads = (),
+    counted: Pads = (),
+    layout: str = CHANNELS_FIRST,
+) -> TensorType:
+    """`counted` is the part of `pads` whose zeros count as elements of a window."""
+    window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
+    if counted:
+        check_pads(counted, len(kernel))
+    return TensorType(window.result(x.shape, window.split(x.shape)[1]), common_dtype([x], FLOATS))
+
+
+def _average_pool(result: Shape, x: Tensor, counted: Pads, **attrs: Any) -> Any:
+    window = _window(x.ndim, **attrs)
+    total = _pool(result, x, window, te.sum, 0)
+
+    def count(axis: int, at: Value) -> Value:
+        before, after = counted[axis] if counted else (0, 0)
+        start = at * window.strides[axis] - window.pads[axis][0]
+        end = window.split(x.shape)[2][axis] + after - 1
+        first = te.maximum(-((start + before) // window.dilations[axis]), 0)
+        last = te.minimum((end - start) // window.dilations[axis], window.kernel[axis] - 1)
+        return last - first + 1
+
+    def body(*element: Value) -> Any:
+        counts = (count(axis, at) for axis, at in enumerate(window.split(element)[2]))
+        return total[element] / te.maximum(reduce(mul, counts), 1)
+
+    return te.compute(result, body, "average")
+
+
+declare("average_pool", Kind.OUTPUT_FUSABLE, _average_pool_type, _average_pool)

@@ -26,12 +26,16 @@ class Ranked(Protocol):
 R = TypeVar("R", bound=Ranked)
 
 
+def oldest_first(records: Iterable[R]) -> list[R]:
+    return sorted(records, key=lambda record: (record.created, record.id))
+
+
 def rank(records: Iterable[R]) -> list[R]:
     """Best first: the newest final record of a workload and target, then the others by time.
 
     A final record won a race in turns, which says more than the luckiest single timing.
     """
-    by_age = sorted(records, key=lambda record: (record.created, record.id))
+    by_age = oldest_first(records)
     winners = {(r.workload, r.target): r.id for r in by_age if r.final}
     return sorted(by_age, key=lambda r: (winners.get((r.workload, r.target)) != r.id, r.seconds))
 

@@ -1,0 +1,226 @@
+"""Reading the JSON of `serialize`, which may come from anyone."""
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn, TypeVar, cast
+
+from tunewell.compiler.dtypes import FLOATS, ITEMSIZE, extremes
+from tunewell.compiler.errors import Error
+from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.expr import Buffer, Expr
+from tunewell.compiler.tir.index import MAX_DIMENSION, Atom, Div, Index, Min, Mod, Product, Var
+from tunewell.compiler.tir.layout import Layout
+from tunewell.compiler.tir.nodes import Block, Function, plain_function
+from tunewell.compiler.tir.serialize import FORMAT_VERSION, MAX_NAME
+from tunewell.compiler.tir.verify import MAX_RANK, verify
+
+MAX_BUFFERS = 4096
+MAX_VALUES = 1_000_000  # numbers, strings, lists and objects in the JSON
+MAX_NESTING = 200
+
+T = TypeVar("T")
+
+
+def from_json(data: object) -> Function:
+    """A verified plain function, with the hash that it had. Its weights have no data."""
+    try:
+        _check_size(data)
+        workload = _function(data)
+        verify(workload)
+    except Error as error:
+        raise Error(f"the workload cannot be read: {error}") from None
+    return workload
+
+
+def _check_size(data: object) -> None:
+    level, count = [data], 1
+    for _ in range(MAX_NESTING):
+        inner: list[object] = []
+        for item in level:
+            if isinstance(item, list | dict):
+                if (count := count + len(item)) > MAX_VALUES:
+                    raise Error(f"it holds more than {MAX_VALUES} values; split the kernel")
+                inner += item.values() if isinstance(item, dict) else item
+        if not (level := inner):
+            return
+    raise Error(f"it nests more than {MAX_NESTING} deep; split the kernel")
+
+
+def _function(data: object) -> Function:
+    match data:
+        case {"version": int(version)} if version != FORMAT_VERSION:
+            raise Error(f"its format is not {FORMAT_VERSION}; upgrade Tunewell")
+        case {
+            "version": int(),
+            "names": {"function": name, "buffers": list(buffer_names), "blocks": list(block_names)},
+            "structure": {"inputs": list(params), "blocks": list(stages), "outputs": list(results)},
+        } if results and len(block_names) == len(stages):
+            if max(len(buffer_names), len(results)) > MAX_BUFFERS:
+                raise Error(f"it has more than {MAX_BUFFERS} buffers; split the kernel")
+            names = iter(buffer_names)
+            inputs = [_input(param, names) for param in params]
+            buffers, blocks = list(inputs), []
+            for stage, own_names in zip(stages, block_names, strict=True):
+                blocks.append(_block(stage, iter(_list(own_names)), buffers, names))
+                buffers += blocks[-1].writes
+            outputs = [_pick(buffers, number) for number in results]
+            return plain_function(_name(iter([name])), inputs, outputs, blocks)
+    _refuse("an object with a version, names and a structure", data)
+
+
+def _input(data: object, names: Iterator[object]) -> Buffer:
+    match data:
+        case {"shape": shape, "dtype": dtype, "constant": bool(constant), "packing": None}:
+            return Buffer(_name(names), _sizes(shape), _dtype(dtype), constant)
+        case {
+            "shape": shape,
+            "dtype": dtype,
+            "constant": True,
+            "packing": {"shape": original, "tiles": list(tiles), "order": order},
+        } if all(len(_sizes(tile)) == 2 for tile in tiles):
+            layout = Layout(tuple((tile[0], tile[1]) for tile in tiles), _sizes(order))
+            packing = ex.Packing(_sizes(original), layout)
+            layout.check(len(packing.shape))
+            if layout.shape(packing.shape) != _sizes(shape):
+                raise Error(f"a weight's packing does not give its shape, {shape}")
+            return Buffer(_name(names), _sizes(shape), _dtype(dtype), True, packing)
+    _refuse("an input", data)
+
+
+def _block(
+    data: object, names: Iterator[object], buffers: Sequence[Buffer], buffer_names: Iterator[object]
+) -> Block:
+    match data:
+        case {
+            "axes": extents,
+            "reduce_axes": reduce_extents,
+            "nodes": list(entries),
+            "values": roots,
+            "reducer": reduction,
+        }:
+            name, shape = _name(names), _sizes(extents)
+            axes = tuple(Var(_name(names), size) for size in shape + _sizes(reduce_extents))
+            nodes: list[Index | Expr] = []
+            for entry in entries:
+                nodes.append(_node(entry, nodes, axes, buffers))
+            values = _exprs(nodes, roots)
+            writes = tuple(Buffer(_name(buffer_names), shape, value.dtype) for value in values)
+            reducer = None if reduction is None else _reducer(reduction, nodes)
+            return Block(name, axes[: len(shape)], axes[len(shape) :], writes, values, reducer)
+    _refuse("a block", data)
+
+
+def _reducer(data: object, nodes: Sequence[Index | Expr]) -> ex.Reducer:
+    match data:
+        case {"left": left, "right": right, "combine": combine, "identity": identity}:
+            return ex.Reducer(
+                _nodes(ex.Operand, nodes, left),
+                _nodes(ex.Operand, nodes, right),
+                _exprs(nodes, combine),
+                _nodes(ex.Const, nodes, identity),
+            )
+    _refuse("a reducer", data)
+
+
+def _node(
+    data: object, nodes: Sequence[Index | Expr], axes: Sequence[Var], buffers: Sequence[Buffer]
+) -> Index | Expr:
+    match data:
+        case ["index", position]:
+            return _index(position, axes)
+        case ["const", dtype, literal]:
+            return ex.Const(_literal(literal, _dtype(dtype)), dtype)
+        case ["operand", dtype, int()]:
+            return ex.Operand(_dtype(dtype))
+        case ["number", "int64", position]:
+            return ex.IndexValue(_nodes(Index, nodes, [position])[0])
+        case ["nonnegative", position]:
+            return ex.NonNegative(_nodes(Index, nodes, [position])[0])
+        case ["load", buffer, *indices]:
+            return ex.Load(_pick(buffers, buffer), tuple(_pick(nodes, n) for n in indices))
+        case ["apply", str(op), *args] if args:
+            return ex.apply(op, *_exprs(nodes, args))
+        case ["cast", dtype, value]:
+            return ex.Cast(_exprs(nodes, [value])[0], _dtype(dtype))
+        case ["select", *parts] if len(parts) == 3:
+            condition, then, otherwise = _exprs(nodes, parts)
+            return ex.Select(condition, then, otherwise, then.dtype)
+    _refuse("an expression", data)
+
+
+def _literal(data: object, dtype: str) -> float:
+    if dtype not in FLOATS:
+        value = _int(data, *extremes(dtype))
+        return bool(value) if dtype == "bool" else value
+    try:
+        return float.fromhex(cast(str, data))
+    except (TypeError, ValueError, OverflowError):
+        _refuse("a float in hexadecimal", data)
+
+
+def _index(data: object, axes: Sequence[Var]) -> Index:
+    """Built as it stands: simplifying it again could change its form, and so the hash."""
+    match data:
+        case [const, list(pairs)] if all(len(_list(pair)) == 2 for pair in pairs):
+            terms = {_atom(atom, axes): _int(scale) for atom, scale in pairs}
+            if len(terms) == len(pairs) and all(terms.values()):
+                return Index(terms, _int(const))
+    _refuse("an index with distinct atoms and no zero scale", data)
+
+
+def _atom(data: object, axes: Sequence[Var]) -> Atom:
+    match data:
+        case ["axis", number]:
+            return _pick(axes, number)
+        case ["div" | "mod" as kind, value, divisor]:
+            return (Div if kind == "div" else Mod)(_index(value, axes), _int(divisor, 1))
+        case ["min" | "product" as kind, left, right]:
+            return (Min if kind == "min" else Product)(_index(left, axes), _index(right, axes))
+    _refuse("an atom of an index", data)
+
+
+def _exprs(nodes: Sequence[Index | Expr], numbers: object) -> tuple[Expr, ...]:
+    picked = [_pick(nodes, number) for number in _list(numbers)]
+    exprs = tuple(node for node in picked if not isinstance(node, Index))
+    return exprs if len(exprs) == len(picked) else _refuse("numbers of expressions", numbers)
+
+
+def _nodes(kind: type[T], nodes: Sequence[Index | Expr], numbers: object) -> tuple[T, ...]:
+    picked = [_pick(nodes, number) for number in _list(numbers)]
+    found = tuple(node for node in picked if isinstance(node, kind))
+    return found if len(found) == len(picked) else _refuse(f"{kind.__name__} nodes", numbers)
+
+
+def _pick(earlier: Sequence[T], number: object) -> T:
+    if type(number) is int and 0 <= number < len(earlier):
+        return earlier[number]
+    _refuse(f"a reference to one of {len(earlier)} earlier items", number)
+
+
+def _sizes(data: object) -> tuple[int, ...]:
+    if len(sizes := _list(data)) > MAX_RANK:
+        _refuse(f"at most {MAX_RANK} sizes", data)
+    return tuple(_int(size, 0, MAX_DIMENSION) for size in sizes)
+
+
+def _int(data: object, low: float = -(2**63), high: float = 2**63) -> int:
+    if type(data) is int and low <= data <= high:
+        return data
+    _refuse(f"an integer from {low} to {high}", data)
+
+
+def _dtype(data: object) -> str:
+    return data if isinstance(data, str) and data in ITEMSIZE else _refuse("an element type", data)
+
+
+def _name(names: Iterator[object]) -> str:
+    name = next(names, None)
+    return name if isinstance(name, str) and len(name) <= MAX_NAME else _refuse("a name", name)
+
+
+def _list(data: object) -> list[Any]:
+    return data if isinstance(data, list) else _refuse("a list", data)
+
+
+def _refuse(expected: str, found: object) -> NoReturn:
+    raise Error(f"expected {expected}, not {reprlib.repr(found)[:200]}; export it again")

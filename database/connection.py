@@ -1,0 +1,105 @@
+"""Transactions on a SQL database, with its failures as `Error`s."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from tunewell.compiler.errors import Error
+
+BUSY_SECONDS = 60.0
+
+CHOOSE_ANOTHER = "give the path of a Tunewell database, or of a new file"
+_SQLITE_REMEDIES = {
+    sqlite3.SQLITE_NOTADB: CHOOSE_ANOTHER,
+    sqlite3.SQLITE_CORRUPT: "restore it from a backup, or start a new file",
+    sqlite3.SQLITE_BUSY: "another process holds it; try again when that has ended",
+    sqlite3.SQLITE_FULL: "free some disk space",
+    sqlite3.SQLITE_READONLY: "get permission to write it and its folder, or use a copy",
+    sqlite3.SQLITE_CANTOPEN: "check the permissions of the file and its folder",
+}
+
+
+class ReadOnlyError(Error):
+    """A write to a database that this user may only read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connector:
+    """`location` names the database in messages, and holds no password."""
+
+    engine: sa.Engine
+    location: str
+    writable: bool = True
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sa.Connection]:
+        if write and not self.writable:
+            remedy = _SQLITE_REMEDIES[sqlite3.SQLITE_READONLY]
+            raise ReadOnlyError(f"the database {self.location} is read-only; {remedy}")
+        with self._explained(), self.engine.begin() as connection:
+            if self.engine.name == "sqlite":
+                # SQLite waits for the write lock only if a transaction asks before it reads.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
+
+    def use_wal(self) -> None:
+        """Let SQLite's readers and one writer work at once. The file remembers this."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        with self._explained(), self.engine.connect() as connection:
+            while True:
+                try:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
+                    return
+                except sa.exc.OperationalError as error:
+                    # The busy timeout does not cover two processes that switch at once.
+                    if _sqlite_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.02)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.SQLAlchemyError as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            if password := self.engine.url.password:
+                cause = cause.replace(password, "***")
+            code = _sqlite_code(error)
+            remedy = _SQLITE_REMEDIES.get(code, "check that it is reachable and undamaged")
+            kind = ReadOnlyError if code == sqlite3.SQLITE_READONLY else Error
+            raise kind(f"the database {self.location} cannot be used: {cause}; {remedy}") from None
+
+
+def sqlite_connector(path: Path, *, writable: bool) -> Connector:
+    def connect() -> sqlite3.Connection:
+        # Without a log there is no writer. A reader must not start one then: it may be unable
+        # to, or it would leave files that the owner cannot write.
+        mode = "mode=rwc" if writable else "mode=ro" if has_log(path) else "immutable=1"
+        connection = sqlite3.connect(
+            f"{path.as_uri()}?{mode}",
+            uri=True,
+            timeout=BUSY_SECONDS,
+            isolation_level=None,  # The driver would begin transactions late, and none for DDL.
+            check_same_thread=False,
+        )
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    pool = sa.QueuePool if writable else sa.NullPool
+    engine = sa.create_engine("sqlite://", creator=connect, poolclass=pool)
+    return Connector(engine, str(path), writable)
+
+
+def has_log(path: Path) -> bool:
+    """Whether a SQLite file has a write-ahead log: it is open, or its writer was killed."""
+    return os.path.exists(f"{path}-wal")
+
+
+def _sqlite_code(error: sa.exc.SQLAlchemyError) -> int:
+    return int(getattr(getattr(error, "orig", None), "sqlite_errorcode", 0)) & 0xFF

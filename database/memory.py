@@ -1,0 +1,109 @@
+"""A store that lasts as long as the object."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from threading import Lock
+
+from tunewell.compiler.ranking import lookup_order, oldest_first
+from tunewell.compiler.records import (
+    TIMING_VERSION,
+    Dims,
+    DummyKey,
+    Record,
+    Status,
+    Workload,
+    dummy_entry,
+)
+from tunewell.compiler.target import Target
+from tunewell.database.store import Stats, TargetStats, check_batch
+
+
+class MemoryStore:
+    def __init__(self, location: str = ":memory:") -> None:
+        self._location = location
+        self._lock = Lock()
+        self._anchors: dict[str, str] = {}  # by workload hash
+        self._records: dict[str, dict[str, Record]] = defaultdict(dict)  # by anchor, then by id
+        self._dummies: dict[DummyKey, Record] = {}
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        anchors = {workload.hash: workload.anchor for workload in workloads}
+        with self._lock:
+            check_batch(records, anchors.keys() | self._anchors.keys())
+            self._anchors.update(anchors)
+            for record in records:
+                self._records[self._anchors[record.workload]][record.id] = record
+
+    def best(
+        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        found = {}
+        for workload in workloads:
+            usable = _ok(self._comparable(workload, dims))
+            if here := [record for record in usable if record.target.machine == target.machine]:
+                found[workload.hash] = lookup_order(here, workload.hash, target.threads)[:limit]
+        return found
+
+    def history(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        return {
+            workload.hash: oldest_first(tried)
+            for workload in workloads
+            if (tried := [r for r in self._own(workload, dims) if r.target == target])
+        }
+
+    def other_targets(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Target]]:
+        found = {}
+        for workload in workloads:
+            known = _targets(_ok(self._own(workload, dims)))
+            if others := [other for other in known if other.machine != target.machine]:
+                found[workload.hash] = others
+        return found
+
+    def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
+        derived = {(source.id, new.hash): dummy_entry(source, new) for source, new in entries}
+        with self._lock:
+            self._dummies.update(derived)
+
+    def dummies(self, keys: Sequence[DummyKey]) -> dict[DummyKey, Record]:
+        with self._lock:
+            return {key: self._dummies[key] for key in keys if key in self._dummies}
+
+    def targets(self) -> list[Target]:
+        return _targets(self._all())
+
+    def stats(self) -> Stats:
+        def count(records: list[Record]) -> tuple[int, int, int]:
+            workloads = {record.workload for record in records}
+            return len(workloads), len(records), len(records) - len(_ok(records))
+
+        records = self._all()
+        targets = tuple(
+            TargetStats(target, *count([record for record in records if record.target == target]))
+            for target in _targets(records)
+        )
+        return Stats(self._location, None, *count(records), len(self._dummies), targets)
+
+    def _all(self) -> list[Record]:
+        with self._lock:
+            return [record for group in self._records.values() for record in group.values()]
+
+    def _comparable(self, workload: Workload, dims: Dims) -> list[Record]:
+        """The records of every workload with this one's anchor."""
+        with self._lock:
+            group = self._records.get(workload.anchor, {}).values()
+            return [r for r in group if (r.timing_version, r.dims) == (TIMING_VERSION, dims)]
+
+    def _own(self, workload: Workload, dims: Dims) -> list[Record]:
+        return [r for r in self._comparable(workload, dims) if r.workload == workload.hash]
+
+
+def _ok(records: Iterable[Record]) -> list[Record]:
+    return [record for record in records if record.status == Status.OK]
+
+
+def _targets(records: Iterable[Record]) -> list[Target]:
+    return sorted({record.target for record in records}, key=lambda target: target.id)

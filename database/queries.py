@@ -1,0 +1,91 @@
+"""The SQL store's questions. Each is answered from an index, on SQLite and on PostgreSQL."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+
+from tunewell.compiler.records import TIMING_VERSION, Dims
+from tunewell.database.rows import json_text
+from tunewell.database.tables import records, targets, workloads
+
+Query: TypeAlias = "sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]"
+
+_WHOLE_RECORDS = sa.select(records, workloads.c.hash).join_from(records, workloads)
+
+
+def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | None) -> Query:
+    """For each workload with one of these anchors and each of the machine's thread counts: the
+    `limit` fastest records and the newest final one, without their traces.
+
+    The subqueries run once for each such pair, so the number of records hardly matters.
+    """
+    other = records.alias()
+    slowest: sa.ColumnElement[float] = sa.literal(sys.float_info.max)
+    if limit is not None:
+        times = sa.select(other.c.seconds).where(_of_pair(other, dims), other.c.seconds >= 0)
+        last = times.order_by(other.c.seconds).offset(limit - 1).limit(1)
+        slowest = sa.func.coalesce(last.scalar_subquery(), slowest)
+    finals = sa.select(other.c.id).where(_of_pair(other, dims), other.c.final == sa.true())
+    newest = finals.order_by(other.c.created.desc(), other.c.id.desc()).limit(1)
+
+    summary = records.c["id", "target_key", "seconds", "final", "created"]
+    pairs = sa.select(*summary, *workloads.c["hash", "anchor"]).where(
+        workloads.c.anchor.in_(anchors), targets.c.machine == machine
+    )
+    return sa.union(
+        pairs.where(_of_pair(records, dims), records.c.seconds <= slowest),
+        pairs.where(
+            records.c.id == newest.scalar_subquery(),
+            records.c.workload_key == workloads.c.key,
+            records.c.target_key == targets.c.key,
+        ),
+    )
+
+
+def keys(hashes: Sequence[str]) -> Query:
+    return sa.select(*workloads.c["hash", "key"]).where(workloads.c.hash.in_(hashes))
+
+
+def by_id(ids: Sequence[str]) -> Query:
+    return _WHOLE_RECORDS.where(records.c.id.in_(ids))
+
+
+def history(hashes: Sequence[str], machine: str, threads: int, dims: Dims) -> Query:
+    return sa.select(records, workloads.c.hash).where(
+        workloads.c.hash.in_(hashes),
+        targets.c.machine == machine,
+        targets.c.threads == threads,
+        _of_pair(records, dims),
+    )
+
+
+def other_targets(hashes: Sequence[str], machine: str, dims: Dims) -> Query:
+    measured = sa.exists().where(_of_pair(records, dims), records.c.seconds >= 0)
+    pairs = workloads.join(targets, targets.c.machine != machine)
+    chosen = sa.select(workloads.c.hash, targets).select_from(pairs)
+    return chosen.where(workloads.c.hash.in_(hashes), measured)
+
+
+def dummies(sources: Sequence[str]) -> Query:
+    return _WHOLE_RECORDS.where(records.c.derived_from.in_(sources))
+
+
+def counts() -> "sa.Select[*tuple[Any, ...]]":
+    """Of measurements: their workloads, themselves, and those that failed."""
+    count = sa.func.count
+    failed = count() - count(records.c.seconds)
+    totals = sa.select(count(records.c.workload_key.distinct()), count(), failed)
+    return totals.where(records.c.derived_from.is_(None))
+
+
+def _of_pair(table: sa.FromClause, dims: Dims) -> sa.ColumnElement[bool]:
+    """The comparable measurements of the enclosing query's workload and target."""
+    return sa.and_(
+        table.c.workload_key == workloads.c.key,
+        table.c.target_key == targets.c.key,
+        table.c.timing_version == TIMING_VERSION,
+        table.c.dims == json_text(dims),
+        table.c.derived_from.is_(None),
+    )

@@ -1,0 +1,82 @@
+"""Workloads, targets and records as rows, and back."""
+
+import json
+import warnings
+from typing import Any
+
+import sqlalchemy as sa
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.records import Record, Status, Workload, storable
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.target import Target
+from tunewell.compiler.tir.serialize import MAX_NAME, to_json
+
+# Columns that hold a record's field of the same name, as it is.
+_PLAIN = ("compiler_version", "timing_version", "author", "created", "error", "final")
+
+
+def json_text(data: object) -> str:
+    return json.dumps(data, separators=(",", ":"))
+
+
+def workload_row(workload: Workload) -> dict[str, Any]:
+    return {
+        "hash": workload.hash,
+        "anchor": workload.anchor,
+        "name": storable(workload.name[:MAX_NAME]),
+        "flops": float(workload.flops),
+        "function": json_text(to_json(workload.function)),
+    }
+
+
+def target_row(target: Target) -> dict[str, Any]:
+    return {
+        "machine": target.machine,
+        "threads": target.threads,
+        "arch": target.arch,
+        "cpu": target.cpu,
+        "features": " ".join(target.features),
+        "cpu_model": target.cpu_model,
+    }
+
+
+def read_target(row: sa.RowMapping) -> Target:
+    features = tuple(row["features"].split())
+    return Target(row["arch"], row["cpu"], features, row["cpu_model"], row["threads"])
+
+
+def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, Any]:
+    return {
+        "id": record.id,
+        "workload_key": workload_key,
+        "target_key": target_key,
+        "derived_from": record.derived_from,
+        "dims": json_text(record.dims),
+        "status": str(record.status),
+        "seconds": record.seconds if record.status == Status.OK else None,
+        "arg_types": json_text(record.arg_types),
+        "run_secs": json_text(record.run_secs),
+        "trace": json_text(record.trace.to_json()),
+        **{name: getattr(record, name) for name in _PLAIN},
+    }
+
+
+def read_record(row: sa.RowMapping, target: Target, location: str) -> Record | None:
+    """From a row with its workload's `hash`. One that cannot be read gives a warning instead."""
+    try:
+        return Record(
+            workload=row["hash"],
+            target=target,
+            trace=Trace.from_json(json.loads(row["trace"])),
+            run_secs=tuple(json.loads(row["run_secs"])),
+            status=Status(row["status"]),
+            arg_types=tuple((dtype, tuple(shape)) for dtype, shape in json.loads(row["arg_types"])),
+            dims=tuple((name, size) for name, size in json.loads(row["dims"])),
+            derived_from=row["derived_from"],
+            **{name: row[name] for name in _PLAIN},
+        )
+    except (Error, ValueError, TypeError, RecursionError) as error:
+        # Without the record's id, Python shows one warning for all that fail alike.
+        warnings.warn(f"skipped a record in {location} that cannot be read: {error}", stacklevel=2)
+        return None

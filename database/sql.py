@@ -1,0 +1,205 @@
+"""The store on a SQL database."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import sqlalchemy as sa
+
+from tunewell.compiler.ranking import lookup_order, oldest_first
+from tunewell.compiler.records import Dims, DummyKey, Record, Workload, dummy_entry
+from tunewell.compiler.target import Target
+from tunewell.database import queries, rows, tables
+from tunewell.database.connection import Connector, ReadOnlyError
+from tunewell.database.store import Stats, TargetStats, check_batch
+
+_MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
+
+
+@dataclass(frozen=True, slots=True)
+class _Contender:
+    """A record before its trace is fetched."""
+
+    id: str
+    workload: str
+    target: Target
+    seconds: float
+    final: bool
+    created: float
+
+
+class SqlStore:
+    """Every call is one transaction."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._unstored: dict[DummyKey, Record] = {}
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        with self._connector.transaction(write=True) as connection:
+            keys = _add_workloads(connection, workloads, [record.workload for record in records])
+            check_batch(records, keys)
+            _add_records(connection, records, keys)
+
+    def best(
+        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        with self._connector.transaction() as connection:
+            targets = _targets(connection)
+            by_anchor = defaultdict(list)
+            for row in _select(
+                connection,
+                lambda anchors: queries.contenders(anchors, target.machine, dims, limit),
+                (workload.anchor for workload in workloads),
+            ):
+                ranked_by = row["seconds"], row["final"], row["created"]
+                contender = _Contender(
+                    row["id"], row["hash"], targets[row["target_key"]], *ranked_by
+                )
+                by_anchor[row["anchor"]].append(contender)
+            chosen = {
+                w.hash: lookup_order(by_anchor[w.anchor], w.hash, target.threads)[:limit]
+                for w in workloads
+                if w.anchor in by_anchor
+            }
+            ids = (contender.id for group in chosen.values() for contender in group)
+            found = self._records(connection, queries.by_id, ids)
+        return {key: [found[c.id] for c in group if c.id in found] for key, group in chosen.items()}
+
+    def history(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        with self._connector.transaction() as connection:
+            found = self._records(
+                connection,
+                lambda hashes: queries.history(hashes, target.machine, target.threads, dims),
+                (workload.hash for workload in workloads),
+            )
+        tried: dict[str, list[Record]] = {}
+        for record in oldest_first(found.values()):
+            tried.setdefault(record.workload, []).append(record)
+        return tried
+
+    def other_targets(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Target]]:
+        others = defaultdict(list)
+        with self._connector.transaction() as connection:
+            for row in _select(
+                connection,
+                lambda hashes: queries.other_targets(hashes, target.machine, dims),
+                (workload.hash for workload in workloads),
+            ):
+                others[row["hash"]].append(rows.read_target(row))
+        return {key: sorted(found, key=lambda other: other.id) for key, found in others.items()}
+
+    def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
+        # A repeated compile finds them all, and so never waits for the write lock.
+        wanted = {(source.id, new.hash): (source, new) for source, new in entries}
+        for key in self.dummies(list(wanted)):
+            del wanted[key]
+        if not wanted:
+            return
+        derived = {key: dummy_entry(*entry) for key, entry in wanted.items()}
+        stored: list[DummyKey] = []
+        with suppress(ReadOnlyError), self._connector.transaction(write=True) as connection:
+            sources = _select(connection, queries.by_id, (source for source, _ in wanted))
+            present = {row["id"] for row in sources}
+            storable = [key for key in wanted if key[0] in present]
+            keys = _add_workloads(connection, [wanted[key][1] for key in storable], [])
+            _add_records(connection, [derived[key] for key in storable], keys)
+            stored = storable
+        self._unstored.update({key: derived[key] for key in derived.keys() - stored})
+
+    def dummies(self, keys: Sequence[DummyKey]) -> dict[DummyKey, Record]:
+        with self._connector.transaction() as connection:
+            found = self._records(connection, queries.dummies, (source for source, _ in keys))
+        stored = {(entry.derived_from, entry.workload): entry for entry in found.values()}
+        return {key: entry for key in keys if (entry := stored.get(key, self._unstored.get(key)))}
+
+    def targets(self) -> list[Target]:
+        with self._connector.transaction() as connection:
+            return sorted(_targets(connection).values(), key=lambda target: target.id)
+
+    def stats(self) -> Stats:
+        column = tables.records.c.target_key
+        derived = tables.records.c.derived_from.is_not(None)
+        with self._connector.transaction() as connection:
+            targets = _targets(connection)
+            workloads, records, failed = connection.execute(queries.counts()).one()
+            grouped = connection.execute(queries.counts().add_columns(column).group_by(column))
+            each = [TargetStats(targets[key], *counts) for *counts, key in grouped]
+            dummies = connection.execute(sa.select(sa.func.count()).where(derived)).scalar_one()
+        by_id = tuple(sorted(each, key=lambda stats: stats.target.id))
+        location = self._connector.location
+        return Stats(location, tables.REVISION, workloads, records, failed, dummies, by_id)
+
+    def _records(
+        self,
+        connection: sa.Connection,
+        query: Callable[[Sequence[str]], queries.Query],
+        values: Iterable[str],
+    ) -> dict[str, Record]:
+        """The readable records that a query selects, by their stored ids."""
+        found = _select(connection, query, values)
+        targets, location = _targets(connection), self._connector.location
+        return {
+            row["id"]: record
+            for row in found
+            if (record := rows.read_record(row, targets[row["target_key"]], location))
+        }
+
+
+def _select(
+    connection: sa.Connection,
+    query: Callable[[Sequence[str]], queries.Query],
+    values: Iterable[str],
+) -> list[sa.RowMapping]:
+    """The rows of a query that takes a list, however long the list is."""
+    distinct = sorted(set(values))
+    found: list[sa.RowMapping] = []
+    for start in range(0, len(distinct), _MAX_PARAMETERS):
+        found += connection.execute(query(distinct[start : start + _MAX_PARAMETERS])).mappings()
+    return found
+
+
+def _insert_new(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> None:
+    if values:
+        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
+        connection.execute(insert(table).on_conflict_do_nothing(), values)
+
+
+def _add_workloads(
+    connection: sa.Connection, workloads: Sequence[Workload], hashes: Sequence[str]
+) -> dict[str, int]:
+    """Store the new workloads. Gives the keys of them all, and of the stored ones in `hashes`."""
+
+    def keys(wanted: Iterable[str]) -> dict[str, int]:
+        return {row["hash"]: row["key"] for row in _select(connection, queries.keys, wanted)}
+
+    given = {workload.hash: workload for workload in workloads}
+    known = keys([*given, *hashes])
+    new = sorted(given.keys() - known.keys())  # One order, so that writers cannot deadlock.
+    _insert_new(connection, tables.workloads, [rows.workload_row(given[key]) for key in new])
+    return known | keys(new)
+
+
+def _add_records(
+    connection: sa.Connection, records: Sequence[Record], workload_keys: dict[str, int]
+) -> None:
+    used = sorted({record.target for record in records}, key=lambda target: target.id)
+    _insert_new(connection, tables.targets, [rows.target_row(target) for target in used])
+    target_keys = {target: key for key, target in _targets(connection).items()}
+    values = [
+        rows.record_row(record, workload_keys[record.workload], target_keys[record.target])
+        for record in sorted(records, key=lambda record: record.id)
+    ]
+    _insert_new(connection, tables.records, values)
+
+
+def _targets(connection: sa.Connection) -> dict[int, Target]:
+    found = connection.execute(sa.select(tables.targets)).mappings()
+    return {row["key"]: rows.read_target(row) for row in found}

@@ -1,0 +1,78 @@
+"""The tables as the newest migration leaves them. Only migrations create them.
+
+Long ids are stored once and joined by integer `key`, which keeps the records' indexes small.
+JSON is kept as text, so that one damaged row cannot fail a whole query.
+"""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+
+metadata = sa.MetaData()
+version = sa.table("alembic_version", sa.column("version_num", sa.String))
+_KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+workloads = sa.Table(
+    "workloads",
+    metadata,
+    sa.Column("key", _KEY, primary_key=True),
+    sa.Column("hash", sa.String(64), nullable=False),
+    sa.Column("anchor", sa.String(64), nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("flops", sa.Double, nullable=False),
+    sa.Column("function", sa.Text, nullable=False),
+    sa.Index("workloads_by_hash", "hash", unique=True),
+    sa.Index("workloads_by_anchor", "anchor", "hash"),
+)
+
+targets = sa.Table(
+    "targets",
+    metadata,
+    sa.Column("key", _KEY, primary_key=True),
+    sa.Column("machine", sa.Text, nullable=False),
+    sa.Column("threads", sa.Integer, nullable=False),
+    sa.Column("arch", sa.Text, nullable=False),
+    sa.Column("cpu", sa.Text, nullable=False),
+    sa.Column("features", sa.Text, nullable=False),
+    sa.Column("cpu_model", sa.Text, nullable=False),
+    sa.Index("targets_by_machine", "machine", "threads", unique=True),
+)
+
+records = sa.Table(
+    "records",
+    metadata,
+    sa.Column("id", sa.String(64), primary_key=True),
+    sa.Column("workload_key", _KEY, sa.ForeignKey("workloads.key"), nullable=False),
+    sa.Column("target_key", _KEY, sa.ForeignKey("targets.key"), nullable=False),
+    sa.Column("derived_from", sa.String(64), sa.ForeignKey("records.id", ondelete="CASCADE")),
+    sa.Column("timing_version", sa.Integer, nullable=False),
+    sa.Column("dims", sa.Text, nullable=False),
+    sa.Column("status", sa.String(16), nullable=False),
+    sa.Column("seconds", sa.Double),  # the median, and NULL unless the status is ok
+    sa.Column("final", sa.Boolean, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("compiler_version", sa.Text, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Column("arg_types", sa.Text, nullable=False),
+    sa.Column("run_secs", sa.Text, nullable=False),
+    sa.Column("trace", sa.Text, nullable=False),
+    sa.Index("records_in_pages", "workload_key", "seconds", "id"),
+)
+
+
+def _index_some(name: str, where: sa.ColumnElement[bool], *columns: str, unique: bool) -> None:
+    keys = [records.c[column] for column in columns]
+    sa.Index(name, *keys, unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+_GROUP = ("workload_key", "target_key", "timing_version", "dims")
+_index_some("records_by_time", records.c.derived_from.is_(None), *_GROUP, "seconds", unique=False)
+_index_some("final_records", records.c.final == sa.true(), *_GROUP, "created", unique=False)
+_index_some(
+    "dummy_entries",
+    records.c.derived_from.is_not(None),
+    "derived_from",
+    "workload_key",
+    unique=True,
+)

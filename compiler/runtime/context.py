@@ -6,7 +6,7 @@ from tunewell.compiler.codegen.abi import CONTEXT_FIELDS
 
 FIELDS = (
     *CONTEXT_FIELDS,
-    "step",  # the step of a program that set `status`
+    "step",  # the last step that a program began
     "readings",  # null, or room for a clock reading before a program's first step and after each
 )
 

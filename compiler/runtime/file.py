@@ -1,0 +1,182 @@
+"""The .tw file format, which docs/runtime.md describes."""
+
+import hashlib
+import json
+import os
+import struct
+import sys
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tunewell.compiler.codegen.abi import KernelCode
+from tunewell.compiler.dtypes import Array, canonical
+from tunewell.compiler.errors import Error
+from tunewell.compiler.runtime.executable import Executable, TensorSpec
+from tunewell.compiler.runtime.memory import aligned_empty, round_up
+from tunewell.compiler.target import Target
+
+FORMAT_VERSION = 1
+
+# Like PNG's, it does not survive a transfer that strips the high bit or converts line ends.
+_MAGIC = b"\x89TWL\r\n\x1a\n"
+# Magic, the SHA-256 of all that follows it, the file's size, the version and the header's size.
+# This much is the same in every version, so that a newer file is not mistaken for a damaged one.
+_PREAMBLE = struct.Struct("<8s32sQQQ")
+_HASHED_FROM = 40
+_PAGE = 4096
+
+
+def write_executable(executable: Executable, path: str | os.PathLike[str]) -> None:
+    """The same executable always gives the same bytes."""
+    file = _path(path)
+    try:
+        _replace(file, _encode(executable))
+    except OSError as error:
+        raise Error(
+            f"cannot write {file}: {error.strerror}; choose a folder that you can write to"
+        ) from error
+
+
+def read_executable(path: str | os.PathLike[str]) -> Executable:
+    file = _path(path)
+    try:
+        content, header_size = _verified(file)
+    except FileNotFoundError:
+        raise Error(f"{file} does not exist; make it with `tunewell compile -o`") from None
+    except OSError as error:
+        raise Error(f"cannot read {file}: {error.strerror}; give a readable .tw file") from error
+    header_end = _PREAMBLE.size + header_size
+    try:
+        header = json.loads(content[_PREAMBLE.size : header_end].tobytes())
+        executable = _decode(header, content[round_up(header_end, _PAGE) :])
+        system = header["system"]
+    except (Error, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise Error(f"{file} has a malformed header ({error!r}); compile it again") from error
+    if system != sys.platform:
+        raise Error(f"{file} was compiled for {system}; compile the model on {sys.platform}")
+    return executable
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise Error(f"{path!r:.80} is not a path; give the path of a .tw file")
+    return Path(path)
+
+
+def _encode(executable: Executable) -> list[bytes | memoryview]:
+    objects = bytearray()
+
+    def stored(code: KernelCode) -> dict[str, object]:
+        section = {"offset": len(objects), "size": len(code.object_code)}
+        objects.extend(code.object_code)
+        return {
+            "symbol": code.symbol,
+            "object": section,
+            "shared_scratch": code.shared_scratch,
+            "thread_scratch": code.thread_scratch,
+        }
+
+    entry, *kernels = map(stored, (executable.entry, *executable.kernels))
+    weights_offset = round_up(len(objects), _PAGE)
+    fields = {
+        "system": sys.platform,
+        "target": asdict(executable.target),
+        "inputs": [asdict(spec) for spec in executable.inputs],
+        "outputs": [asdict(spec) for spec in executable.outputs],
+        "entry": entry,
+        "kernels": kernels,
+        "steps": executable.steps,
+        "arena_bytes": executable.arena_bytes,
+        "weights": {"offset": weights_offset, "size": executable.weights.size},
+        "report": executable.report,
+    }
+    header = json.dumps(fields, separators=(",", ":")).encode()
+    pieces: list[bytes | memoryview] = [
+        header + bytes(-(_PREAMBLE.size + len(header)) % _PAGE),
+        bytes(objects).ljust(weights_offset, b"\0"),
+        executable.weights.data,
+    ]
+    numbers = (_PREAMBLE.size + sum(map(len, pieces)), FORMAT_VERSION, len(header))
+    checksum = hashlib.sha256(_PREAMBLE.pack(_MAGIC, b"", *numbers)[_HASHED_FROM:])
+    for piece in pieces:
+        checksum.update(piece)
+    return [_PREAMBLE.pack(_MAGIC, checksum.digest(), *numbers), *pieces]
+
+
+def _decode(header: dict[str, Any], body: Array) -> Executable:
+    def section(place: dict[str, int]) -> Array:
+        offset, size = place["offset"], place["size"]
+        if not 0 <= offset <= offset + size <= body.size:
+            raise ValueError("a section lies outside the file")
+        return body[offset : offset + size]
+
+    def code(kernel: dict[str, Any]) -> KernelCode:
+        scratch = kernel["shared_scratch"], kernel["thread_scratch"]
+        return KernelCode(kernel["symbol"], section(kernel["object"]).tobytes(), *scratch)
+
+    def spec(tensor: dict[str, Any]) -> TensorSpec:
+        return TensorSpec(tensor["name"], canonical(tensor["dtype"]), tuple(tensor["shape"]))
+
+    target = header["target"]
+    return Executable(
+        target=Target(
+            target["arch"],
+            target["cpu"],
+            tuple(target["features"]),
+            target["cpu_model"],
+            target["threads"],
+        ),
+        inputs=tuple(map(spec, header["inputs"])),
+        outputs=tuple(map(spec, header["outputs"])),
+        entry=code(header["entry"]),
+        kernels=tuple(map(code, header["kernels"])),
+        steps=header["steps"],
+        arena_bytes=header["arena_bytes"],
+        weights=section(header["weights"]),
+        report=header["report"],
+    )
+
+
+def _verified(file: Path) -> tuple[Array, int]:
+    """The whole file, in memory that the weights can stay in, and the size of its header."""
+    again = "copy it again, or compile the model again"
+    with file.open("rb") as stream:
+        preamble = stream.read(_PREAMBLE.size)
+        if not _MAGIC.startswith(preamble[: len(_MAGIC)]):
+            raise Error(f"{file} is not a Tunewell program; make one with `tunewell compile -o`")
+        if len(preamble) < _PREAMBLE.size:
+            raise Error(f"{file} is cut short: it has only {len(preamble)} bytes; {again}")
+        _, checksum, size, version, header_size = _PREAMBLE.unpack(preamble)
+        actual = stream.seek(0, os.SEEK_END)
+        if actual < size:
+            raise Error(f"{file} is cut short: it has {actual:,} of {size:,} bytes; {again}")
+        content = aligned_empty((actual,), "uint8")
+        stream.seek(0)
+        stream.readinto(content.data)
+    if hashlib.sha256(content[_HASHED_FROM:].data).digest() != checksum:
+        raise Error(f"{file} is damaged: its checksum does not match; {again}")
+    if version > FORMAT_VERSION:
+        raise Error(
+            f"{file} comes from a newer release: it has format {version}, and this one reads "
+            f"{FORMAT_VERSION}; upgrade Tunewell, or compile the model again"
+        )
+    return content, header_size
+
+
+def _replace(file: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    # A rename would put a file in the place of a symbolic link, or of a device such as /dev/null.
+    destination = Path(os.path.realpath(file))
+    if destination.exists() and not destination.is_file():
+        raise Error(f"cannot write {file}: it is not a regular file; give a file's path")
+    temporary = destination.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as stream:
+            stream.writelines(pieces)
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(destination)
+    finally:
+        temporary.unlink(missing_ok=True)

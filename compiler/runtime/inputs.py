@@ -1,0 +1,90 @@
+"""Checks a caller's inputs, and converts those that kernels cannot read in place."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tunewell.compiler.dtypes import Array
+from tunewell.compiler.errors import Error
+from tunewell.compiler.runtime.executable import TensorSpec
+
+
+def input_arrays(specs: Sequence[TensorSpec], inputs: Mapping[str, object]) -> list[Array]:
+    """Dense, aligned arrays of the right shapes and types, in the order of `specs`."""
+    if not isinstance(inputs, Mapping):
+        raise Error(
+            f"the inputs are a {type(inputs).__name__}; give a dict from names to arrays. "
+            f"The program takes {_describe(specs)}"
+        )
+    names = {spec.name for spec in specs}
+    if names != set(inputs):
+        faults = [
+            *_listed("unknown", [name for name in inputs if name not in names]),
+            *_listed("missing", [spec.name for spec in specs if spec.name not in inputs]),
+        ]
+        raise Error(f"{' and '.join(faults)}; the program takes {_describe(specs)}")
+    return [_array(spec, inputs[spec.name]) for spec in specs]
+
+
+def _array(spec: TensorSpec, value: object) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(
+            f"input {spec.name!r} is no array ({error}); give {_describe([spec])}"
+        ) from error
+    if array.dtype != spec.dtype:
+        array = _converted(spec, array, typed=type(value) not in (list, tuple, bool, int, float))
+    if array.shape != spec.shape:
+        raise Error(
+            f"input {spec.name!r} has the shape {array.shape}, but the program was compiled for "
+            f"{spec.shape}; give that shape, or compile the model for this one"
+        )
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy(order="C")
+
+
+def _converted(spec: TensorSpec, array: Array, typed: bool) -> Array:
+    """An array is judged by its dtype. Python's numbers have none, and are judged by value."""
+    source, dtype = array.dtype, np.dtype(spec.dtype)
+    if source.kind not in "biuf":
+        raise Error(
+            f"input {spec.name!r} has the dtype {source}, but the program takes {dtype}; "
+            "give an array of real numbers"
+        )
+    if typed and not _holds_all(dtype, source):
+        raise Error(
+            f"input {spec.name!r} has the dtype {source}, but the program takes {dtype}, which "
+            f"could lose information; convert it yourself with .astype({spec.dtype!r})"
+        )
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, order="C")
+        if not typed and not _same_values(array, converted):
+            raise Error(
+                f"input {spec.name!r} holds values that {dtype} cannot represent; "
+                f"give an array of {dtype}"
+            )
+    return converted
+
+
+def _holds_all(dtype: np.dtype[np.generic], source: np.dtype[np.generic]) -> bool:
+    # NumPy calls int64 to float64 safe, although it rounds.
+    if source.kind in "iu" and dtype.kind == "f":
+        return dtype.itemsize > source.itemsize
+    return bool(np.can_cast(source, dtype, "safe"))
+
+
+def _same_values(original: Array, converted: Array) -> bool:
+    # Whoever writes 0.1 means the nearest float of the type at hand.
+    if original.dtype.kind == converted.dtype.kind == "f":
+        return np.array_equal(np.isinf(original), np.isinf(converted))
+    # Python compares an int with a float exactly, which NumPy does not.
+    return bool(original.tolist() == converted.tolist())
+
+
+def _listed(fault: str, names: Sequence[object]) -> list[str]:
+    return [f"{fault} input{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"] if names else []
+
+
+def _describe(specs: Iterable[TensorSpec]) -> str:
+    return ", ".join(f"{s.name!r} as {s.dtype}{list(s.shape)}" for s in specs) or "no inputs"

@@ -1,0 +1,112 @@
+"""Compiled models, as users hold them."""
+
+import copy
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tunewell.compiler.dtypes import Array
+from tunewell.compiler.errors import Error
+from tunewell.compiler.host import host_target, missing_features, thread_count
+from tunewell.compiler.runtime.executable import Executable
+from tunewell.compiler.runtime.file import read_executable, write_executable
+from tunewell.compiler.runtime.inputs import input_arrays
+from tunewell.compiler.runtime.machine import Machine
+from tunewell.compiler.target import Target
+
+
+class Program:
+    """A compiled model. Several threads may run it at once.
+
+    `inputs` and `outputs` give each tensor's name, dtype and shape. `report` is JSON data on how
+    each kernel was scheduled. A program for another CPU can be saved, but not run.
+    """
+
+    def __init__(self, executable: Executable, threads: int | None = None) -> None:
+        self._executable = executable
+        self._threads = thread_count(executable.target.threads if threads is None else threads)
+        runs_here = not missing_features(executable.target)
+        self._machine = Machine(executable, self._threads) if runs_here else None
+        self.inputs = list(executable.inputs)
+        self.outputs = list(executable.outputs)
+        self.report: dict[str, Any] = copy.deepcopy(executable.report)
+
+    @property
+    def target(self) -> Target:
+        """What the program was compiled for."""
+        return self._executable.target
+
+    @property
+    def threads(self) -> int:
+        """The most threads that one run uses."""
+        return self._threads
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """The outputs by name, in the model's order, as new arrays that the caller owns."""
+        arrays = self._runnable().run(input_arrays(self._executable.inputs, inputs))
+        return {spec.name: a for spec, a in zip(self._executable.outputs, arrays, strict=True)}
+
+    def profile(self, inputs: Mapping[str, object], repeats: int) -> list[float]:
+        """Each kernel's median seconds within whole runs, in the order of `report["kernels"]`."""
+        if not isinstance(repeats, int) or repeats < 1:
+            raise Error(f"repeats is {repeats!r}; give a whole number, at least 1")
+        machine = self._runnable()
+        arrays = input_arrays(self._executable.inputs, inputs)
+        readings = np.empty((repeats, self._executable.steps + 1), np.int64)
+        machine.run(arrays)  # The first run faults the arena in and starts the workers.
+        for row in readings:
+            machine.run(arrays, row)
+        return [float(median) * 1e-9 for median in np.median(np.diff(readings), axis=0)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .tw file. Readers see the old file or the new one, never a part."""
+        write_executable(self._executable, path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
+        return f"<Program {inputs} -> {outputs} for {self.target.id}>"
+
+    def _runnable(self) -> Machine:
+        if self._machine is None:
+            raise Error(f"the program {_needs(self.target)}; {_REMEDY}")
+        return self._machine
+
+
+def load(*paths: str | os.PathLike[str], threads: int | None = None) -> Program:
+    """Load a .tw file or, of several, the best that this CPU runs.
+
+    A file holds machine code, so load only those that you would trust as a shared library.
+    """
+    host = host_target(threads)
+    if not paths:
+        raise Error("there is no file to load; give the path of a .tw file")
+    best = None
+    refusals = []
+    for path in paths:
+        executable = read_executable(path)
+        if missing_features(executable.target):
+            refusals.append(f"{path} {_needs(executable.target)}")
+        elif best is None or _merit(executable.target, host) > _merit(best.target, host):
+            best = executable
+    if best is None:
+        raise Error("; ".join([*refusals, _REMEDY]))
+    return Program(best, host.threads)
+
+
+_REMEDY = 'run it on a CPU that has them, or compile the model with the target "host"'
+
+
+def _needs(target: Target) -> str:
+    missing = ", ".join(missing_features(target))
+    return f"was compiled for {target.cpu}, and needs instructions that this CPU lacks: {missing}"
+
+
+def _merit(target: Target, host: Target) -> tuple[int, bool, int, int]:
+    return (
+        target.vector_bytes,
+        target.cpu_model == host.cpu_model,
+        len(target.features),
+        -abs(target.threads - host.threads),
+    )

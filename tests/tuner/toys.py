@@ -1,0 +1,126 @@
+"""Small workloads, and a toy space with deterministic stand-ins for building and timing."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tunewell import te
+from tunewell.compiler.codegen.abi import KernelCode
+from tunewell.compiler.host import host_target
+from tunewell.compiler.records import Status, Workload
+from tunewell.compiler.schedule.generate import following
+from tunewell.compiler.schedule.trace import Instruction, Trace
+from tunewell.compiler.te.lower import lower
+from tunewell.tuner.builder import Built, Refused
+from tunewell.tuner.runner import Measurement
+from tunewell.tuner.space import path_of
+from tunewell.tuner.tune import Parts, tune_tasks
+from tunewell.tuner.wire import Binary
+
+TARGET = host_target(1)
+
+
+@dataclass(frozen=True)
+class Task:
+    workload: Workload
+    count: int = 1
+
+
+def workload(inputs, *outputs):
+    return Workload(lower(te.function(inputs, outputs)))
+
+
+def matmul(rows=24, depth=48, columns=80, name="matmul"):
+    a = te.placeholder((rows, depth), name="a")
+    b = te.constant(np.ones((depth, columns), "float32"))
+    k = te.reduce_axis(depth)
+    return workload(
+        [a], te.compute((rows, columns), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k), name)
+    )
+
+
+def tune(tasks, store, parts, *, seconds=120, trials=None, seed=0, target=TARGET, progress=None):
+    limits = {"seconds": seconds, "trials": trials, "seed": seed, "started": time.monotonic()}
+    return tune_tasks(tasks, target, store, **limits, progress=progress, parts=parts)
+
+
+def history(store, kernel, target=TARGET):
+    return store.history([kernel], target).get(kernel.hash, [])
+
+
+def trials_of(store, kernel, target=TARGET):
+    return [record for record in history(store, kernel, target) if not record.final]
+
+
+def toy_trace(choose, width):
+    """`c` exists only after an odd `a`, and `b`'s choices depend on `a`."""
+    steps = []
+
+    def decide(name, choices):
+        taken = choose(name, tuple(choices))
+        steps.append(Instruction("sample", (name, tuple(choices), taken), 1))
+        return taken
+
+    a = decide("a", range(width))
+    decide("b", range(a % 2, width + a % 2))
+    if a % 2:
+        decide("c", range(width))
+    return Trace(tuple(steps))
+
+
+def toy_size(width):
+    return (width - width // 2) * width + width // 2 * width**2
+
+
+def bowl(kernel, decisions):
+    """Fastest at a=3, b=2, c=1, where it takes a nanosecond for each flop."""
+    away = abs(decisions["a"] - 3) + abs(decisions["b"] - 2) + abs(decisions.get("c", 0) - 1)
+    return kernel.flops * 1e-9 * (1 + 0.1 * away)
+
+
+@dataclass
+class Toy:
+    """Builder and runner. The machine code is the decisions that `matter`, as JSON."""
+
+    width: int = 12
+    matter: str = "abc"
+    refuse: Callable = lambda decisions: False
+    seconds: Callable = bowl
+    race_seconds: Callable | None = None
+    measured: list = field(default_factory=list)
+    raced: list = field(default_factory=list)
+
+    def parts(self, folder):
+        return Parts(workers=lambda *_: nullcontext((self, self)), lock=folder / "lock")
+
+    def build(self, candidates, deadline):
+        return [self._build(candidate.recipe) for candidate in candidates]
+
+    def _build(self, recipe):
+        trace = recipe if isinstance(recipe, Trace) else toy_trace(following(recipe), self.width)
+        if self.refuse(trace.decisions):
+            return Refused(path_of(trace), "refused")
+        code = json.dumps({k: v * (k in self.matter) for k, v in trace.decisions.items()})
+        return Built(trace, Binary(KernelCode("kernel", code.encode(), 0, 0), {}))
+
+    def prepare(self, workloads, deadline):
+        pass
+
+    def measure(self, kernel, binary, rival, deadline):
+        self.measured.append((kernel.name, _decisions(binary)))
+        own = (self.seconds(kernel, _decisions(binary)),)
+        others = (self.seconds(kernel, _decisions(rival)),) if rival else ()
+        return Measurement(Status.OK, own, rival_secs=others)
+
+    def race(self, kernel, binaries, seconds, deadline):
+        self.raced.append(list(map(_decisions, binaries)))
+        clock = self.race_seconds or self.seconds
+        return [Measurement(Status.OK, (clock(kernel, each),) * 9) for each in self.raced[-1]]
+
+
+def _decisions(binary):
+    return json.loads(binary.code.object_code)

@@ -1,0 +1,54 @@
+"""What a tune reports, while it runs and when it ends."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+# "waiting": another tune is measuring on this machine.
+Stage: TypeAlias = Literal["search", "race", "waiting"]
+
+
+@dataclass(frozen=True, slots=True)
+class KernelProgress:
+    """A kernel that runs `count` times in the model. Times are of one call, where known."""
+
+    name: str
+    workload: str
+    count: int
+    flops: int
+    trials: int
+    seconds: float | None
+    default_seconds: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A tune that has used `elapsed` of its `budget` seconds."""
+
+    stage: Stage
+    elapsed: float
+    budget: float
+    trials: int
+    failed: int
+    kernels: tuple[KernelProgress, ...]
+
+    @property
+    def latency(self) -> float | None:
+        """The model's estimated seconds a run, once every kernel has a time."""
+        times = [k.count * k.seconds for k in self.kernels if k.seconds is not None]
+        return sum(times) if len(times) == len(self.kernels) else None
+
+
+@dataclass(frozen=True, slots=True)
+class TuneResult:
+    """`trials` distinct candidates were tried in `seconds` of wall time, and `failed` failed.
+
+    `timed` were checked and timed; the rest had the same machine code as an earlier one.
+    `untuned` names the kernels that are left without a usable record.
+    """
+
+    trials: int
+    failed: int
+    seconds: float
+    untuned: tuple[str, ...]
+    timed: int
+    kernels: tuple[KernelProgress, ...]

@@ -1,0 +1,145 @@
+"""What a candidate must compute, and whether it did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TypeVar, cast
+
+import numpy as np
+
+from tunewell.compiler.codegen.kernel import build_kernel
+from tunewell.compiler.dtypes import FLOATS, Array
+from tunewell.compiler.errors import Error
+from tunewell.compiler.runtime.kernel import LoadedKernel
+from tunewell.compiler.schedule.generate import unscheduled
+from tunewell.compiler.target import Target
+from tunewell.compiler.tir.expr import Buffer, Expr, Load, Reducer, rewrite
+from tunewell.compiler.tir.nodes import Function, plain_function
+from tunewell.tuner.inputs import draws
+
+E = TypeVar("E", bound=Expr)
+
+TOLERANCE = 1e-4
+# Up to this many terms, the rounding of a float32 sum in any order is far inside the tolerance.
+_SHORT_SUM = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """The unscheduled workload's outputs, which took it `seconds`, and how far each may be off."""
+
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    tolerances: Sequence[float]
+    seconds: float
+
+    def poison(self, outputs: Sequence[Array]) -> None:
+        """Make every element wrong, so that one which a kernel leaves out shows."""
+        for output, expected in zip(outputs, self.outputs, strict=True):
+            floats = expected.dtype.name in FLOATS
+            output[...] = np.where(np.isnan(expected), 0, np.nan) if floats else ~expected
+
+    def mismatch(self, outputs: Sequence[Array]) -> str | None:
+        """How these differ from the reference, if they do."""
+        for number, (output, expected) in enumerate(zip(outputs, self.outputs, strict=True)):
+            right = output == expected
+            if expected.dtype.name in FLOATS:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    right |= np.abs(output - expected) <= self.tolerances[number]
+                right |= np.isnan(output) & np.isnan(expected)
+            if not right.all():
+                at = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
+                return (
+                    f"output {number} has {output[at]} at {list(at)}, not {expected[at]}; "
+                    f"{right.size - right.sum()} of {right.size} values are wrong"
+                )
+        return None
+
+
+def compute_reference(workload: Function, target: Target) -> Reference:
+    """On the first draw of inputs that gives finite outputs, else the one that comes nearest."""
+    kernel = _load(workload, target)
+    best, fewest = None, 0
+    for inputs in draws(workload):
+        outputs = _empty_outputs(workload)
+        try:
+            seconds = kernel.time([[*inputs, *outputs]], 1)
+        except Error:  # an index out of range
+            continue
+        undefined = sum(int((~np.isfinite(output)).sum()) for output in outputs)
+        if best is None or undefined < fewest:
+            best, fewest = Reference(inputs, outputs, (), seconds), undefined
+        if not undefined:
+            break
+    if best is None:
+        raise Error("no random inputs keep its indices in range")
+    rounding = _rounding(workload, target, best)
+    tolerances = [
+        TOLERANCE * _largest(output) + 2 * error
+        for output, error in zip(best.outputs, rounding, strict=True)
+    ]
+    return replace(best, tolerances=tolerances)
+
+
+def _rounding(workload: Function, target: Target, reference: Reference) -> list[float]:
+    """The reference's own error. It adds term by term, so on a long sum it is the worst order."""
+    terms = (prod(axis.extent for axis in block.reduce_axes) for block in workload.blocks)
+    if max(terms, default=0) <= _SHORT_SUM:
+        return [0.0] * len(workload.outputs)
+    wide = _widen(workload)
+    inputs = [a.astype(b.dtype) for a, b in zip(reference.inputs, wide.inputs, strict=True)]
+    exact = _empty_outputs(wide)
+    _load(wide, target).run([*inputs, *exact])
+    with np.errstate(invalid="ignore"):
+        return [
+            _largest(np.subtract(a, b, dtype="float64"))
+            for a, b in zip(reference.outputs, exact, strict=True)
+        ]
+
+
+def _widen(workload: Function) -> Function:
+    """The same workload, with float64 for float32."""
+    buffers = {
+        buffer: replace(buffer, dtype="float64") if buffer.dtype == "float32" else buffer
+        for buffer in (*workload.inputs, *(b for block in workload.blocks for b in block.writes))
+    }
+    wide: dict[Expr, Expr] = {}  # A reducer's operands must stay one object each.
+
+    def rule(expr: Expr) -> Expr:
+        if isinstance(expr, Load):
+            return Load(buffers[expr.buffer], expr.indices)
+        if expr.dtype != "float32":
+            return expr
+        return wide.setdefault(expr, replace(expr, dtype="float64"))
+
+    def exprs(roots: tuple[E, ...]) -> tuple[E, ...]:
+        return cast(tuple[E, ...], rewrite(roots, rule))
+
+    def reducer(old: Reducer) -> Reducer:
+        return Reducer(exprs(old.left), exprs(old.right), exprs(old.combine), exprs(old.identity))
+
+    def params(old: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
+        return tuple(buffers[buffer] for buffer in old)
+
+    blocks = [
+        replace(
+            block,
+            writes=params(block.writes),
+            values=exprs(block.values),
+            reducer=block.reducer and reducer(block.reducer),
+        )
+        for block in workload.blocks
+    ]
+    return plain_function(workload.name, params(workload.inputs), params(workload.outputs), blocks)
+
+
+def _load(workload: Function, target: Target) -> LoadedKernel:
+    return LoadedKernel(build_kernel(unscheduled(workload).function, target), 1)
+
+
+def _empty_outputs(workload: Function) -> list[Array]:
+    return [np.empty(buffer.shape, buffer.dtype) for buffer in workload.outputs]
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))

@@ -1,0 +1,109 @@
+"""A kernel's space of schedules, learnt from the candidates that have been through it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+
+from tunewell.compiler.schedule.trace import Trace
+
+T = TypeVar("T")
+
+
+class Decision(NamedTuple):
+    name: str
+    choices: tuple[int, ...]
+    taken: int
+
+
+# Every decision that the schedule rules met, in order. Each has at least two choices.
+Path: TypeAlias = tuple[Decision, ...]
+# What to take where it fits, as `following` does. Other decisions take their first choice.
+Wishes: TypeAlias = Mapping[str, int]
+
+
+class Space(Protocol):
+    @property
+    def exhausted(self) -> bool: ...
+
+    def visit(self, path: Path) -> None:
+        """Note that this path has been tried, whatever came of it."""
+
+    def is_new(self, wishes: Wishes) -> bool:
+        """Whether these lead to a path that has not been visited."""
+
+    def sample(self, rng: Random) -> Wishes:
+        """Wishes that are new, leaning towards the most promising choices."""
+
+
+def path_of(trace: Trace) -> Path:
+    choices = trace.choices
+    decisions = (Decision(name, choices[name], taken) for name, taken in trace.decisions.items())
+    return tuple(decision for decision in decisions if len(decision.choices) > 1)
+
+
+def near_front(rng: Random, options: Sequence[T], bias: float) -> T:
+    """A random option. The first of n has the chance `n ** (-1 / bias)`."""
+    return options[int(len(options) * rng.random() ** bias)]
+
+
+@dataclass(slots=True)
+class _Node:
+    name: str = ""
+    choices: tuple[int, ...] = ()
+    children: dict[int, _Node] = field(default_factory=dict)
+    exhausted: bool = False
+
+    def open_choices(self) -> list[int]:
+        return [c for c in self.choices if c not in self.children or not self.children[c].exhausted]
+
+
+class DecisionTree:
+    """The visited paths, merged at their common beginnings.
+
+    The rules are deterministic, so the same first decisions always lead to the same next one.
+    The tree can therefore tell a repeat, and that nothing is left, without running them.
+    """
+
+    _BIAS = 3.0
+
+    def __init__(self) -> None:
+        self._root = _Node()
+        self._latest_choices: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def exhausted(self) -> bool:
+        return self._root.exhausted
+
+    def visit(self, path: Path) -> None:
+        nodes = [self._root]
+        for name, choices, taken in path:
+            node = nodes[-1]
+            if (node.name, node.choices) != (name, choices):  # new, or known from older rules
+                node.name, node.choices, node.children = name, choices, {}
+            nodes.append(node.children.setdefault(taken, _Node()))
+            self._latest_choices[name] = choices
+        nodes[-1].choices = ()
+        for node in reversed(nodes):
+            node.exhausted = not node.open_choices()
+
+    def is_new(self, wishes: Wishes) -> bool:
+        node: _Node | None = self._root
+        while node and node.choices:
+            wish = wishes.get(node.name)
+            node = node.children.get(wish if wish in node.choices else node.choices[0])
+        return not (node and node.exhausted)
+
+    def sample(self, rng: Random) -> Wishes:
+        # Past the known part of the tree, guess that decisions are as they were elsewhere.
+        wishes = {
+            name: near_front(rng, choices, self._BIAS)
+            for name, choices in self._latest_choices.items()
+        }
+        node: _Node | None = self._root
+        while node and (choices := node.open_choices()):
+            wishes[node.name] = near_front(rng, choices, self._BIAS)
+            node = node.children.get(wishes[node.name])
+        return wishes

@@ -1,0 +1,138 @@
+"""Tune these kernels for this long."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from random import Random
+from typing import Protocol
+
+from tunewell.compiler.cores import usable_cores
+from tunewell.compiler.errors import Error
+from tunewell.compiler.host import host_target, missing_features
+from tunewell.compiler.records import Store, Workload
+from tunewell.compiler.target import Target
+from tunewell.tuner.allocation import Allocation, by_cost
+from tunewell.tuner.builder import BUILD_MODULE, Builder, ProcessBuilder
+from tunewell.tuner.ledger import Ledger
+from tunewell.tuner.machine import MACHINE_LOCK
+from tunewell.tuner.process import Child, open_pool
+from tunewell.tuner.progress import Progress, TuneResult
+from tunewell.tuner.runner import RUN_MODULE, ProcessRunner, Runner
+from tunewell.tuner.search import MutationSearch, Search
+from tunewell.tuner.session import BATCH, Budget, Session
+from tunewell.tuner.space import DecisionTree, Space
+
+
+class Task(Protocol):
+    """A kernel, and how often it runs in the model."""
+
+    @property
+    def workload(self) -> Workload: ...
+
+    @property
+    def count(self) -> int: ...
+
+
+@contextmanager
+def child_processes(target: Target, patience: float) -> Iterator[tuple[Builder, Runner]]:
+    """The real builder and runner. A reference may take `patience` seconds."""
+    child = Child(RUN_MODULE)
+    with open_pool(BUILD_MODULE, min(usable_cores(), BATCH)) as pool:
+        try:
+            yield ProcessBuilder(pool, target), ProcessRunner(child, pool, target, patience)
+        finally:
+            child.stop()
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """What a tune is made of. Each kernel gets a space and a search of its own."""
+
+    space: Callable[[], Space] = DecisionTree
+    search: Callable[[Random], Search] = MutationSearch
+    allocation: Allocation = by_cost
+    workers: Callable[[Target, float], AbstractContextManager[tuple[Builder, Runner]]] = (
+        child_processes
+    )
+    lock: Path = MACHINE_LOCK
+
+
+_STANDARD = Parts()
+
+
+def tune_tasks(
+    tasks: Sequence[Task],
+    target: Target,
+    store: Store,
+    *,
+    seconds: float,
+    trials: int | None,
+    seed: int,
+    started: float,
+    progress: Callable[[Progress], None] | None = None,
+    parts: Parts = _STANDARD,
+) -> TuneResult:
+    """Search until `seconds` after the `time.monotonic` reading `started`, or for `trials`.
+
+    All that lasts is in the store, so a second call goes on where the first one stopped.
+    """
+    check_request(target, seconds=seconds, trials=trials, seed=seed)
+    budget = Budget(started, float(seconds), None if trials is None else int(trials))
+    ledgers = _open_ledgers(tasks, target, store, int(seed), parts)
+    # One slow reference must leave time for the other kernels.
+    patience = budget.seconds / 2 if len(ledgers) > 1 else math.inf
+    with parts.workers(target, patience) as (builder, runner):
+        return Session(
+            ledgers, target, store, builder, runner, parts.allocation, parts.lock, budget, progress
+        ).run()
+
+
+def check_request(target: Target, *, seconds: object, trials: object, seed: object) -> None:
+    """Raise an `Error` unless such a tune can run on this machine."""
+    if isinstance(seconds, bool) or not (isinstance(seconds, Real) and 0 < seconds < 1e9):  # type: ignore[operator]
+        raise Error(f"seconds is {seconds!r}; give a positive number below 1e9, such as 60")
+    if trials is not None and not _is_whole(trials, least=1):
+        raise Error(f"trials is {trials!r}; give a whole number from 1 up, or leave it out")
+    if not _is_whole(seed, least=0):
+        raise Error(f"seed is {seed!r}; give a whole number from 0 up")
+    if missing := missing_features(target):
+        raise Error(
+            f"the target {target.id} cannot be tuned here, because this CPU lacks "
+            f'{", ".join(missing)}; tune on a machine that has them, or use the target "host"'
+        )
+    if target.cpu_model != (here := host_target(1).cpu_model):
+        raise Error(
+            f"the target {target.id} is measured on {target.cpu_model!r}, and this CPU is "
+            f'{here!r}; tune on such a machine, or use the target "host"'
+        )
+
+
+def _is_whole(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _open_ledgers(
+    tasks: Sequence[Task], target: Target, store: Store, seed: int, parts: Parts
+) -> list[Ledger]:
+    counts: Counter[str] = Counter()
+    for task in tasks:
+        counts[task.workload.hash] += task.count
+    workloads = list({task.workload.hash: task.workload for task in tasks}.values())
+    history = store.history(workloads, target)
+    # What a compile would use now, which may be from another epilogue or thread count.
+    in_use = store.best(workloads, target)
+    return [
+        Ledger(
+            workload,
+            counts[workload.hash],
+            parts.space(),
+            parts.search(Random(f"{seed} {workload.hash}")),
+            history.get(workload.hash, ()),
+            [record.trace.decisions for record in in_use.get(workload.hash, ())],
+        )
+        for workload in workloads
+    ]

@@ -1,0 +1,35 @@
+"""Comparing times that were taken in turns, so that the machine's drift cancels."""
+
+from collections.abc import Sequence
+from math import sqrt
+from statistics import median
+
+_LEAST_GAIN = 0.99
+_PLAIN_GAIN = 0.8
+_TICK = 1e-10  # below what any clock resolves; it keeps a ratio defined
+
+
+def ratio(times: Sequence[float], rival: Sequence[float]) -> float:
+    """The median ratio over the rounds that both ran."""
+    return median((a + _TICK) / (b + _TICK) for a, b in zip(times, rival, strict=False))
+
+
+def beats(times: Sequence[float], holder: Sequence[float]) -> bool:
+    """Whether a challenger is faster beyond noise.
+
+    Unless the gain is plain, it must win more rounds than an equal would in 19 races of 20.
+    """
+    won = [a < b for a, b in zip(times, holder, strict=False)]
+    steady = sum(won) >= len(won) / 2 + 0.82 * sqrt(len(won))
+    return ratio(times, holder) < (_LEAST_GAIN if steady else _PLAIN_GAIN)
+
+
+def winner(holders: Sequence[Sequence[float]], challengers: Sequence[Sequence[float]]) -> int:
+    """A position in `holders + challengers`. The first keeps its title until one beats it."""
+    field = [*holders, *challengers]
+    by_time = sorted(range(len(holders), len(field)), key=lambda n: median(field[n]))
+    best, *others = *range(len(holders)), *by_time
+    for other in others:
+        if beats(field[other], field[best]):
+            best = other
+    return best

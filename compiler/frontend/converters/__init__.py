@@ -1,0 +1,13 @@
+"""ONNX's operators in terms of the graph's. Importing this package fills `CONVERTERS`."""
+
+from tunewell.compiler.frontend.converters import (  # noqa: F401
+    arithmetic,
+    constants,
+    layers,
+    movement,
+    reductions,
+    windows,
+)
+from tunewell.compiler.frontend.onnx_node import CONVERTERS
+
+__all__ = ["CONVERTERS"]

@@ -1,0 +1,146 @@
+"""Elementwise operators and activations."""
+
+from functools import partial, reduce
+
+import numpy as np
+
+from tunewell.compiler.dtypes import FLOATS, extremes
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.files import element_type
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.passes.matching import tensor_type
+from tunewell.compiler.ops import call
+
+# The graph's operator, and the attributes that it takes under the same names.
+_DIRECT = {
+    "Abs": ["abs"],
+    "Add": ["add"],
+    "And": ["logical_and"],
+    "Ceil": ["ceil"],
+    "Cos": ["cos"],
+    "Div": ["divide"],
+    "Elu": ["elu", "alpha"],
+    "Equal": ["equal"],
+    "Erf": ["erf"],
+    "Exp": ["exp"],
+    "Floor": ["floor"],
+    "Gelu": ["gelu", "approximate"],
+    "HardSigmoid": ["hard_sigmoid", "alpha", "beta"],
+    "LeakyRelu": ["leaky_relu", "alpha"],
+    "Less": ["less"],
+    "LessOrEqual": ["less_equal"],
+    "Log": ["log"],
+    "Mul": ["multiply"],
+    "Neg": ["negative"],
+    "Not": ["logical_not"],
+    "Or": ["logical_or"],
+    "Relu": ["relu"],
+    "Round": ["round"],
+    "Sigmoid": ["sigmoid"],
+    "Sign": ["sign"],
+    "Sin": ["sin"],
+    "Softplus": ["softplus"],
+    "Sqrt": ["sqrt"],
+    "Sub": ["subtract"],
+    "Tanh": ["tanh"],
+    "Where": ["where"],
+    "Xor": ["logical_xor"],
+}
+
+
+def _direct(name: str, attributes: list[str], op: OnnxNode) -> Node:
+    return call(name, *op.args, **{attribute: op.attr(attribute) for attribute in attributes})
+
+
+def _chain(name: str, op: OnnxNode) -> Node:
+    return reduce(partial(call, name), op.args)
+
+
+CONVERTERS |= {key: partial(_direct, name, rest) for key, (name, *rest) in _DIRECT.items()}
+CONVERTERS |= {
+    "Greater": lambda op: call("less", op[1], op[0]),
+    "GreaterOrEqual": lambda op: call("less_equal", op[1], op[0]),
+    "HardSwish": lambda op: call(
+        "multiply", op[0], call("hard_sigmoid", op[0], alpha=1 / 6, beta=0.5)
+    ),
+    "Identity": lambda op: op[0],
+    "IsNaN": lambda op: call("not_equal", op[0], op[0]),
+    "Max": partial(_chain, "maximum"),
+    "Mean": lambda op: call("divide", _chain("add", op), op.like(len(op.inputs))),
+    "Min": partial(_chain, "minimum"),
+    "Mod": lambda op: call("fmod" if op.attr("fmod") else "mod", *op.args),
+    "Reciprocal": lambda op: call("divide", op.like(1), op[0]),
+    "Sum": partial(_chain, "add"),
+}
+
+
+@converts("Cast", "CastLike")
+def _cast(op: OnnxNode) -> Node:
+    # These two say how to round to 8-bit floats, a type that is refused anyway.
+    op.attr("saturate")
+    op.attr("round_mode")
+    like = op.optional(1)
+    return call(
+        "cast", op[0], dtype=tensor_type(like).dtype if like else element_type(op.attr("to"))
+    )
+
+
+@converts("Clip")
+def _clip(op: OnnxNode) -> Node:
+    if op.version < 11:
+        return call("clip", op[0], low=op.attr("min"), high=op.attr("max"))
+    low, high = (
+        op.optional(position) or op.like(limit)
+        for position, limit in enumerate(extremes(op.dtype), 1)
+    )
+    if (
+        isinstance(low, Constant)
+        and isinstance(high, Constant)
+        and low.type == high.type == op.like(0).type
+    ):
+        return call("clip", op[0], low=low.data.item(), high=high.data.item())
+    return call("minimum", call("maximum", op[0], low), high)
+
+
+@converts("Dropout")
+def _dropout(op: OnnxNode) -> list[Node]:
+    if op.number(2, "training_mode"):
+        raise Error("training_mode is not supported; export the model for inference")
+    # Outside training nothing is dropped, whatever these two are.
+    op.attr("ratio")
+    op.attr("seed")
+    kept = Constant(np.array(True, op.dtype if op.version < 10 else "bool"))
+    return [op[0], call("broadcast_to", kept, shape=op.shape)]
+
+
+@converts("IsInf")
+def _is_inf(op: OnnxNode) -> Node:
+    if op.dtype not in FLOATS:
+        raise Error(f"it takes floats, not {op.dtype}; export the model again")
+    above = np.inf if op.attr("detect_positive") else np.nan  # Nothing is equal to NaN.
+    below = -np.inf if op.attr("detect_negative") else np.nan
+    return call("logical_or", *(call("equal", op[0], op.like(end)) for end in (above, below)))
+
+
+@converts("Pow")
+def _pow(op: OnnxNode) -> Node:
+    exponent = op[1]
+    if tensor_type(exponent).dtype == op.dtype or op.dtype not in FLOATS:
+        return call("power", op[0], exponent)
+    if isinstance(exponent, Constant) and (exponent.data.astype(op.dtype) == exponent.data).all():
+        return call("power", op[0], op.like(exponent.data))
+    # The base's type may not hold the exponent, whose last bit decides the sign.
+    wide = call("power", *(call("cast", arg, dtype="float64") for arg in op.args))
+    return call("cast", wide, dtype=op.dtype)
+
+
+@converts("PRelu")
+def _prelu(op: OnnxNode) -> Node:
+    return call("where", call("less", op[0], op.like(0)), call("multiply", *op.args), op[0])
+
+
+@converts("Swish")
+def _swish(op: OnnxNode) -> Node:
+    gate = call("sigmoid", call("multiply", op[0], op.like(op.attr("alpha"))))
+    return call("multiply", op[0], gate)

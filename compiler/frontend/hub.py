@@ -1,0 +1,38 @@
+"""Models on the Hugging Face Hub."""
+
+from pathlib import Path, PurePosixPath
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.files import external_location, read_model
+from tunewell.compiler.frontend.naming import naming
+
+SCHEME = "hf://"
+
+
+def download(address: str) -> Path:
+    """The cached copy of `hf://owner/repo/path`, with its external data beside it."""
+    with naming(address):
+        parts = address.removeprefix(SCHEME).split("/")
+        if len(parts) < 3 or not {"", ".", ".."}.isdisjoint(parts):
+            raise Error(f"an address must look like {SCHEME}owner/repo/path/in/repo.onnx")
+        repo, name = "/".join(parts[:2]), PurePosixPath(*parts[2:])
+        path = _fetch(repo, name)
+        graph = read_model(path).graph
+        inline = [attribute.t for node in graph.node for attribute in node.attribute]
+        for location in set(map(external_location, [*graph.initializer, *inline])):
+            if location:
+                _fetch(repo, name.parent / location)
+        return path
+
+
+def _fetch(repo: str, name: PurePosixPath) -> Path:
+    from huggingface_hub import hf_hub_download  # Slow to import, and most models are local.
+
+    try:
+        return Path(hf_hub_download(repo, str(name)))
+    except (OSError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise Error(
+            f"cannot download '{name}' from {repo} ({cause}); check the address, the network and, "
+            "for a private repository, $HF_TOKEN"
+        ) from None

@@ -1,0 +1,50 @@
+"""From whatever a user gives as a model to a graph with fixed shapes."""
+
+import os
+from pathlib import Path
+
+import onnx
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend import hub
+from tunewell.compiler.frontend.files import read_model
+from tunewell.compiler.frontend.importer import import_model
+from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.frontend.sizes import input_shapes
+from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.graph.passes.infer_types import infer_types
+from tunewell.compiler.graph.passes.matching import tensor_type
+
+
+def load_graph(model: object, dims: object = None, shapes: object = None) -> Function:
+    """The graph of a path, an `hf://` address, an `onnx.ModelProto` or a graph function.
+
+    Its parameters are named as the model's inputs, its body is a tuple, and its attribute
+    `outputs` names that tuple's fields.
+    """
+    if isinstance(model, Function):
+        return _with_sizes(model, dims, shapes)
+    if isinstance(model, onnx.ModelProto):
+        return import_model(model, None, dims, shapes)
+    if not isinstance(model, str | os.PathLike):
+        raise Error(
+            f"a {type(model).__name__} is not a model; give a path, an hf:// address, an "
+            "onnx.ModelProto, or a function from tunewell.graph or tunewell.te"
+        )
+    name = os.fsdecode(model)
+    path = hub.download(name) if name.startswith(hub.SCHEME) else Path(name)
+    with naming(name):
+        return import_model(read_model(path), path, dims, shapes)
+
+
+def _with_sizes(function: Function, dims: object, shapes: object) -> Function:
+    declared = {
+        param.name: [d if isinstance(d, int) else str(d) for d in tensor_type(param).shape]
+        for param in function.params
+    }
+    sizes: dict[str, int] = {}
+    for name, shape in input_shapes(declared, dims, shapes).items():
+        for dimension, size in zip(declared[name], shape, strict=True):
+            if isinstance(dimension, str) and sizes.setdefault(dimension, size) != size:
+                raise Error(f"shapes gives the dimension {dimension!r} two sizes; give it one")
+    return infer_types(function, sizes)

@@ -1,0 +1,104 @@
+"""One ONNX node, as its converter sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from tunewell.compiler.dtypes import Array
+from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+
+
+@dataclass(frozen=True, slots=True)
+class OnnxNode:
+    """`version` is the opset in which the operator last changed, up to the model's.
+
+    A converter takes each attribute that it honours out of `unread`. Any that is left is refused.
+    """
+
+    version: int
+    inputs: Sequence[Node | None]
+    output_count: int
+    unread: dict[str, Any]
+    defaults: dict[str, Any]
+    value_of: Callable[[Node], Array | None] = field(repr=False)
+
+    def __getitem__(self, position: int) -> Node:
+        if (node := self.optional(position)) is None:
+            raise Error(f"its input {position} is missing; export the model again")
+        return node
+
+    def optional(self, position: int) -> Node | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    @property
+    def args(self) -> list[Node]:
+        return [self[position] for position in range(len(self.inputs))]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the first input."""
+        return shape_of(self[0])
+
+    @property
+    def dtype(self) -> str:
+        """The element type of the first input."""
+        return tensor_type(self[0]).dtype
+
+    def attr(self, name: str, otherwise: Any = None) -> Any:
+        """An attribute, else its default in this version of the operator, else `otherwise`."""
+        return self.unread.pop(name, self.defaults.get(name, otherwise))
+
+    def value(self, position: int, name: str) -> Array | None:
+        """The value of an input that must be known when compiling. None if it is left out."""
+        if (node := self.optional(position)) is None:
+            return None
+        if (data := self.value_of(node)) is None:
+            raise Error(
+                f"its input {name!r} is only known at run time, which is not supported; export "
+                "the model with that as a constant"
+            )
+        return data
+
+    def ints(self, position: int, name: str) -> list[int] | None:
+        """A list that is an attribute in early opsets and an input in later ones."""
+        if (data := self.value(position, name)) is None:
+            listed: list[int] | None = self.attr(name)
+            return listed
+        if data.ndim > 1 or data.dtype.kind not in "iu":
+            raise Error(f"its input {name!r} must be a list of integers")
+        return list(map(int, data.reshape(-1)))
+
+    def number(self, position: int, name: str) -> Any:
+        """The one element of an input that must be known when compiling. None if it is left out."""
+        data = self.value(position, name)
+        if data is not None and data.size != 1:
+            raise Error(f"its input {name!r} must have one element, not {data.size}")
+        return None if data is None else data.item()
+
+    def like(self, value: npt.ArrayLike) -> Node:
+        """A constant with the element type of the first input."""
+        return Constant(np.array(value, self.dtype))
+
+
+def from_front(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"the axis {axis} is outside {rank} dimensions")
+    return axis % rank
+
+
+Converter: TypeAlias = Callable[[OnnxNode], Node | Sequence[Node]]
+CONVERTERS: dict[str, Converter] = {}
+_C = TypeVar("_C", bound=Converter)
+
+
+def converts(*op_types: str) -> Callable[[_C], _C]:
+    def register(converter: _C) -> _C:
+        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        return converter
+
+    return register

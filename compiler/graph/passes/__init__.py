@@ -1,0 +1,28 @@
+"""The passes that run before fusion. Each gives back its argument if it has nothing to change.
+
+No pass looks at the values of a tensor, only at those of a scalar. So a model's kernels, and the
+schedules stored for them, outlive any change to its weights.
+"""
+
+from collections.abc import Callable
+
+from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.graph.passes.channels_last import put_channels_last
+from tunewell.compiler.graph.passes.common import merge_common
+from tunewell.compiler.graph.passes.dead_code import remove_dead_code
+from tunewell.compiler.graph.passes.fold import fold_constants
+from tunewell.compiler.graph.passes.recognise import recognise
+from tunewell.compiler.graph.passes.simplify import simplify
+from tunewell.compiler.graph.passes.weights import fold_into_weights
+
+PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
+    ("fold constants", fold_constants),
+    ("remove dead code", remove_dead_code),
+    ("simplify", simplify),
+    ("merge common subexpressions", merge_common),
+    ("put channels last", put_channels_last),
+    ("simplify layout changes", simplify),
+    ("merge layout changes", merge_common),
+    ("recognise layer norm and GELU", recognise),
+    ("fold scales into weights", fold_into_weights),
+)

@@ -1,0 +1,51 @@
+"""Constant folding."""
+
+from collections.abc import Sequence
+from math import prod
+
+from tunewell.compiler import te
+from tunewell.compiler.dtypes import Array
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.registry import Operator
+from tunewell.compiler.te.lower import lower
+from tunewell.compiler.tir import nodes as tir
+from tunewell.compiler.tir.evaluate import evaluate
+
+# A result may be this large even if its arguments are smaller. Past that, a broadcast is cheaper
+# to redo inside a kernel than to store and read.
+_FREE_ELEMENTS = 2**18
+# Compiled code is some hundred times as fast as the interpreter, so heavy work is left to it.
+_FREE_FLOPS = 2**25
+_FLOPS_PER_ELEMENT = 16
+
+
+def fold_constants(function: Function) -> Function:
+    """Work out the calls whose arguments are all constant."""
+    return rewrite(function, fold)
+
+
+def fold(node: Node) -> Node:
+    """The constant that a call on constants gives, if it is neither too large nor too slow."""
+    if not (
+        isinstance(node, Call)
+        and isinstance(node.callee, Operator)
+        and isinstance(node.type, TensorType)
+    ):
+        return node
+    arrays = [arg.data for arg in node.args if isinstance(arg, Constant)]
+    shape, given = node.type.fixed_shape, sum(array.size for array in arrays)
+    if len(arrays) < len(node.args) or prod(shape) > max(given, _FREE_ELEMENTS):
+        return node
+    if node.callee.view:
+        return Constant(arrays[0].reshape(shape))
+    workload = _workload(node.callee, node, arrays)
+    if workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS):
+        return node
+    return Constant(*evaluate(workload, arrays))
+
+
+def _workload(operator: Operator, node: Call, arrays: Sequence[Array]) -> tir.Function:
+    inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
+    default, *_ = operator.implementations.values()
+    return lower(te.function(inputs, default(inputs, node.attrs)))

@@ -11,6 +11,8 @@ ENTRY_SYMBOL = "tunewell_main"
 
 # LLVM's time grows faster than a function's length, so a long program is cut into parts.
 _PART_LENGTH = 64
+# What every part is handed. `%list` has room for the addresses of any instruction's places.
+_FRAME = "ptr %args, ptr %context, ptr %list"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +32,10 @@ class Invoke:
 
 @dataclass(frozen=True, slots=True)
 class Copy:
-    source: Place
-    destination: Place
+    """Copies `size` bytes from the first place to the second."""
+
     size: int
+    places: tuple[Place, Place]
 
 
 Instruction: TypeAlias = Invoke | Copy
@@ -55,8 +58,34 @@ done:
   ret void
 }}
 
+; A table holds a count, and then that many places. As data, places cost LLVM almost no time.
+define internal void @resolve(ptr %table, ptr %args, ptr %list) #0 {{
+entry:
+  %count = load i64, ptr %table
+  %places = getelementptr i64, ptr %table, i64 1
+  br label %check
+check:
+  %position = phi i64 [0, %entry], [%next, %add]
+  %more = icmp ult i64 %position, %count
+  br i1 %more, label %add, label %done
+add:
+  %place.at = getelementptr {{i64, i64}}, ptr %places, i64 %position
+  %place = load {{i64, i64}}, ptr %place.at
+  %argument = extractvalue {{i64, i64}} %place, 0
+  %offset = extractvalue {{i64, i64}} %place, 1
+  %base.at = getelementptr ptr, ptr %args, i64 %argument
+  %base = load ptr, ptr %base.at
+  %address = getelementptr i8, ptr %base, i64 %offset
+  %slot = getelementptr ptr, ptr %list, i64 %position
+  store ptr %address, ptr %slot
+  %next = add i64 %position, 1
+  br label %check
+done:
+  ret void
+}}
+
 ; Once a kernel has set the status, its results are not to be read, so no other kernel runs.
-define internal void @invoke(ptr %kernel, ptr %args, ptr %context, i64 %step) #0 {{
+define internal void @invoke({_FRAME}, ptr %table, ptr %kernel, i64 %step) #0 {{
   %status.at = {field("status")}
   %status = load i64, ptr %status.at
   %healthy = icmp eq i64 %status, 0
@@ -64,11 +93,21 @@ define internal void @invoke(ptr %kernel, ptr %args, ptr %context, i64 %step) #0
 run:
   %step.at = {field("step")}
   store i64 %step, ptr %step.at
-  call void %kernel(ptr %args, ptr %context)
+  call void @resolve(ptr %table, ptr %args, ptr %list)
+  call void %kernel(ptr %list, ptr %context)
   %next = add i64 %step, 1
   call void @read_clock(ptr %context, i64 %next)
   br label %done
 done:
+  ret void
+}}
+
+define internal void @copy({_FRAME}, ptr %table, i64 %size) #0 {{
+  call void @resolve(ptr %table, ptr %args, ptr %list)
+  %second = getelementptr ptr, ptr %list, i64 1
+  %source = load ptr, ptr %list
+  %destination = load ptr, ptr %second
+  call void @llvm.memcpy.p0.p0.i64(ptr %destination, ptr %source, i64 %size, i1 false)
   ret void
 }}
 """
@@ -76,52 +115,38 @@ done:
 
 def entry_text(instructions: Sequence[Instruction]) -> str:
     """The LLVM assembly of a function with a kernel's signature that follows the instructions."""
-    invokes = [each for each in instructions if isinstance(each, Invoke)]
-    starts = range(0, len(instructions), _PART_LENGTH)
-    lines = [_PRELUDE]
-    for kernel in sorted({invoke.kernel for invoke in invokes}):
-        lines.append(f"declare void @{kernel_symbol(kernel)}(ptr, ptr)")
+    kernels = sorted({each.kernel for each in instructions if isinstance(each, Invoke)})
+    lines = [_PRELUDE, *(f"declare void @{kernel_symbol(kernel)}(ptr, ptr)" for kernel in kernels)]
+    calls = []
+    for position, instruction in enumerate(instructions):
+        lines.append(f"@table{position} = private constant {_table(instruction.places)}")
+        calls.append(_call(instruction, f"@table{position}"))
+    starts = range(0, len(calls), _PART_LENGTH)
     for start in starts:
-        lines.append(f"define internal void @part{start}(ptr %args, ptr %context, ptr %list) #0 {{")
-        for position, instruction in enumerate(instructions[start : start + _PART_LENGTH]):
-            lines += _instruction(f"%i{position}", instruction)
-        lines += ["ret void", "}"]
-    lines += [
-        f"define void @{ENTRY_SYMBOL}(ptr %args, ptr %context) #0 {{",
-        f"%list = alloca [{max((len(invoke.places) for invoke in invokes), default=0)} x ptr]",
+        part = calls[start : start + _PART_LENGTH]
+        lines += _function(f"internal void @part{start}({_FRAME})", part)
+    widest = max((len(instruction.places) for instruction in instructions), default=0)
+    body = [
+        f"%list = alloca [{widest} x ptr]",
         "call void @read_clock(ptr %context, i64 0)",
-        *(f"call void @part{start}(ptr %args, ptr %context, ptr %list)" for start in starts),
-        "ret void",
-        "}",
+        *(f"call void @part{start}({_FRAME})" for start in starts),
     ]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_function(f"void @{ENTRY_SYMBOL}(ptr %args, ptr %context)", body)])
 
 
-def _instruction(name: str, instruction: Instruction) -> list[str]:
+def _table(places: Sequence[Place]) -> str:
+    words = [len(places), *(word for place in places for word in (place.argument, place.offset))]
+    return f"[{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}]"
+
+
+def _call(instruction: Instruction, table: str) -> str:
     match instruction:
-        case Invoke(step, kernel, places):
-            lines = []
-            for position, place in enumerate(places):
-                address = f"{name}.{position}"
-                lines += [
-                    *_address(address, place),
-                    f"{address}.slot = getelementptr ptr, ptr %list, i64 {position}",
-                    f"store ptr {address}, ptr {address}.slot",
-                ]
-            callee = f"ptr @{kernel_symbol(kernel)}"
-            return [*lines, f"call void @invoke({callee}, ptr %list, ptr %context, i64 {step})"]
-        case Copy(source, destination, size):
-            ends = f"ptr {name}.to, ptr {name}.from"
-            return [
-                *_address(f"{name}.from", source),
-                *_address(f"{name}.to", destination),
-                f"call void @llvm.memcpy.p0.p0.i64({ends}, i64 {size}, i1 false)",
-            ]
+        case Invoke(step=step, kernel=kernel):
+            callee = kernel_symbol(kernel)
+            return f"call void @invoke({_FRAME}, ptr {table}, ptr @{callee}, i64 {step})"
+        case Copy(size=size):
+            return f"call void @copy({_FRAME}, ptr {table}, i64 {size})"
 
 
-def _address(name: str, place: Place) -> list[str]:
-    return [
-        f"{name}.argument = getelementptr ptr, ptr %args, i64 {place.argument}",
-        f"{name}.base = load ptr, ptr {name}.argument",
-        f"{name} = getelementptr i8, ptr {name}.base, i64 {place.offset}",
-    ]
+def _function(signature: str, body: Sequence[str]) -> list[str]:
+    return [f"define {signature} #0 {{", *body, "ret void", "}"]

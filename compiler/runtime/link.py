@@ -40,7 +40,7 @@ def link(
     for n, storage in enumerate(flat.outputs, _FIRST_INPUT + len(flat.inputs)):
         # A kernel writes straight into an output. What already lives elsewhere is copied there.
         if storage in places:
-            copies.append(Copy(places[storage], Place(n), storage.size))
+            copies.append(Copy(storage.size, (places[storage], Place(n))))
         else:
             places[storage] = Place(n)
     lifetimes = _lifetimes(flat.steps, places)

@@ -1,0 +1,41 @@
+"""A user's TE function as a model."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunewell.compiler import te
+from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.lower import substitute
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Projection, Tuple, Var
+from tunewell.compiler.graph.types import TensorType, TupleType
+from tunewell.compiler.ops.registry import Kind, Operator
+
+
+def wrap(function: te.Function) -> Function:
+    """A graph that calls the function as an operator of its own, and so as one kernel."""
+    placeholders = [tensor for tensor in function.inputs if tensor.data is None]
+    _check_names(function, placeholders, "inputs", "te.placeholder")
+    _check_names(function, function.outputs, "outputs", "te.compute")
+
+    def implement(args: Sequence[te.Tensor], _: Mapping[str, Any]) -> Sequence[te.Tensor]:
+        return substitute(function.outputs, dict(zip(function.inputs, args, strict=True)))
+
+    results = TupleType(tuple(TensorType(t.shape, t.dtype) for t in function.outputs))
+    # The prefix keeps passes from taking a function named "add" for the built-in operator.
+    operator = Operator(f"te_{function.name}", Kind.OPAQUE, lambda *_: results, {"te": implement})
+    params = {t: Var(t.name, TensorType(t.shape, t.dtype)) for t in placeholders}
+    args = (params[t] if t.data is None else Constant(t.data) for t in function.inputs)
+    call = Call(operator, tuple(args))
+    body = Tuple(tuple(Projection(call, n) for n in range(len(function.outputs))))
+    names = tuple(tensor.name for tensor in function.outputs)
+    return Function(tuple(params.values()), body, {"outputs": names})
+
+
+def _check_names(function: te.Function, named: Sequence[te.Tensor], role: str, maker: str) -> None:
+    for name, count in Counter(tensor.name for tensor in dict.fromkeys(named)).items():
+        if count > 1:
+            raise Error(
+                f"{count} {role} of {function.name!r} are named {name!r}, and a program knows "
+                f"them by name; give each its own with {maker}(..., name=...)"
+            )

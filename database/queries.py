@@ -21,27 +21,30 @@ def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | No
 
     The subqueries run once for each such pair, so the number of records hardly matters.
     """
-    other = records.alias()
     slowest: sa.ColumnElement[float] = sa.literal(sys.float_info.max)
     if limit is not None:
-        times = sa.select(other.c.seconds).where(_of_pair(other, dims), other.c.seconds >= 0)
-        last = times.order_by(other.c.seconds).offset(limit - 1).limit(1)
+        times = sa.select(records.c.seconds).where(_of_pair(dims), records.c.seconds >= 0)
+        last = times.order_by(records.c.seconds).offset(limit - 1).limit(1)
         slowest = sa.func.coalesce(last.scalar_subquery(), slowest)
-    finals = sa.select(other.c.id).where(_of_pair(other, dims), other.c.final == sa.true())
-    newest = finals.order_by(other.c.created.desc(), other.c.id.desc()).limit(1)
-
-    summary = records.c["id", "target_key", "seconds", "final", "created"]
-    pairs = sa.select(*summary, *workloads.c["hash", "anchor"]).where(
-        workloads.c.anchor.in_(anchors), targets.c.machine == machine
+    finals = sa.select(records.c.id).where(_of_pair(dims), records.c.final == sa.true())
+    newest = finals.order_by(records.c.created.desc(), records.c.id.desc()).limit(1)
+    pairs = (
+        sa.select(
+            *workloads.c["hash", "anchor", "key"],
+            targets.c.key.label("target_key"),
+            slowest.label("slowest"),
+            newest.scalar_subquery().label("newest"),
+        )
+        .join_from(workloads, targets, targets.c.machine == machine)
+        .where(workloads.c.anchor.in_(anchors))
+        .distinct()  # Else the planner merges this with the join, and runs it for each record.
+        .cte("pairs")
     )
-    return sa.union(
-        pairs.where(_of_pair(records, dims), records.c.seconds <= slowest),
-        pairs.where(
-            records.c.id == newest.scalar_subquery(),
-            records.c.workload_key == workloads.c.key,
-            records.c.target_key == targets.c.key,
-        ),
+    summary = sa.select(
+        *records.c["id", "target_key", "seconds", "final", "created"], *pairs.c["hash", "anchor"]
     )
+    fast = _of_pair(dims, pairs.c.key, pairs.c.target_key) & (records.c.seconds <= pairs.c.slowest)
+    return sa.union(summary.where(fast), summary.where(records.c.id == pairs.c.newest))
 
 
 def keys(hashes: Sequence[str]) -> Query:
@@ -57,12 +60,12 @@ def history(hashes: Sequence[str], machine: str, threads: int, dims: Dims) -> Qu
         workloads.c.hash.in_(hashes),
         targets.c.machine == machine,
         targets.c.threads == threads,
-        _of_pair(records, dims),
+        _of_pair(dims),
     )
 
 
 def other_targets(hashes: Sequence[str], machine: str, dims: Dims) -> Query:
-    measured = sa.exists().where(_of_pair(records, dims), records.c.seconds >= 0)
+    measured = sa.exists().where(_of_pair(dims), records.c.seconds >= 0)
     pairs = workloads.join(targets, targets.c.machine != machine)
     chosen = sa.select(workloads.c.hash, targets).select_from(pairs)
     return chosen.where(workloads.c.hash.in_(hashes), measured)
@@ -80,12 +83,16 @@ def counts() -> "sa.Select[*tuple[Any, ...]]":
     return totals.where(records.c.derived_from.is_(None))
 
 
-def _of_pair(table: sa.FromClause, dims: Dims) -> sa.ColumnElement[bool]:
+def _of_pair(
+    dims: Dims,
+    workload: sa.ColumnElement[int] = workloads.c.key,
+    target: sa.ColumnElement[int] = targets.c.key,
+) -> sa.ColumnElement[bool]:
     """The comparable measurements of the enclosing query's workload and target."""
     return sa.and_(
-        table.c.workload_key == workloads.c.key,
-        table.c.target_key == targets.c.key,
-        table.c.timing_version == TIMING_VERSION,
-        table.c.dims == json_text(dims),
-        table.c.derived_from.is_(None),
+        records.c.workload_key == workload,
+        records.c.target_key == target,
+        records.c.timing_version == TIMING_VERSION,
+        records.c.dims == json_text(dims),
+        records.c.derived_from.is_(None),
     )

@@ -129,7 +129,7 @@ def _node(
         case ["index", position]:
             return _index(position, axes)
         case ["const", dtype, literal]:
-            return ex.Const(_literal(literal, _dtype(dtype)), dtype)
+            return ex.Const(_literal(literal, _dtype(dtype)), _dtype(dtype))
         case ["operand", dtype, int()]:
             return ex.Operand(_dtype(dtype))
         case ["number", "int64", position]:

@@ -1,0 +1,43 @@
+"""Small workloads, targets and records for the tests of hashes, stores and lookup."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tunewell import te
+from tunewell.compiler.records import Status, Workload, new_record
+from tunewell.compiler.schedule.trace import Instruction, Trace
+from tunewell.compiler.target import Target
+from tunewell.compiler.te.lower import lower
+
+_AVX2 = ("avx", "avx2", "fma", "sse3", "sse4.1", "sse4.2", "ssse3")
+HERE = Target("x86_64", "haswell", _AVX2, "Example CPU family 6 model 60", 4)
+OTHER_MACHINES = (
+    replace(HERE, cpu_model="Example CPU family 6 model 63"),
+    replace(HERE, features=("sse3",)),
+    replace(HERE, cpu="skylake"),
+)
+
+
+def threads(count):
+    return replace(HERE, threads=count)
+
+
+def workload(inputs, outputs):
+    return Workload(lower(te.function(inputs, outputs)))
+
+
+def matmul(m=16, k=32, n=48, *, relu=False, dtype="float32", prefix="", fill=1):
+    a = te.placeholder((m, k), dtype, f"{prefix}a")
+    b = te.constant(np.full((k, n), fill, dtype), f"{prefix}b")
+    r = te.reduce_axis(k, f"{prefix}k")
+    c = te.compute((m, n), lambda i, j: te.sum(a[i, r] * b[r, j], axis=r), f"{prefix}c")
+    d = te.compute((m, n), lambda i, j: te.maximum(c[i, j], 0), f"{prefix}d")
+    return workload([a], [d if relu else c])
+
+
+def record(of, seconds, target=HERE, *, trace=None, status=Status.OK, **changes):
+    """Unless it is given, the trace takes one decision that nothing uses."""
+    trace = trace or Trace((Instruction("sample", ("unused", (1, 2), 2), 1),))
+    times = [] if seconds is None else [seconds, seconds * 3, seconds / 2]
+    return replace(new_record(of, target, trace, times, status), **changes)

@@ -1,0 +1,171 @@
+"""What every store must do."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from tests.database.samples import HERE, OTHER_MACHINES, matmul, record, threads
+from tunewell.compiler.errors import Error
+from tunewell.compiler.records import TIMING_VERSION, Status, dummy_entry, new_record
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.database import TargetStats
+
+PLAIN, FUSED, UNRELATED, REWRITTEN = matmul(), matmul(relu=True), matmul(m=8), matmul(n=64)
+
+
+def commit(store, *records):
+    store.commit([PLAIN, FUSED, UNRELATED], records)
+
+
+def ranked(store, workload=PLAIN, target=HERE, limit=None):
+    return store.best([workload], target, limit).get(workload.hash, [])
+
+
+def test_an_empty_store_and_empty_batches(store):
+    store.commit([], [])
+    store.derive([])
+    for workloads in ([], [PLAIN]):
+        assert store.best(workloads, HERE) == {}
+        assert store.history(workloads, HERE) == {}
+        assert store.other_targets(workloads, HERE) == {}
+    assert store.dummies([]) == {}
+    assert store.targets() == []
+    assert store.stats().records == 0
+
+
+def test_records_come_back_whole_and_oldest_first(store):
+    text = "'); DROP TABLE records; -- \0 \ud800 é %s :x"
+    records = [
+        record(PLAIN, 0.1 + 0.2, final=True),
+        *(new_record(PLAIN, HERE, Trace(), (), status, error=text) for status in list(Status)[1:]),
+        record(PLAIN, 1e-9),
+    ]
+    records = [replace(r, created=1.7e9 + n / 7) for n, r in enumerate(records)]
+    store.commit([matmul(prefix=text)], records[::-1])
+    assert store.history([PLAIN, FUSED], HERE) == {PLAIN.hash: records}
+    assert store.history([PLAIN], threads(1)) == {}
+    assert store.targets() == [HERE]
+
+
+def test_committing_twice_stores_once(store):
+    first, second = record(PLAIN, 1), record(PLAIN, 2)
+    commit(store, first, first)
+    store.commit([matmul(prefix="renamed_")], [first, second])
+    store.commit([], [second])
+    assert ranked(store) == [first, second]
+    assert (store.stats().workloads, store.stats().records) == (1, 2)
+
+
+def test_a_refused_batch_stores_nothing(store):
+    good = record(PLAIN, 1)
+    before = store.stats()
+    with pytest.raises(Error, match="unknown workload"):
+        store.commit([PLAIN], [good, record(FUSED, 1)])
+    with pytest.raises(Error, match="dummy entry"):
+        store.commit([PLAIN, REWRITTEN], [good, dummy_entry(good, REWRITTEN)])
+    assert store.stats() == before
+    assert store.targets() == []
+    with pytest.raises(Error, match="unknown workload"):
+        store.commit([], [good])
+
+
+def test_the_newest_final_record_ranks_first_and_the_rest_by_time(store):
+    expected = [
+        record(PLAIN, 9, final=True, created=20.0),
+        record(PLAIN, 1, created=5.0),
+        record(PLAIN, 2, final=True, created=10.0),
+        record(PLAIN, 2, created=11.0),
+        record(PLAIN, 3, created=30.0),
+    ]
+    commit(store, *expected[::-1])
+    for limit in (1, 2, 3, 4, 5, 50, None):
+        assert ranked(store, limit=limit) == expected[:limit]
+
+
+def test_the_lookup_order_beats_time(store):
+    places = [(4, PLAIN), (4, FUSED), (5, PLAIN), (5, FUSED), (3, PLAIN), (2, FUSED), (16, PLAIN)]
+    expected = [record(of, 10 - n, threads(count)) for n, (count, of) in enumerate(places)]
+    unrelated = record(UNRELATED, 0.1)
+    commit(store, unrelated, *expected)
+    assert ranked(store) == expected
+    assert store.best([PLAIN, FUSED, UNRELATED, REWRITTEN], HERE) == {
+        PLAIN.hash: [expected[0]],
+        FUSED.hash: [expected[1]],
+        UNRELATED.hash: [unrelated],
+    }
+
+
+def test_only_ok_records_timed_alike_at_the_same_sizes_rank(store):
+    sizes = (("length", 16),)
+    good, sized = record(PLAIN, 5), record(PLAIN, 1, dims=sizes)
+    wrong = record(PLAIN, 1, status=Status.WRONG_RESULT, created=0.0)
+    commit(
+        store, good, sized, wrong, record(PLAIN, 1, timing_version=TIMING_VERSION + 1, final=True)
+    )
+    assert ranked(store) == ranked(store, limit=1) == [good]
+    assert store.best([PLAIN], HERE, 1, sizes) == {PLAIN.hash: [sized]}
+    assert store.history([PLAIN], HERE) == {PLAIN.hash: [wrong, good]}
+
+
+def test_other_machines_records_are_reported_and_never_returned(store):
+    commit(store, *(record(PLAIN, 1, machine, final=True) for machine in OTHER_MACHINES))
+    commit(store, record(UNRELATED, None, OTHER_MACHINES[0], status=Status.CRASH))
+    assert store.best([PLAIN, FUSED], HERE) == {}
+    assert store.history([PLAIN], HERE) == {}
+    commit(store, record(PLAIN, 1, threads(1)))
+    assert store.other_targets([PLAIN, UNRELATED], HERE) == {
+        PLAIN.hash: sorted(OTHER_MACHINES, key=lambda target: target.id)
+    }
+
+
+def test_a_dummy_entry_is_fetched_by_its_source(store):
+    source, better = record(PLAIN, 2, final=True), record(PLAIN, 1)
+    key = (source.id, REWRITTEN.hash)
+    commit(store, source, better)
+    for _ in range(2):
+        store.derive([(source, REWRITTEN), (better, REWRITTEN)])
+    found = store.dummies([key, (source.id, FUSED.hash), ("0" * 64, REWRITTEN.hash)])
+    assert list(found) == [key]
+    entry = found[key]
+    assert (entry.derived_from, entry.workload) == key
+    for field in ("trace", "run_secs", "target", "arg_types"):
+        assert getattr(entry, field) == getattr(source, field)
+    assert store.stats().dummies == 2
+
+
+def test_a_dummy_entry_is_no_measurement(store):
+    source = record(PLAIN, 1, final=True)
+    commit(store, source)
+    before = store.stats()
+    store.derive([(source, REWRITTEN)])
+    assert store.best([REWRITTEN], HERE) == {}
+    assert store.history([REWRITTEN], HERE) == {}
+    assert store.other_targets([REWRITTEN], OTHER_MACHINES[0]) == {}
+    assert store.stats() == replace(before, dummies=1)
+
+
+def test_a_compile_can_finish_when_its_source_is_gone(store):
+    source = record(PLAIN, 1)
+    key = (source.id, REWRITTEN.hash)
+    store.derive([(source, REWRITTEN)])
+    assert store.dummies([key]) == {key: dummy_entry(source, REWRITTEN)}
+
+
+def test_stats(store):
+    commit(store, record(PLAIN, 1), record(FUSED, None, status=Status.TIMEOUT))
+    commit(store, record(PLAIN, 1, threads(1)))
+    stats = store.stats()
+    assert (stats.workloads, stats.records, stats.failed, stats.dummies) == (2, 3, 1, 0)
+    assert stats.targets == (TargetStats(threads(1), 1, 1, 0), TargetStats(HERE, 2, 2, 1))
+
+
+def test_threads_share_a_store(store):
+    def work(number):
+        mine = record(PLAIN, number + 1)
+        commit(store, mine)
+        return mine in ranked(store)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(32)))
+    assert store.stats().records == 32

@@ -10,6 +10,7 @@ from tunewell.compiler.graph.lower import substitute
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Projection, Tuple, Var
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.registry import Kind, Operator
+from tunewell.compiler.tir.expr import Buffer
 
 
 def wrap(function: te.Function) -> Function:
@@ -19,17 +20,30 @@ def wrap(function: te.Function) -> Function:
     _check_names(function, function.outputs, "outputs", "te.compute")
 
     def implement(args: Sequence[te.Tensor], _: Mapping[str, Any]) -> Sequence[te.Tensor]:
-        return substitute(function.outputs, dict(zip(function.inputs, args, strict=True)))
+        pairs = zip(function.inputs, args, strict=True)
+        new: dict[Buffer, Buffer] = {
+            old: arg if arg.ndim == old.ndim else _only_element(arg) for old, arg in pairs
+        }
+        return substitute(function.outputs, new)
 
     results = TupleType(tuple(TensorType(t.shape, t.dtype) for t in function.outputs))
     # The prefix keeps passes from taking a function named "add" for the built-in operator.
     operator = Operator(f"te_{function.name}", Kind.OPAQUE, lambda *_: results, {"te": implement})
     params = {t: Var(t.name, TensorType(t.shape, t.dtype)) for t in placeholders}
-    args = (params[t] if t.data is None else Constant(t.data) for t in function.inputs)
+    # A weight of rank 0 travels as a vector: inlined, its value would be part of the workload.
+    args = (
+        params[t] if t.data is None else Constant(t.data.reshape(t.shape or 1))
+        for t in function.inputs
+    )
     call = Call(operator, tuple(args))
     body = Tuple(tuple(Projection(call, n) for n in range(len(function.outputs))))
     names = tuple(tensor.name for tensor in function.outputs)
     return Function(tuple(params.values()), body, {"outputs": names})
+
+
+def _only_element(vector: te.Tensor) -> te.Tensor:
+    scalar: te.Tensor = te.compute((), lambda: vector[0], "scalar")
+    return scalar
 
 
 def _check_names(function: te.Function, named: Sequence[te.Tensor], role: str, maker: str) -> None:

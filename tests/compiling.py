@@ -1,0 +1,45 @@
+"""Compiling through the whole pipeline, with records that no tuner had to measure."""
+
+import numpy as np
+
+from tunewell import graph as g
+from tunewell.compiler.host import host_target
+from tunewell.compiler.pipeline import compile_model, extract_tasks
+from tunewell.compiler.records import new_record
+from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.schedule.generate import generate
+from tunewell.database import MemoryStore
+
+TARGET = host_target(1)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).astype("float32")
+
+
+def dense(weight, activation="relu"):
+    """`activation(x @ weight)`, for eight rows."""
+    x = g.placeholder((8, len(weight)), name="x")
+    return g.function([x], {"y": g.call(activation, g.call("matmul", x, weight))})
+
+
+def compiled(model, store=None, target=TARGET, missing="default"):
+    return Program(compile_model(model, None, None, target, store or MemoryStore(), missing))
+
+
+def record_all(model, store, target=TARGET, choose=None, seconds=1e-3):
+    """Commit a record for each of the model's kernels, and return them."""
+    workloads = [task.workload for task in extract_tasks(model)]
+    records = [
+        new_record(workload, target, generate(workload.function, target, choose).trace, [seconds])
+        for workload in workloads
+    ]
+    store.commit(workloads, records)
+    return records
+
+
+def assert_close(actual, expected):
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max(initial=1)
+    )

@@ -127,11 +127,13 @@ class Ledger:
     def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> None:
         """Count a new trace. `timed` is its build, if that was what ran."""
         self.trials += 1
-        entry = Entry(trace, result.seconds, result.seconds, timed)
-        if result.rival_secs:
-            entry.score = self.best[0].score * ratio(result.run_secs, result.rival_secs)
-        if not timed:
-            entry.score = inf
+        entry = Entry(trace, result.seconds, result.seconds if timed else inf, timed)
+        if self.best and result.status != Status.OK:
+            self._search.observe(path_of(trace), path_of(self.best[0].trace), inf)
+        elif timed and result.rival_secs:
+            slowdown = ratio(result.run_secs, result.rival_secs)
+            self._search.observe(path_of(trace), path_of(self.best[0].trace), slowdown)
+            entry.score = self.best[0].score * slowdown
         self._note(entry)
         if timed:
             self.by_code[timed.binary.digest] = result

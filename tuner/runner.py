@@ -80,6 +80,8 @@ class ProcessRunner:
         self._child.start()
         for workload in workloads:
             known = self._references.pop(workload, None)
+            if known and known.done() and isinstance(known.exception(), OutOfTime):
+                known = None  # This deadline may be a later one.
             job = partial(self._compute_reference, workload, deadline)
             self._references[workload] = known or self._pool.submit(job)
         held = sum(map(_nbytes, self._references))

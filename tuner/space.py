@@ -67,7 +67,7 @@ class DecisionTree:
     The tree can therefore tell a repeat, and that nothing is left, without running them.
     """
 
-    _BIAS = 3.0
+    _BIAS = 4.0
 
     def __init__(self) -> None:
         self._root = _Node()

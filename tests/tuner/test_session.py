@@ -44,6 +44,17 @@ def test_a_seed_reproduces_a_search(tmp_path):
     assert measured(1) == measured(1) != measured(2)
 
 
+def test_a_ruinous_choice_is_shunned_but_stays_in_the_space(tmp_path):
+    def taken(slowdown, **limits):
+        toy = Toy(width=6, seconds=lambda _, decisions: slowdown if decisions["a"] == 1 else 1.0)
+        tune([Task(KERNEL)], MemoryStore(), toy.parts(tmp_path), **limits)
+        return sum(decisions["a"] == 1 for _, decisions in toy.measured)
+
+    ruinous, mild = (sum(taken(s, trials=60, seed=n) for n in range(5)) for s in (9.0, 1.5))
+    assert 0 < ruinous < mild / 2
+    assert taken(9.0) == 6 * 6
+
+
 def test_defaults_come_first_and_the_heaviest_of_them(store, tmp_path):
     toy = Toy()
     counts = {"light": 1, "heavy": 50, "middle": 5}
@@ -90,6 +101,21 @@ def test_an_exhausted_space_ends_the_tune_and_a_repeat_stores_nothing(store, tmp
     before = history(store, KERNEL)
     assert tune([Task(KERNEL)], store, parts, seconds=1e6).trials == 0
     assert history(store, KERNEL) == before
+
+
+def test_a_build_error_is_a_status_even_for_the_default(store, tmp_path):
+    toy = Toy(width=4, breaks=lambda decisions: decisions["a"] == 0)
+    assert tune([Task(KERNEL)], store, toy.parts(tmp_path)).failed == 4
+    first = history(store, KERNEL)[0]
+    assert (first.status, first.error) == ("build_error", "too much code")
+    assert chosen(store) == OPTIMUM
+
+
+def test_an_incumbent_that_no_longer_replays_is_replaced(store, tmp_path):
+    tune([Task(KERNEL)], store, Toy().parts(tmp_path), trials=150)
+    toy = Toy(refuse=lambda decisions: decisions == OPTIMUM)
+    tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=8)
+    assert chosen(store) not in (OPTIMUM, DEFAULT)
 
 
 def test_identical_machine_code_is_timed_once(store, tmp_path):

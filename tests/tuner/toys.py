@@ -15,7 +15,7 @@ from tunewell.compiler.records import Status, Workload
 from tunewell.compiler.schedule.generate import following
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.te.lower import lower
-from tunewell.tuner.builder import Built, Refused
+from tunewell.tuner.builder import Broken, Built, Refused
 from tunewell.tuner.runner import Measurement
 from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import Parts, tune_tasks
@@ -89,6 +89,7 @@ class Toy:
     width: int = 12
     matter: str = "abc"
     refuse: Callable = lambda decisions: False
+    breaks: Callable = lambda decisions: False
     seconds: Callable = bowl
     race_seconds: Callable | None = None
     measured: list = field(default_factory=list)
@@ -104,6 +105,8 @@ class Toy:
         trace = recipe if isinstance(recipe, Trace) else toy_trace(following(recipe), self.width)
         if self.refuse(trace.decisions):
             return Refused(path_of(trace), "refused")
+        if self.breaks(trace.decisions):
+            return Broken(trace, "too much code")
         code = json.dumps({k: v * (k in self.matter) for k, v in trace.decisions.items()})
         return Built(trace, Binary(KernelCode("kernel", code.encode(), 0, 0), {}))
 

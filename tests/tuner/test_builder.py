@@ -1,0 +1,38 @@
+import time
+from dataclasses import replace
+
+import pytest
+
+from tests.tuner.toys import TARGET, matmul
+from tunewell import Error
+from tunewell.compiler.schedule.trace import Instruction, Trace
+from tunewell.tuner.builder import Broken, Built, Candidate, Refused
+from tunewell.tuner.process import Child
+from tunewell.tuner.tune import child_processes
+
+pytestmark = pytest.mark.slow
+
+
+def build(target, *recipes):
+    with child_processes(target, 60) as (builder, _):
+        candidates = [Candidate(matmul(), recipe) for recipe in recipes]
+        return builder.build(candidates, time.monotonic() + 60)
+
+
+def test_a_trace_replays_to_the_same_binary_and_a_bad_one_is_refused():
+    default, bad = build(TARGET, {}, Trace((Instruction("explode", (), 0),)))
+    assert isinstance(default, Built) and default.binary.layouts
+    assert isinstance(bad, Refused) and "explode" in bad.reason
+    [again] = build(TARGET, default.trace)
+    assert again == default and again.binary.digest == default.binary.digest
+
+
+def test_a_failure_in_llvm_keeps_the_trace():
+    [outcome] = build(replace(TARGET, cpu='"'), {})
+    assert isinstance(outcome, Broken) and outcome.trace.instructions
+    assert "LLVM" in outcome.error
+
+
+def test_a_child_that_cannot_start_is_an_error_and_no_candidates_crash():
+    with pytest.raises(Error, match="No module named"):
+        Child("tunewell.tuner.absent").call("check", {}, 1, time.monotonic() + 60)

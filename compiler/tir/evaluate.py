@@ -24,7 +24,7 @@ def evaluate(workload: Function, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of a verified workload. Raises `Error` if an index from data is out of range."""
     memory: dict[ex.Buffer, Array] = {}
     for buffer, data in zip(workload.inputs, inputs, strict=True):
-        assert (data.shape, data.dtype) == (buffer.shape, buffer.dtype), f"{buffer} does not fit"
+        assert (data.shape, data.dtype.name) == (buffer.shape, buffer.dtype), buffer
         memory[buffer] = np.asarray(data, order="C")
     with np.errstate(all="ignore"):
         for block in workload.blocks:
@@ -102,9 +102,9 @@ def _values(
                     marks = [test, np.where(values[condition], first, second)]
             case ex.Load(buffer, indices):
                 values[expr] = _load(memory[buffer], indices, box, values)
-                for position, size in zip(indices, buffer.shape, strict=True):
-                    if not isinstance(position, ix.Index):
-                        marks.append((values[position] < 0) | (values[position] >= size))
+                for part, size in zip(indices, buffer.shape, strict=True):
+                    if not isinstance(part, ix.Index):
+                        marks.append((values[part] < 0) | (values[part] >= size))
         if marks:
             spoiled[expr] = reduce(np.logical_or, marks)
     if any(np.any(spoiled[root]) for root in roots if root in spoiled):

@@ -22,9 +22,8 @@ def per_channel(vector: Node, data: Node) -> Node:
     return call("reshape", vector, shape=shape[1:2] + (1,) * (len(shape) - 2))
 
 
-@converts("MatMul")
-def _matmul(op: OnnxNode) -> Node:
-    a, b = op.args
+def _matmul(a: Node, b: Node) -> Node:
+    """NumPy's product, which also takes vectors."""
     is_row, is_column = len(shape_of(a)) == 1, len(shape_of(b)) == 1
     if is_row:
         a = call("reshape", a, shape=(1, *shape_of(a)))
@@ -37,6 +36,9 @@ def _matmul(op: OnnxNode) -> Node:
     )
 
 
+CONVERTERS["MatMul"] = lambda op: _matmul(*op.args)
+
+
 @converts("Gemm")
 def _gemm(op: OnnxNode) -> Node:
     def scaled(x: Node, name: str) -> Node:
@@ -45,12 +47,14 @@ def _gemm(op: OnnxNode) -> Node:
             raise Error(f"{name} is not supported on {op.dtype}; export the model with floats")
         return call("multiply", x, op.like(factor))
 
-    a, b = (
-        call("transpose", op[position], order=(1, 0) if op.attr(name) else (0, 1))
-        for position, name in enumerate(("transA", "transB"))
-    )
-    product = scaled(call("matmul", a, b), "alpha")
-    # As in BLAS, a beta of 0 leaves C unread, so that a NaN in it does no harm.
+    def oriented(x: Node, name: str) -> Node:
+        rank = len(shape_of(x))
+        if not op.attr(name) or rank < 2:
+            return x
+        return call("transpose", x, order=(*range(rank - 2), rank - 1, rank - 2))
+
+    product = scaled(_matmul(oriented(op[0], "transA"), oriented(op[1], "transB")), "alpha")
+    # A beta of 0 leaves C unread, so that a NaN in it does no harm.
     if op.optional(2) is None or op.unread.get("beta") == 0:
         op.attr("beta")
         return product

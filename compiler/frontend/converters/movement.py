@@ -124,21 +124,27 @@ def _split(op: OnnxNode) -> list[Node]:
 
 @converts("Pad")
 def _pad(op: OnnxNode) -> Node:
-    x, rank, amounts = op[0], len(op.shape), _list(op, 1, "pads")
-    given = op.ints(3, "axes")
+    rank, amounts, given = len(op.shape), _list(op, 1, "pads"), op.ints(3, "axes")
     axes = range(rank) if given is None else _distinct(given, rank)
     if len(amounts) != 2 * len(axes):
         raise Error(f"it needs {2 * len(axes)} pads, not {amounts}")
-    pads = [(0, 0)] * rank
-    for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
-        pads[axis] = max(before, 0), max(after, 0)
-        start, stop = max(-before, 0), op.shape[axis] + min(after, 0)
-        if start > stop:
-            raise Error(f"the pads {amounts} remove more than {list(op.shape)} holds")
-        if min(before, after) < 0:
+    sides = dict(zip(axes, zip(amounts, amounts[len(axes) :], strict=False), strict=True))
+    mode, value = op.attr("mode"), op.attr("value", op.number(2, "constant_value"))
+
+    def grown(x: Node) -> Node:
+        pads = [[max(amount, 0) for amount in sides.get(axis, (0, 0))] for axis in range(rank)]
+        return call("pad", x, pads=pads, mode=mode, value=0 if value is None else value)
+
+    def cropped(x: Node) -> Node:
+        for axis, (before, after) in sides.items():
+            start, stop = max(-before, 0), shape_of(x)[axis] + min(after, 0)
+            if start > stop:
+                raise Error(f"the pads {amounts} remove more than {list(op.shape)} holds")
             x = call("slice", x, axis=axis, start=start, stop=stop)
-    value = op.attr("value", op.number(2, "constant_value"))
-    return call("pad", x, pads=pads, mode=op.attr("mode"), value=0 if value is None else value)
+        return x
+
+    # A negative pad may eat into a constant border, while the other modes repeat what is left.
+    return cropped(grown(op[0])) if mode == "constant" else grown(cropped(op[0]))
 
 
 @converts("Trilu")

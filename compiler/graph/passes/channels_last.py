@@ -117,7 +117,8 @@ def _transposed(node: Node, order: _Order) -> Node:
     if len(shape) < len(order):
         node = fold(call("reshape", node, shape=(1,) * (len(order) - len(shape)) + shape))
     if is_call(node, "transpose"):
-        node, order = node.args[0], _permuted(node.attrs["order"], order)
+        order = _permuted(node.attrs["order"], order)
+        node = node.args[0]
     return node if list(order) == sorted(order) else fold(call("transpose", node, order=order))
 
 

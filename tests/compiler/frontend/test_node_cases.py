@@ -1,0 +1,63 @@
+"""ONNX's own node tests: each one is right, or refused with a `tunewell.Error`."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+from tests.onnx_graphs import interpret, optimise, run_onnxruntime
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.converters import CONVERTERS
+from tunewell.compiler.frontend.load import load_graph
+
+# This case counts what ceil_mode adds as padding. ONNX Runtime and PyTorch do not, nor do we.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# These want log(1 + tiny) for a `tiny` below the type's epsilon, where the sum rounds to 1.
+BELOW_EPSILON = "test_logsoftmax_small_log_probability"
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def load(model, feeds):
+    """The cases pass shapes and axes as inputs, so those become constants, from the last on."""
+    for name in reversed(feeds):
+        try:
+            return load_graph(model)
+        except Error as error:
+            if "only known at run time" not in str(error):
+                raise
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds[name]), name))
+    return load_graph(model)
+
+
+def check(case):
+    inputs, outputs = (list(map(as_array, part)) for part in case.data_sets[0])
+    feeds = dict(zip((each.name for each in case.model.graph.input), inputs, strict=True))
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    results = interpret(optimise(load(model, feeds)), feeds)
+    if case.name == DISPUTED:
+        outputs = run_onnxruntime(model, feeds)
+    for got, want in zip(results, outputs, strict=True):
+        if got.dtype.kind == "f":
+            atol = np.finfo(got.dtype).eps if case.name.startswith(BELOW_EPSILON) else case.atol
+            np.testing.assert_allclose(got, want, case.rtol, atol, err_msg=case.name, strict=True)
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=case.name, strict=True)
+
+
+@pytest.mark.slow
+def test_each_case_is_right_or_refused():
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    passed = set()
+    for case in cases:
+        try:
+            check(case)
+        except Error:
+            continue
+        passed.update(node.op_type for node in case.model.graph.node)
+    assert passed >= set(CONVERTERS), "refusing everything must not pass"

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from tests.onnx_graphs import Model, normal, operators
+
+X = normal(1, 2, 4, 4)
+BORDER = [0, 0, 1, 2, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "build, left",
+    [
+        (lambda m, x: m.Sub(m.Add(0.0, m.Mul(x, 1.0)), 0.0), []),
+        (lambda m, x: m.Sub(0.0, x), ["subtract"]),
+        (lambda m, x: m.Mul(x, np.ones(1, "float32")), ["multiply"]),
+        (lambda m, x: m.Div(x, 8.0), ["multiply"]),
+        (lambda m, x: m.Div(x, 3.0), ["divide"]),
+        (lambda m, x: m.Pow(x, 2), ["multiply"]),
+        (lambda m, x: m.Cast(m.Concat(m.Expand(x, [1]), axis=0), to=1), []),
+        (lambda m, x: m.Cast(m.Cast(x, to=7), to=1), ["cast", "cast"]),
+        (lambda m, x: m.Transpose(m.Transpose(x, perm=[0, 2, 3, 1]), perm=[0, 3, 1, 2]), []),
+        (lambda m, x: m.Transpose(m.Transpose(x, perm=[0, 2, 3, 1])), ["transpose"]),
+        (lambda m, x: m.Transpose(x, perm=[1, 2, 0, 3]), ["reshape"]),
+        (lambda m, x: m.Transpose(x, perm=[0, 1, 3, 2]), ["transpose"]),
+        (lambda m, x: m.Reshape(m.Flatten(x), [1, 2, 4, 4]), []),
+        (lambda m, x: m.Slice(x, [0], [9], [3]), []),
+        (lambda m, x: m.Slice(x, [9], [-9], [3], [-1]), ["slice"]),
+        (lambda m, x: m.Gather(x, -1, axis=2), ["slice", "reshape"]),
+        (lambda m, x: m.Add(x, m.Expand(m.input(normal(4)), [2, 4, 4])), ["add"]),
+        (
+            lambda m, x: m.Add(x, m.Expand(m.input(normal(4)), [3, 1, 1, 4])),
+            ["broadcast_to", "add"],
+        ),
+    ],
+)
+def test_rules(build, left):
+    m = Model()
+    assert operators(m.check(build(m, m.input(X)))) == left
+
+
+@pytest.mark.parametrize(
+    "pad, merges",
+    [
+        (lambda m, x: m.Pad(x, BORDER), True),
+        (lambda m, x: m.Pad(x, BORDER, 1.0), False),
+        (lambda m, x: m.Pad(x, BORDER, mode="reflect"), False),
+        (lambda m, x: m.Pad(x, [1, *BORDER[1:]]), False),
+    ],
+)
+def test_a_conv_takes_over_only_spatial_zeros(pad, merges):
+    m = Model()
+    y = m.Conv(pad(m, m.input(X)), normal(3, 2, 3, 3), pads=[1, 0, 0, 1], strides=[2, 1])
+    assert ("pad" not in operators(m.check(y))) == merges

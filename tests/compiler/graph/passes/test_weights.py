@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from tests.onnx_graphs import Model, calls, normal, operators, workload
+from tunewell.compiler.records import Workload
+
+
+def inner(function):
+    return [name for name in operators(function) if name != "transpose"]
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+@pytest.mark.parametrize("bias", [[], [normal(4)]])
+def test_batch_norm_goes_into_a_conv(groups, bias):
+    m = Model()
+    y = m.Conv(m.input(normal(1, 4, 5, 5)), normal(4, 4 // groups, 2, 2), *bias, group=groups)
+    y = m.BatchNormalization(y, *(normal(4, seed=n) for n in range(3)), abs(normal(4)))
+    assert inner(m.check(y)) == ["conv", "add"]
+
+
+def test_gemm_ends_as_a_matmul_on_rows_of_weights():
+    m = Model()
+    y = m.Gemm(m.input(normal(2, 5)), normal(3, 5), normal(3), transB=1, alpha=0.3, beta=2.0)
+    matmul, add = calls(m.check(y))
+    assert (matmul.callee.name, matmul.args[1].data.shape, add.callee.name) == (
+        "matmul",
+        (5, 3),
+        "add",
+    )
+
+
+def test_a_number_is_carried_back_through_reshapes_and_transposes():
+    m = Model()
+    y = m.Add(normal(6), m.MatMul(m.input(normal(4, 5)), normal(5, 6)))
+    y = m.Div(m.Transpose(m.Reshape(y, [4, 2, 3])), np.array([3], "float32"))
+    assert operators(m.check(y)) == ["matmul", "add", "reshape", "transpose"]
+
+
+@pytest.mark.parametrize("scale", [normal(4, 1), normal(2, 1, 4), np.float32("inf")])
+def test_other_scales_stay(scale):
+    m = Model()
+    y = m.Mul(m.MatMul(m.input(normal(4, 5)), normal(5, 4)), scale)
+    assert operators(m.check(y)) == ["matmul", "multiply"]
+
+
+def test_a_shared_layer_is_not_repeated():
+    m = Model()
+    product = m.MatMul(m.input(normal(4, 5)), normal(5, 4))
+    y = m.Mul(m.Add(product, normal(4)), 3.0)
+    assert operators(m.check(y, product)) == ["matmul", "add", "multiply"]
+
+
+def test_the_values_of_weights_never_change_a_workload():
+    def hashes(fill):
+        m = Model()
+        x = m.input(normal(1, 2, 4, 4))
+        branches = [m.Conv(x, fill(1, 2, 1, 1), fill(1)) for _ in range(2)]
+        y = m.BatchNormalization(m.Relu(m.Add(*branches)), *(abs(fill(1)) for _ in range(4)))
+        y = m.LayerNormalization(m.Mul(y, fill(1)), fill(4), fill(4))
+        y = m.Gemm(m.Flatten(y), fill(16, 1), fill(1))
+        return [Workload(workload(node)).hash for node in calls(m.check(y))]
+
+    assert (
+        hashes(lambda *shape: normal(*shape))
+        == hashes(lambda *shape: np.ones(shape, "float32"))
+        == hashes(lambda *shape: np.zeros(shape, "float32"))
+    )

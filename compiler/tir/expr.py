@@ -172,6 +172,13 @@ def children(expr: Expr) -> tuple[Expr, ...]:
     return ()
 
 
+def indices(expr: Expr) -> tuple[Index, ...]:
+    """The indices that a node holds itself."""
+    if isinstance(expr, Load):
+        return tuple(part for part in expr.indices if isinstance(part, Index))
+    return (expr.index,) if isinstance(expr, IndexValue | NonNegative) else ()
+
+
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every node once, operands first."""
     done: dict[Expr, None] = {}

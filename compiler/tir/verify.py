@@ -1,6 +1,6 @@
 """The proof that a workload is well formed and stays inside its buffers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.errors import Error
@@ -77,7 +77,7 @@ def _verify_block(block: Block, ready: set[Buffer]) -> None:
             raise Error("a reducer's operand is used outside the reducer")
         if isinstance(expr, Load) and expr.buffer not in ready:
             raise Error(f"{expr.buffer.name!r} is read before it is written")
-        for position in _indices(expr):
+        for position in ex.indices(expr):
             _verify_index(position, block)
     if block.reducer:
         _verify_reducer(block.reducer, [value.dtype for value in block.values])
@@ -116,13 +116,6 @@ def _verify_reducer(reducer: ex.Reducer, dtypes: list[str]) -> None:
             expr not in operands
         ):
             raise Error("a reducer may use only its two operands and numbers")
-
-
-def _indices(expr: Expr) -> Iterator[Index]:
-    if isinstance(expr, ex.IndexValue | ex.NonNegative):
-        yield expr.index
-    elif isinstance(expr, Load):
-        yield from (position for position in expr.indices if isinstance(position, Index))
 
 
 def _verify_index(position: Index, block: Block) -> None:

@@ -1,0 +1,180 @@
+"""Loads and stores of one scalar or vector, which never touch memory outside their buffer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tunewell.compiler.codegen.arithmetic import suffix
+from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type, vector_literal
+from tunewell.compiler.codegen.indexing import address
+from tunewell.compiler.dtypes import ITEMSIZE
+from tunewell.compiler.tir.expr import Buffer
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Index, Var, flatten, index
+from tunewell.compiler.tir.nodes import Allocate
+
+SLACK_BYTES = 128  # The widest vector: 16 lanes of 8 bytes.
+_ZEROS = Value("@zeros", "ptr")
+
+
+@dataclass(slots=True)
+class Storage:
+    """Where a buffer lives. One on the stack has `SLACK_BYTES` to spare behind it."""
+
+    buffer: Buffer
+    pointer: Value
+    allocation: Allocate | None = None
+    on_stack: bool = False
+    version: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.allocation.shape if self.allocation else self.buffer.shape
+
+    def offset(self, element: Sequence[Index]) -> Index:
+        if held := self.allocation:
+            element = [at - start for at, start in zip(element, held.origin, strict=True)]
+            element = held.layout.locate(element) if held.layout else element
+        return flatten(element, self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """A vector of `width` lanes, of which `lane` runs over the first few, the active ones."""
+
+    width: int
+    lane: Var
+    variables: Mapping[Var, Value]
+    facts: Facts
+
+    @property
+    def active(self) -> int:
+        return self.lane.extent
+
+    def enabled(self, b: Builder, mask: Value | None) -> Value:
+        """The active lanes for which `mask` holds."""
+        prefix = vector_literal([n < self.active for n in range(self.width)], "bool")
+        if mask and self.active == self.width:
+            return b.splat(mask, self.width)
+        return b.binary("and", prefix, mask) if mask else prefix
+
+    def any(self, b: Builder, mask: Value) -> Value:
+        if mask.lanes == 1:
+            return mask
+        enabled = self.enabled(b, mask)
+        text = b.callee(f"llvm.vector.reduce.or.v{self.width}i1", "i1", [enabled])
+        return b.pure(text, "bool", 1, enabled)
+
+    def varies(self, offset: Index) -> bool:
+        return any(self.variables[v].lanes > 1 for v in offset.leaves if isinstance(v, Var))
+
+    def start(self, offset: Index) -> Index | None:
+        """The first lane's offset, if the others follow it in memory."""
+        first = offset - index(self.lane)
+        return None if self.varies(first) else first
+
+    def each(self, offset: Index) -> list[Index] | None:
+        """Each active lane's own offset, unless data decides it."""
+        offsets = [offset.substitute({self.lane: index(n)}) for n in range(self.active)]
+        return None if self.varies(offsets[0]) or self.varies(offsets[-1]) else offsets
+
+
+def load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None) -> Value:
+    """A scalar if all lanes read one element. Lanes that are off hold anything."""
+    value = _load(b, storage, offset, lanes, mask)
+    if storage.buffer.dtype == "bool":
+        return b.binary("icmp ne", value, literal(0, "uint8"))
+    return value
+
+
+def store(
+    b: Builder, storage: Storage, offset: Index, value: Value, lanes: Lanes, mask: Value | None
+) -> None:
+    if mask and mask.lanes == 1:
+        with b.branch(mask):
+            store(b, storage, offset, value, lanes, None)
+        return
+    if value.dtype == "bool":
+        value = b.convert("zext", value, "uint8")
+    size = ITEMSIZE[value.dtype]
+    if not lanes.varies(offset):
+        b.effect(f"store {b.extract(value, 0)}, {_at(b, storage, offset, lanes)}, align {size}")
+    elif (first := lanes.start(offset)) is not None:
+        pointer, value = _at(b, storage, first, lanes), b.splat(value, lanes.width)
+        if not mask and lanes.active < lanes.width and storage.on_stack:
+            # Nobody else sees the stack, and LLVM keeps only unmasked memory in registers.
+            before = _plain(b, storage, pointer, lanes.width)
+            value = b.select(lanes.enabled(b, None), value, before)
+        if mask or (lanes.active < lanes.width and not storage.on_stack):
+            _masked_write(b, "store", value, pointer, lanes.enabled(b, mask))
+        else:
+            b.effect(f"store {value}, {pointer}, align {size}")
+    elif not mask and (offsets := lanes.each(offset)):
+        for n, own in enumerate(offsets):
+            b.effect(f"store {b.extract(value, n)}, {_at(b, storage, own, lanes)}, align {size}")
+    else:
+        pointers = _at(b, storage, offset, lanes)
+        _masked_write(b, "scatter", b.splat(value, lanes.width), pointers, lanes.enabled(b, mask))
+    # Unique among all buffers, since two of them may use one address in turn.
+    storage.version = b.step()
+
+
+def prefetch(b: Builder, storage: Storage, offset: Index, lanes: Lanes, ahead: int) -> None:
+    """A prefetch is only a hint: it may point past the buffer."""
+    if lanes.varies(offset) and (first := lanes.start(offset)) is not None:
+        pointer = _at(b, storage, first + ahead // ITEMSIZE[storage.buffer.dtype], lanes)
+        hints = [literal(n, "int32") for n in (0, 3, 1)]  # to read, kept close, data
+        b.hint(b.callee("llvm.prefetch.p0", "void", [pointer, *hints]))
+
+
+def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None) -> Value:
+    dtype, size = _stored_type(storage), prod(storage.shape)
+    if not size:
+        return literal(0, dtype)
+    if mask and lanes.facts.lowest(offset) >= 0 and lanes.facts.highest(offset) < size:
+        mask = None
+    width = lanes.width if lanes.varies(offset) else 1
+    first = lanes.start(offset) if width > 1 else offset
+    if first is not None:
+        pointer = _at(b, storage, first, lanes)
+        overruns = width > lanes.active and not (
+            storage.on_stack or lanes.facts.highest(first) + width <= size
+        )
+        if width > 1 and (overruns or (mask and mask.lanes > 1)):
+            return _masked_read(b, "load", storage, pointer, lanes.enabled(b, mask))
+        if mask:
+            b.declarations[f"@zeros = private constant [{SLACK_BYTES} x i8] zeroinitializer"] = None
+            pointer = b.select(lanes.any(b, mask), pointer, _ZEROS)
+        return _plain(b, storage, pointer, width)
+    # Separate loads are as fast as a gather instruction, and much faster on some processors.
+    if not (mask and mask.lanes > 1) and (offsets := lanes.each(offset)):
+        return b.gather([_load(b, storage, own, lanes, mask) for own in offsets], width)
+    return _masked_read(
+        b, "gather", storage, _at(b, storage, offset, lanes), lanes.enabled(b, mask)
+    )
+
+
+def _stored_type(storage: Storage) -> str:
+    return "uint8" if storage.buffer.dtype == "bool" else storage.buffer.dtype
+
+
+def _at(b: Builder, storage: Storage, offset: Index, lanes: Lanes) -> Value:
+    return address(b, storage.pointer, _stored_type(storage), offset, lanes.variables)
+
+
+def _plain(b: Builder, storage: Storage, pointer: Value, width: int) -> Value:
+    dtype = _stored_type(storage)
+    text = f"load {llvm_type(dtype, width)}, {pointer}, align {ITEMSIZE[dtype]}"
+    return b.read(text, dtype, width, storage.version)
+
+
+def _masked_read(b: Builder, kind: str, storage: Storage, pointer: Value, mask: Value) -> Value:
+    zero = literal(0, _stored_type(storage), mask.lanes)
+    name = f"llvm.masked.{kind}.{suffix(zero.dtype, zero.lanes)}.{suffix('ptr', pointer.lanes)}"
+    text = b.callee(name, zero.type, [pointer, mask, zero])
+    return b.read(text, zero.dtype, zero.lanes, storage.version)
+
+
+def _masked_write(b: Builder, kind: str, value: Value, pointer: Value, mask: Value) -> None:
+    name = f"llvm.masked.{kind}.{suffix(value.dtype, value.lanes)}.{suffix('ptr', pointer.lanes)}"
+    b.effect(b.callee(name, "void", [value, pointer, mask]))

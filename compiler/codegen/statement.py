@@ -1,0 +1,111 @@
+"""One block's statement, alone or as the body of a vector loop."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+
+from tunewell.compiler.codegen import memory
+from tunewell.compiler.codegen.builder import Value, literal, vector_literal
+from tunewell.compiler.codegen.indexing import non_negative
+from tunewell.compiler.codegen.memory import Lanes
+from tunewell.compiler.codegen.values import BoundBlock, Frame, Point
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Index, Var, index
+
+
+def emit_statement(
+    frame: Frame, bound: BoundBlock, steps: Mapping[Var, Index], facts: Facts, vector: Var | None
+) -> None:
+    stmt, b = bound.stmt, frame.b
+    b.step()
+    guards = [guard.substitute(steps) for guard in stmt.guards]
+    by_lane = [guard for guard in guards if vector in guard.leaves]
+    verdicts = {guard: facts.decide(guard) for guard in guards if guard not in by_lane}
+    if False in verdicts.values():
+        return
+    with ExitStack() as branches:
+        for guard, verdict in verdicts.items():
+            if verdict is None:
+                branches.enter_context(b.branch(non_negative(b, guard, frame.variables)))
+        scalar = Point(frame, bound, steps, Lanes(1, _lane(1), frame.variables, facts), None)
+        reducing = stmt.bindings[len(stmt.block.axes) :]
+        if vector is None:
+            _write(scalar, _values(scalar))
+        elif any(vector in binding.leaves for binding in reducing):
+            _reduce_lanes(scalar, _vectors(scalar, vector, by_lane))
+        else:
+            for point in _vectors(scalar, vector, by_lane):
+                _write(point, _values(point))
+
+
+@cache
+def _lane(active: int) -> Var:
+    return Var("lane", active)
+
+
+def _vectors(scalar: Point, vector: Var, guards: Sequence[Index]) -> Iterator[Point]:
+    """The machine's vectors that make up a vector loop, less the lanes that guards rule out."""
+    frame, facts = scalar.frame, scalar.lanes.facts
+    native = min(frame.target.lanes(buffer.dtype) for buffer in scalar.bound.stmt.block.writes)
+    width = min(native, 1 << (vector.extent - 1).bit_length())
+    for start in range(0, vector.extent, width):
+        active = min(width, vector.extent - start)
+        for guard in guards:
+            step = guard.terms.get(vector, 0)
+            if step < 0 and vector not in (rest := guard - index(vector) * step).leaves:
+                active = min(active, facts.highest(rest) // -step + 1 - start)
+        if active <= 0:
+            continue
+        lane = _lane(active)
+        frame.variables[lane] = vector_literal(range(width), "int64")
+        position = {vector: index(lane) + start}
+        mask = None
+        for guard in guards:
+            if not facts.decide(here := guard.substitute(position)):
+                holds = non_negative(frame.b, here, frame.variables)
+                mask = frame.b.binary("and", mask, holds) if mask else holds
+        lanes = Lanes(width, lane, frame.variables, facts)
+        yield replace(scalar, steps={**scalar.steps, **position}, lanes=lanes, mask=mask, known={})
+
+
+def _values(point: Point) -> list[Value]:
+    block = point.bound.stmt.block
+    if block.reducer and point.bound.stmt.part == "init":
+        return list(map(point.evaluate, block.reducer.identity))
+    return list(map(point.evaluate, block.values))
+
+
+def _write(point: Point, values: Sequence[Value]) -> None:
+    frame, stmt = point.frame, point.bound.stmt
+    places = [
+        (frame.storage[buffer], offset.substitute(point.steps))
+        for buffer, offset in zip(stmt.block.writes, point.bound.writes, strict=True)
+    ]
+    if stmt.part == "update":
+        so_far = [memory.load(frame.b, *place, point.lanes, point.mask) for place in places]
+        values = point.combine(so_far, values)
+    for place, value in zip(places, values, strict=True):
+        memory.store(frame.b, *place, value, point.lanes, point.mask)
+
+
+def _reduce_lanes(scalar: Point, points: Iterator[Point]) -> None:
+    """Combine the vectors with each other, then the halves of what is left, down to one lane."""
+    b, reducer = scalar.frame.b, scalar.bound.stmt.block.reducer
+    assert reducer
+    total: list[Value] = []
+    for point in points:
+        width = point.lanes.width
+        values = [b.splat(value, width) for value in _values(point)]
+        if point.mask or point.lanes.active < width:
+            counted = point.lanes.enabled(b, point.mask)
+            values = [
+                b.select(counted, value, literal(identity.value, identity.dtype))
+                for value, identity in zip(values, reducer.identity, strict=True)
+            ]
+        total = [b.splat(v, width) for v in scalar.combine(total, values)] if total else values
+    while total and (half := total[0].lanes // 2):
+        low, high = ([b.shuffle(v, range(at, at + half)) for v in total] for at in (0, half))
+        total = [b.splat(value, half) for value in scalar.combine(low, high)]
+    if total:
+        _write(scalar, total)

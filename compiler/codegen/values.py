@@ -1,0 +1,159 @@
+"""A block's expressions at one point, or at one vector of points."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tunewell.compiler.codegen import abi, memory
+from tunewell.compiler.codegen.arithmetic import cast, operate
+from tunewell.compiler.codegen.builder import Builder, Value, literal
+from tunewell.compiler.codegen.indexing import index_value, non_negative
+from tunewell.compiler.codegen.memory import Lanes, Storage
+from tunewell.compiler.target import Target
+from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.expr import Buffer, Expr
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Index, Var, index
+from tunewell.compiler.tir.nodes import Realize
+from tunewell.compiler.tir.verify import out_of_bounds
+
+CONTEXT = Value("%context", "ptr")
+
+
+@dataclass(slots=True)
+class Frame:
+    """One LLVM function in the making, and the buffers and loop variables that it can see."""
+
+    b: Builder
+    target: Target
+    storage: dict[Buffer, Storage] = field(default_factory=dict)
+    variables: dict[Var, Value] = field(default_factory=dict)
+
+    def context_field(self, name: str) -> Value:
+        return self.b.offset(CONTEXT, "uint8", literal(abi.context_offset(name), "int64"))
+
+
+class BoundBlock:
+    """A block's indices in terms of its loops, worked out once for all of its unrolled steps."""
+
+    def __init__(self, stmt: Realize, storage: Mapping[Buffer, Storage]) -> None:
+        self.stmt = stmt
+        block = stmt.block
+        bindings = dict(zip(block.all_axes, stmt.bindings, strict=True))
+        self.writes = [storage[b].offset(stmt.bindings[: len(block.axes)]) for b in block.writes]
+        self.indices: dict[Expr, Index] = {}
+        self.from_data: dict[Expr, list[tuple[Var, Expr]]] = {}
+        self.conditional: set[Expr] = set()  # What may only be evaluated where it is chosen.
+        for expr in ex.walk(block.values if stmt.part != "init" else ()):
+            if isinstance(expr, ex.Load):
+                self.indices[expr] = storage[expr.buffer].offset(self._element(expr, bindings))
+                if ex.children(expr) or out_of_bounds(expr, Facts()) is not None:
+                    self.conditional.add(expr)
+            elif isinstance(expr, ex.IndexValue | ex.NonNegative):
+                self.indices[expr] = expr.index.substitute(bindings)
+            elif not self.conditional.isdisjoint(ex.children(expr)):
+                self.conditional.add(expr)
+
+    def _element(self, load: ex.Load, bindings: Mapping[Var, Index]) -> list[Index]:
+        element = []
+        self.from_data[load] = []
+        for position, size in zip(load.indices, load.buffer.shape, strict=True):
+            if isinstance(position, Index):
+                element.append(position.substitute(bindings))
+            else:
+                self.from_data[load].append((checked := Var("checked", size), position))
+                element.append(index(checked))
+        return element
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """`steps` gives the unrolled and vector loops' variables; `mask` the lanes that count."""
+
+    frame: Frame
+    bound: BoundBlock
+    steps: Mapping[Var, Index]
+    lanes: Lanes
+    mask: Value | None
+    known: MutableMapping[Expr, Value] = field(default_factory=dict)
+    outer: Point | None = None
+
+    def evaluate(self, expr: Expr) -> Value:
+        if self.outer and expr not in self.bound.conditional:
+            return self.outer.evaluate(expr)
+        if (value := self.known.get(expr)) is None:
+            value = self.known[expr] = self._emit(expr)
+        return value
+
+    def combine(self, left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
+        reducer = self.bound.stmt.block.reducer
+        assert reducer
+        operands = zip((*reducer.left, *reducer.right), (*left, *right), strict=True)
+        point = replace(self, known=dict(operands))
+        return [point.evaluate(expr) for expr in reducer.combine]
+
+    def _emit(self, expr: Expr) -> Value:
+        b = self.frame.b
+        match expr:
+            case ex.Apply(op, args):
+                return self._apply(op, [self.evaluate(arg) for arg in args])
+            case ex.Load():
+                return self._load(expr)
+            case ex.Const(number, dtype):
+                return literal(number, dtype)
+            case ex.Cast(value, dtype):
+                return cast(b, self.evaluate(value), dtype)
+            case ex.Select():
+                return self._select(expr)
+        position = self.bound.indices[expr].substitute(self.steps)
+        if isinstance(expr, ex.IndexValue):
+            return index_value(b, position, self.frame.variables)
+        if (holds := self.lanes.facts.decide(position)) is not None:
+            return literal(holds, "bool")
+        return non_negative(b, position, self.frame.variables)
+
+    def _apply(self, op: str, args: list[Value]) -> Value:
+        if op in ("and", "or") and args[0].dtype == "bool":
+            for settled, other in (args, args[::-1]):
+                if settled in (_TRUE, _FALSE):
+                    return other if (settled == _TRUE) == (op == "and") else settled
+        return operate(self.frame.b, op, args)
+
+    def _select(self, expr: ex.Select) -> Value:
+        b, condition = self.frame.b, self.evaluate(expr.condition)
+        if condition in (_TRUE, _FALSE):
+            return self.evaluate(expr.then if condition == _TRUE else expr.otherwise)
+        sides = []
+        for side, holds in ((expr.then, True), (expr.otherwise, False)):
+            point = self
+            if side in self.bound.conditional:
+                mask = condition if holds else operate(b, "not", [condition])
+                mask = b.binary("and", self.mask, mask) if self.mask else mask
+                point = replace(self, mask=mask, known=ChainMap({}, self.known), outer=self)
+            sides.append(point.evaluate(side))
+        return b.select(condition, *sides)
+
+    def _load(self, load: ex.Load) -> Value:
+        frame, storage = self.frame, self.frame.storage[load.buffer]
+        positions = [(var, self.evaluate(source)) for var, source in self.bound.from_data[load]]
+        for var, position in positions:
+            frame.variables[var] = self._checked(position, var.extent)
+        offset = self.bound.indices[load].substitute(self.steps)
+        if self.bound.stmt.prefetch and load.buffer.constant:
+            memory.prefetch(frame.b, storage, offset, self.lanes, self.bound.stmt.prefetch)
+        return memory.load(frame.b, storage, offset, self.lanes, self.mask)
+
+    def _checked(self, position: Value, size: int) -> Value:
+        """An index from data. One out of range fails the run, and reads element 0 meanwhile."""
+        b = self.frame.b
+        outside = b.binary("icmp uge", position, literal(size, "int64"))
+        counts = b.binary("and", outside, self.mask) if self.mask else outside
+        with b.branch(self.lanes.any(b, counts)):
+            status = self.frame.context_field("status")
+            b.effect(f"store atomic i64 {abi.INDEX_OUT_OF_RANGE}, {status} monotonic, align 8")
+        return b.select(outside, literal(0, "int64"), position)
+
+
+_TRUE, _FALSE = literal(True, "bool"), literal(False, "bool")

@@ -1,0 +1,96 @@
+"""From a schedule's state to TIR, within the limits that hold for every trace."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+from tunewell.compiler.errors import ScheduleError
+from tunewell.compiler.schedule.loops import MAX_LOOP_DEPTH
+from tunewell.compiler.schedule.state import Loop, Stage, State
+from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.expr import Buffer
+from tunewell.compiler.tir.index import Index
+from tunewell.compiler.tir.nodes import Allocate, Block, For, Function, Realize, Stmt, statements
+
+MAX_UNROLLED_STATEMENTS = 8192
+# Scratch memory may reach this, plus a multiple of the buffers that the workload itself has.
+SCRATCH_ALLOWANCE = 2**26
+SCRATCH_MULTIPLE = 64
+
+
+def finish(state: State) -> Function:
+    """The scheduled function. Re-tiled weights are parameters in their packed shape."""
+    workload = state.workload
+    packed = {
+        weight: Buffer(
+            weight.name,
+            layout.shape(weight.shape),
+            weight.dtype,
+            True,
+            ex.Packing(weight.shape, layout),
+        )
+        for weight, layout in state.layouts.items()
+        if weight in workload.inputs
+    }
+    for stage in state.stages:
+        _check_size(state.around(stage))
+    body = tuple(s for stage in state.stages if not stage.at for s in _nest(state, stage, packed))
+
+    own = {*workload.inputs, *(buffer for block in workload.blocks for buffer in block.writes)}
+    limit = SCRATCH_ALLOWANCE + SCRATCH_MULTIPLE * sum(buffer.nbytes for buffer in own)
+    if sum(stmt.nbytes for stmt in statements(body) if isinstance(stmt, Allocate)) > limit:
+        raise ScheduleError(f"the schedule needs more than {limit >> 20} MiB of scratch memory")
+    inputs = tuple(packed.get(buffer, buffer) for buffer in workload.inputs)
+    return Function(workload.name, inputs, workload.outputs, body)
+
+
+def _check_size(loops: Sequence[Loop]) -> None:
+    if len(loops) > MAX_LOOP_DEPTH:
+        raise ScheduleError(f"the schedule nests more than {MAX_LOOP_DEPTH} loops")
+    if prod(loop.extent for loop in loops if loop.kind == "unrolled") > MAX_UNROLLED_STATEMENTS:
+        raise ScheduleError(f"the schedule unrolls more than {MAX_UNROLLED_STATEMENTS} times")
+
+
+def _nest(state: State, stage: Stage, packed: Mapping[Buffer, Buffer]) -> list[Stmt]:
+    """A stage's storage and loops, with the stages that are computed at those loops."""
+    block = _read_packed(stage.block, packed)
+    bindings = tuple(stage.bindings[axis] for axis in block.all_axes)
+    domain = [condition.substitute(stage.bindings) for condition in stage.domain]
+    guards = tuple(guard for guard in (*stage.guards, *domain) if guard.bounds[0] < 0)
+    part = "update" if block.reducer else "whole"
+    body: list[Stmt] = [Realize(block, bindings, guards, part, stage.prefetch)]
+
+    start = stage.init_before or next((loop for loop in stage.loops if loop.reduces), None)
+    if block.reducer and not start:
+        body.insert(0, _init(stage, block, bindings, []))
+    for depth, loop in reversed(list(enumerate(stage.loops))):
+        inside = [stmt for each in state.attached(loop) for stmt in _nest(state, each, packed)]
+        if inside or loop.extent != 1:
+            body = [For(loop.var, loop.kind, (*inside, *body))]
+        if loop is start:
+            body.insert(0, _init(stage, block, bindings, stage.loops[depth:]))
+    storage = [
+        Allocate(b, stage.origin, stage.extents, state.layouts.get(b), state.multiples.get(b, ()))
+        for b in block.writes
+        if b not in state.workload.outputs
+    ]
+    return [*storage, *body]
+
+
+def _init(stage: Stage, block: Block, bindings: tuple[Index, ...], loops: Sequence[Loop]) -> Stmt:
+    reducing = {loop.var for loop in loops if loop.reduces}
+    guards = tuple(g for g in stage.guards if g.leaves.isdisjoint(reducing) and g.bounds[0] < 0)
+    stmt: Stmt = Realize(block, bindings, guards, "init")
+    for loop in reversed(loops):
+        if not loop.reduces and loop.extent != 1:
+            stmt = For(loop.var, loop.kind, (stmt,))
+    return stmt
+
+
+def _read_packed(block: Block, packed: Mapping[Buffer, Buffer]) -> Block:
+    def rule(expr: ex.Expr) -> ex.Expr:
+        if isinstance(expr, ex.Load) and (new := packed.get(expr.buffer)) and new.packing:
+            return ex.Load(new, new.packing.layout.locate(ex.indices(expr)))
+        return expr
+
+    return replace(block, values=ex.rewrite(block.values, rule)) if packed else block

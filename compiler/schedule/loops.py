@@ -1,0 +1,132 @@
+"""Primitives on one block's loops."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from math import prod
+
+from tunewell.compiler.errors import ScheduleError
+from tunewell.compiler.schedule.state import Loop, Stage, State
+from tunewell.compiler.tir.index import Index, Var, index, unflatten
+
+MAX_VECTOR_EXTENT = 1024
+MAX_UNROLL_EXTENT = 512
+MAX_LOOP_DEPTH = 64
+MAX_PREFETCH_BYTES = 2**24
+
+
+def split(state: State, loop: Loop, factor: int) -> tuple[Loop, Loop]:
+    """`for i in 10` becomes `for i0 in 3: for i1 in 4: if i0 * 4 + i1 < 10`."""
+    stage = _serial_owner(state, [loop])
+    if factor < 1:
+        raise ScheduleError(f"a loop cannot be split by {factor}")
+    factor = min(factor, loop.extent)
+    outer = Loop(Var(f"{loop.var.name}0", -(-loop.extent // factor)), loop.reduces)
+    inner = Loop(Var(f"{loop.var.name}1", factor), loop.reduces)
+    position = index(outer.var) * factor + index(inner.var)
+    for nested in state.under(loop):
+        nested.add_guards([loop.extent - 1 - position])
+    _replace(state, stage, [loop], [outer, inner], {loop.var: position})
+    return outer, inner
+
+
+def fuse(state: State, loops: Sequence[Loop]) -> Loop:
+    """`for i in 3: for j in 4` becomes `for f in 12`, with `i = f // 4` and `j = f % 4`."""
+    stage = _serial_owner(state, loops)
+    for outer, inner in pairwise(loops):
+        if stage.loops.index(inner) != stage.loops.index(outer) + 1:
+            raise ScheduleError("only loops directly inside one another can be fused")
+        if outer.reduces != inner.reduces:
+            raise ScheduleError("a reduction loop cannot be fused with a spatial one")
+        if state.attached(outer) or stage.init_before is inner:
+            raise ScheduleError("something is computed between the loops to fuse")
+    extents = [loop.extent for loop in loops]
+    name = "_".join(loop.var.name for loop in loops if loop.extent > 1)[:24] or "unit"
+    fused = Loop(Var(name, prod(extents)), loops[0].reduces)
+    parts = unflatten(index(fused.var), extents)
+    _replace(state, stage, loops, [fused], {loop.var: parts[n] for n, loop in enumerate(loops)})
+    return fused
+
+
+def reorder(state: State, loops: Sequence[Loop]) -> None:
+    """`for i: for j: for k` with `[k, i]` becomes `for k: for j: for i`."""
+    stage = _serial_owner(state, loops)
+    incoming = iter(loops)
+    order = [next(incoming) if loop in loops else loop for loop in stage.loops]
+    for depth, loop in enumerate(stage.loops):
+        if (state.attached(loop) or loop is stage.init_before) and (
+            order[depth] is not loop or set(order[:depth]) != set(stage.loops[:depth])
+        ):
+            raise ScheduleError(f"something is computed at {loop.var.name!r}; no loop may cross it")
+    stage.loops, stage.fresh = order, False
+
+
+def parallel(state: State, loop: Loop) -> None:
+    """Share a loop's iterations among threads. They write different elements."""
+    stage = _serial_owner(state, [loop])
+    if loop.reduces or stage.at or loop is not stage.loops[0]:
+        raise ScheduleError("only an outermost spatial loop can be parallel")
+    loop.kind, stage.fresh = "parallel", False
+
+
+def vectorize(state: State, loop: Loop) -> None:
+    """Run a loop as whole vectors and one masked one. A reduction's lanes combine as a tree."""
+    stage = _serial_owner(state, [loop])
+    if loop is not stage.loops[-1] or state.attached(loop):
+        raise ScheduleError("only an innermost loop can be vectorised")
+    if loop.extent > MAX_VECTOR_EXTENT:
+        raise ScheduleError(f"a vectorised loop has at most {MAX_VECTOR_EXTENT} iterations")
+    loop.kind, stage.fresh = "vector", False
+
+
+def unroll(state: State, loop: Loop) -> None:
+    """Repeat a loop's body once for each iteration."""
+    stage = _serial_owner(state, [loop])
+    if loop.extent > MAX_UNROLL_EXTENT:
+        raise ScheduleError(f"an unrolled loop has at most {MAX_UNROLL_EXTENT} iterations")
+    loop.kind, stage.fresh = "unrolled", False
+
+
+def decompose_reduction(state: State, loop: Loop) -> None:
+    """Store a reduction's identity before this loop, not before its first reduction loop."""
+    stage = state.owner(loop)
+    if stage.block.reducer is None:
+        raise ScheduleError(f"{stage.block.name!r} is no reduction")
+    if any(outer.reduces for outer in stage.loops[: stage.loops.index(loop)]):
+        raise ScheduleError("a reduction cannot start anew inside one of its own loops")
+    stage.init_before, stage.fresh = loop, False
+
+
+def annotate(state: State, stage: Stage, key: str, value: int) -> None:
+    """Give the code generator a hint. `"prefetch"` is a distance in bytes, within weights."""
+    state.require(stage)
+    if key != "prefetch" or not 0 <= value <= MAX_PREFETCH_BYTES:
+        raise ScheduleError(f"there is no annotation {key!r} with the value {value}")
+    stage.prefetch = value
+
+
+def _serial_owner(state: State, loops: Sequence[Loop]) -> Stage:
+    if not loops or len(set(loops)) != len(loops):
+        raise ScheduleError("name at least one loop, and each only once")
+    stage = state.owner(loops[0])
+    for loop in loops:
+        if loop not in stage.loops:
+            raise ScheduleError(f"the loop {loop.var.name!r} is not one of {stage.block.name!r}")
+        if loop.kind != "serial":
+            raise ScheduleError(f"the loop {loop.var.name!r} is already {loop.kind}")
+        if not loop.extent:
+            raise ScheduleError(f"the loop {loop.var.name!r} is empty")
+    return stage
+
+
+def _replace(
+    state: State, stage: Stage, old: Sequence[Loop], new: list[Loop], values: Mapping[Var, Index]
+) -> None:
+    for nested in list(state.under(old[0])):
+        nested.substitute(values)
+    for attached in state.attached(old[-1]):
+        attached.at = new[-1]
+    if stage.init_before is old[0]:
+        stage.init_before = new[0]
+    start = stage.loops.index(old[0])
+    stage.loops[start : start + len(old)] = new
+    stage.fresh = False

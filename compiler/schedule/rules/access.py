@@ -1,0 +1,57 @@
+"""How a block moves through the buffers that it reads."""
+
+from dataclasses import dataclass
+from math import prod
+
+from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.index import Index, Var, atom_leaves, flatten, index
+from tunewell.compiler.tir.nodes import Block
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Load `number` of a block. `scattered` holds the axes that its offset is not linear in."""
+
+    number: int
+    load: ex.Load
+    offset: Index
+    scattered: frozenset[Var]
+
+    def uses(self, axis: Var) -> bool:
+        return axis in self.offset.leaves or axis in self.scattered
+
+    def stride(self, axis: Var) -> int | None:
+        """Elements moved by one step of an axis, or None if that varies."""
+        return None if axis in self.scattered else self.offset.terms.get(axis, 0)
+
+
+def accesses(block: Block) -> list[Access]:
+    found = []
+    for number, load in enumerate(ex.loads(block.values)):
+        element = [at if isinstance(at, Index) else index(0) for at in load.indices]
+        offset = flatten(element, load.buffer.shape)
+        irregular = [atom_leaves(atom) for atom in offset.terms if not isinstance(atom, Var)]
+        irregular += [at.leaves for e in ex.walk(ex.children(load)) for at in ex.indices(e)]
+        scattered = frozenset(block.all_axes) & frozenset().union(*irregular)
+        found.append(Access(number, load, offset, scattered))
+    return found
+
+
+def points(block: Block) -> int:
+    return prod(axis.extent for axis in block.all_axes)
+
+
+def operations(block: Block) -> int:
+    """Roughly how many vector instructions one point costs."""
+    exprs = ex.walk(block.values + (block.reducer.combine if block.reducer else ()))
+    return sum(_COSTS.get(expr.op, 1) if isinstance(expr, ex.Apply) else 1 for expr in exprs)
+
+
+def tested_axes(block: Block) -> frozenset[Var]:
+    """The axes that a block uses as numbers or in conditions, apart from loads."""
+    exprs = (expr for expr in ex.walk(block.values) if not isinstance(expr, ex.Load))
+    leaves = frozenset().union(*(at.leaves for expr in exprs for at in ex.indices(expr)))
+    return frozenset(block.all_axes) & leaves
+
+
+_COSTS = {"exp": 20, "erf": 20, "tanh": 20, "log": 50, "pow": 60, "sin": 50, "cos": 50}

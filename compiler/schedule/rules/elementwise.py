@@ -1,0 +1,54 @@
+"""Blocks with no reduction: one vector loop, under loops that threads share."""
+
+from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
+from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.state import Loop, Stage
+
+
+def schedule_elementwise(ctx: Context, stage: Stage) -> None:
+    sch, block = ctx.sch, stage.block
+    axes = dict(zip(stage.loops, block.axes, strict=True))
+    outer = [loop for loop in stage.loops if loop.extent > 1]
+    if not outer:
+        return
+    reads = accesses(block)
+    run = [outer.pop()]
+    while outer and _continues(ctx, stage, outer[-1], run[0]):
+        run.insert(0, outer.pop())
+    last = axes[run[-1]]
+
+    # A transposing copy touches a cache line for each lane: use up those lines before moving on.
+    gathers = [access for access in reads if access.stride(last) not in (0, 1, None)]
+    across = [loop for loop in outer if any(access.stride(axes[loop]) == 1 for access in gathers)]
+    lanes = ctx.lanes(stage)
+    cheap = operations(block) <= 30 and all(access.stride(last) in (0, 1) for access in reads)
+    vectors = ctx.decide("vectors", (4, 2, 1, 8) if cheap else (1, 2))
+    units = [loop for loop in stage.loops if loop.extent == 1]
+    if stage.loops != [*units, *outer, *run]:
+        sch.reorder([*units, *outer, *run])
+    tiles, vector = sch.split(sch.fuse(run) if len(run) > 1 else run[0], lanes * vectors)
+    if across and axes[run[0]].extent > lanes:
+        outer = [*(loop for loop in outer if loop is not across[0]), tiles, across[0]]
+        sch.reorder(outer)
+    else:
+        outer.append(tiles)
+    sch.vectorize(vector)
+
+    # Whole rows stay together where other blocks may be computed for each of them.
+    feeds = any(ctx.state.producer(buffer) for buffer in block.reads)
+    shared = outer[:-1] if feeds and len(outer) > 1 else outer
+    ctx.parallelize(stage, [*units, *shared], points(block) * max(operations(block) // 4, 1))
+
+
+def _continues(ctx: Context, stage: Stage, outer: Loop, inner: Loop) -> bool:
+    """Whether two loops walk every buffer as one longer loop would."""
+    block = stage.block
+    first, second = (block.axes[stage.loops.index(loop)] for loop in (outer, inner))
+    if (
+        stage.at
+        or not tested_axes(block).isdisjoint((first, second))
+        or any(ctx.state.producer(buffer) for buffer in block.reads)
+    ):
+        return False
+    strides = ((access.stride(first), access.stride(second)) for access in accesses(block))
+    return all(step is not None and jump == step * second.extent for jump, step in strides)

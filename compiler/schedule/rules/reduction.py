@@ -1,0 +1,89 @@
+"""Reductions: the choice of a vector axis, and the form that runs along a reduction axis."""
+
+from tunewell.compiler.schedule.loops import MAX_VECTOR_EXTENT
+from tunewell.compiler.schedule.rules.access import accesses, operations, points
+from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
+from tunewell.compiler.schedule.rules.locality import place
+from tunewell.compiler.schedule.rules.register_model import cost_across
+from tunewell.compiler.schedule.rules.register_tile import schedule_tiles
+from tunewell.compiler.schedule.state import Stage, reads_in_place
+from tunewell.compiler.tir.index import Var
+
+_HORIZONTAL_CYCLES = 20
+_WORTH_TRYING = 2.0  # Times the best estimate.
+
+
+def trailed_reduction(ctx: Context, epilogue: Stage) -> Stage | None:
+    """The heaviest reduction whose results only this block reads, element by element."""
+    state = ctx.state
+    candidates = [
+        stage
+        for stage in filter(None, map(state.producer, epilogue.block.reads))
+        if stage.block.reduce_axes
+        and points(stage.block)
+        and not state.is_output(stage)
+        and state.consumers(stage) == [epilogue]
+        and reads_in_place(epilogue, stage)
+    ]
+    return max(candidates, key=lambda stage: points(stage.block), default=None)
+
+
+def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> None:
+    """Vectors run across neighbouring outputs, or along a reduction axis."""
+    block = stage.block
+    costs = {
+        number: cost_along(ctx, stage, axis)
+        if axis in block.reduce_axes
+        else cost_across(ctx, stage, axis)
+        for number, axis in enumerate(block.all_axes)
+        if axis.extent > 1
+    }
+    if not costs:
+        if epilogue:
+            place(ctx, epilogue)
+        return
+    best = min(costs.values())
+    ranked = sorted(costs, key=lambda number: (costs[number], -number))
+    chosen = ctx.decide("vector_axis", (n for n in ranked if costs[n] <= best * _WORTH_TRYING))
+    if chosen < len(block.axes):
+        epilogue = epilogue or ctx.sch.cache_write(stage)
+        place(ctx, epilogue, prefer_root=True)
+        schedule_tiles(ctx, stage, epilogue, block.axes[chosen])
+        return
+    if epilogue:
+        place(ctx, epilogue)
+        schedule_elementwise(ctx, epilogue)
+    _schedule_along(ctx, stage, chosen - len(block.axes))
+
+
+def cost_along(ctx: Context, stage: Stage, axis: Var) -> float:
+    """Estimated cycles with vectors along a reduction axis."""
+    block, lanes = stage.block, ctx.lanes(stage)
+    steps = points(block) // axis.extent * -(-axis.extent // lanes)
+    each = sum(1 if access.stride(axis) in (0, 1) else lanes for access in accesses(block))
+    return steps * max(each, 1) + block.writes[0].size * _HORIZONTAL_CYCLES
+
+
+def _schedule_along(ctx: Context, stage: Stage, axis: int) -> None:
+    """Each output keeps a few vectors of partial results, and combines them at the end."""
+    sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
+    extent = block.reduce_axes[axis].extent
+    fitting = [n for n in (4, 2, 1, 8) if n * lanes * 2 <= extent and n * operations(block) <= 400]
+    partial = None
+    if fitting or len(block.reduce_axes) > 1:
+        width = min(ctx.decide("partial_vectors", fitting or [1]) * lanes, extent)
+        partial = sch.rfactor(stage, axis, width)
+    elif extent > MAX_VECTOR_EXTENT:
+        partial = sch.rfactor(stage, axis, lanes)
+    place(ctx, stage)
+    ctx.parallelize(stage, stage.loops[:-1], points(block))
+    sch.vectorize(stage.loops[-1])
+    if partial:
+        if len(stage.loops) > 1:
+            sch.compute_at(partial, stage.loops[-2])
+        elif stage.at:
+            sch.compute_at(partial, stage.at)
+        lane, *reducing = partial.loops[len(block.axes) :]
+        sch.reorder([*reducing, lane])
+        sch.vectorize(lane)

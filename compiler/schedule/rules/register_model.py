@@ -1,0 +1,101 @@
+"""A model of the vector registers and ports, which ranks register tiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
+from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.staging import can_cache, is_layout_free
+from tunewell.compiler.schedule.state import Stage
+from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.index import Var, index
+
+_IN_FLIGHT = 8  # Two ports, each with a latency of four cycles.
+_MAX_VECTORS = 6
+_MAX_TILE_OPERATIONS = 1600  # Code size sets the time to compile.
+_MOVE_CYCLES = 1.0  # For one element that is gathered or scattered.
+# Loads overlap with arithmetic, but each is also a chance to wait for a cache.
+_VECTOR_LOAD_CYCLES, _BROADCAST_CYCLES = 0.25, 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """`rows` steps of `row_axis` by `vectors` vectors, and the block's cycles with that tile."""
+
+    row_axis: Var | None
+    rows: int
+    vectors: int
+    cycles: float
+
+
+def cost_across(ctx: Context, stage: Stage, axis: Var) -> float:
+    """Estimated cycles with vectors along a spatial axis."""
+    block = stage.block
+    cycles = ranked_tiles(ctx, stage, axis, {a: a.extent for a in block.axes}, 0)[0].cycles
+    for access in accesses(block):
+        if access.stride(axis) not in (0, 1) and not is_packed_weight(ctx, access, axis):
+            once = can_cache(ctx.state, access.load)
+            used = prod(a.extent for a in block.all_axes if access.uses(a))
+            cycles += _MOVE_CYCLES * (used if once else points(block))
+    if any(later.extent > 1 for later in block.axes[block.axes.index(axis) + 1 :]):
+        cycles += 2 * _MOVE_CYCLES * block.writes[0].size
+    return cycles
+
+
+def is_packed_weight(ctx: Context, access: Access, axis: Var) -> bool:
+    """Whether a load is from a weight that can be laid out in panels along an axis."""
+    along = [at for at in ex.indices(access.load) if axis in at.leaves]
+    return along == [index(axis)] and is_layout_free(ctx.state, access.load.buffer)
+
+
+def accumulators(ctx: Context, stage: Stage, extra_operations: int) -> int:
+    """How many vectors of results a tile may hold at most."""
+    by_registers = (ctx.target.vector_registers - 2) // len(stage.block.writes)
+    by_size = _MAX_TILE_OPERATIONS // (operations(stage.block) + extra_operations)
+    return max(min(by_registers, by_size), 1)
+
+
+def ranked_tiles(
+    ctx: Context, stage: Stage, axis: Var, extents: dict[Var, int], extra_operations: int
+) -> list[Tile]:
+    """The tiles that fit the registers, fastest first."""
+    block, reads = stage.block, accesses(stage.block)
+    total_vectors = -(-extents[axis] // ctx.lanes(stage))
+    others = [each for each in block.axes if each is not axis and extents[each] > 1]
+    sharing = [a for a in others if any(r.uses(axis) and not r.uses(a) for r in reads)]
+    row_axes: Sequence[Var | None] = sharing[::-1] or others[-1:] or [None]
+    budget = accumulators(ctx, stage, extra_operations)
+    spare = ctx.target.vector_registers - (1 if "fma" in ctx.target.features else 2)
+    steps = prod(each.extent for each in block.reduce_axes)
+
+    tiles = []
+    for preference, row_axis in enumerate(row_axes):
+        total_rows = extents[row_axis] if row_axis else 1
+        repeats = prod(extents[each] for each in others if each is not row_axis)
+        uses = [(bool(row_axis and r.uses(row_axis)), r.uses(axis)) for r in reads]
+        for vectors in range(1, min(total_vectors, _MAX_VECTORS, budget) + 1):
+            most = min(total_rows, budget // vectors, (spare - vectors) // vectors)
+            for rows in range(1, max(most, 1) + 1):
+                cycles = sum(
+                    row_count * count * (steps * _step_cycles(m, n, uses) + m * n + _IN_FLIGHT)
+                    for m, row_count in _pieces(total_rows, rows)
+                    for n, count in _pieces(total_vectors, vectors)
+                )
+                # Later axes lie closer in memory, and a remainder costs code.
+                ragged = bool(total_rows % rows) + bool(total_vectors % vectors)
+                bias = 1 + 0.03 * preference + 0.005 * ragged
+                tiles.append(Tile(row_axis, rows, vectors, cycles * repeats * bias))
+    return sorted(tiles, key=lambda tile: tile.cycles)
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+    """The sizes that cutting gives, each with its count."""
+    return [(size, total // size)] + [(total % size, 1)] * bool(total % size)
+
+
+def _step_cycles(rows: int, vectors: int, uses: list[tuple[bool, bool]]) -> float:
+    whole = sum((rows if by_row else 1) * vectors for by_row, by_lane in uses if by_lane)
+    broadcast = sum(rows if by_row else 1 for by_row, by_lane in uses if not by_lane)
+    busy = max(rows * vectors, whole + broadcast, _IN_FLIGHT) / 2
+    return busy + whole * _VECTOR_LOAD_CYCLES + broadcast * _BROADCAST_CYCLES

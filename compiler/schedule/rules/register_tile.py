@@ -1,0 +1,157 @@
+"""Reductions with a tile of results in registers: matmuls, convolutions and pools.
+
+for batch, row block, panel, row tile:        the epilogue's loops, shared among threads
+    for reduction axes:
+        tile[rows][vectors] += ...            unrolled
+    output[rows][vectors] = epilogue(tile)    unrolled
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
+from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.packing import pack_operands
+from tunewell.compiler.schedule.rules.register_model import Tile, accumulators, ranked_tiles
+from tunewell.compiler.schedule.state import Loop, Stage
+from tunewell.compiler.tir.index import Var
+
+_WORTH_TRYING = 1.35  # Times the best tile's estimate.
+_MAX_BODY_OPERATIONS = 1600
+_MAX_WINDOW = 49
+
+
+def schedule_tiles(ctx: Context, stage: Stage, epilogue: Stage, axis: Var) -> None:
+    """Tile `epilogue`, and compute the reduction `stage` for each tile, in vectors along `axis`."""
+    sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
+    reads = accesses(block)
+    outer = dict(zip(block.axes, epilogue.loops, strict=True))
+    sizes = _choose_sizes(ctx, stage, epilogue, axis, reads)
+
+    inner = []
+    for each, size in sizes.items():
+        outer[each], loop = sch.split(outer[each], size)
+        inner.append(loop)
+    panels = outer.pop(axis)
+    shared = [access for access in reads if access.uses(axis)]
+    batch = [loop for each, loop in outer.items() if _is_batch(each, shared) and each not in sizes]
+    rows = [loop for loop in outer.values() if loop not in batch]
+    sch.reorder([*batch, *rows, panels, *inner])
+    tiles = [*batch, *_block_rows(ctx, stage, axis, rows, panels, reads)]
+    _spread(ctx, inner)
+    ctx.parallelize(epilogue, tiles, points(block) // 4 + block.writes[0].size)
+
+    sch.compute_at(stage, epilogue.loops[-len(inner) - 1])
+    own = dict(zip(block.all_axes, stage.loops, strict=True))
+    reducing = _reduction_order(block.reduce_axes, axis, reads)
+    rest = [each for each in block.axes if each not in sizes]
+    sch.reorder([own[each] for each in (*rest, *reducing, *sizes)])
+    _spread(ctx, [own[each] for each in sizes])
+    order = [block.axes.index(each) for each in (*rest, *sizes)]
+    for number in range(len(block.writes)):
+        if order != sorted(order):
+            sch.transform_layout(stage, number, (), order)
+        if own[axis].extent % lanes:
+            sch.pad(stage, number, len(order) - 1, lanes)
+
+    body = prod(sizes.values()) // lanes * operations(block)
+    window = all(access.uses(axis) for access in reads)
+    _unroll_reduction(ctx, [own[each] for each in reducing], body, window)
+    pack_operands(ctx, stage, sizes, reducing)
+
+
+def _choose_sizes(
+    ctx: Context, stage: Stage, epilogue: Stage, axis: Var, reads: list[Access]
+) -> dict[Var, int]:
+    """The register tile's size along each of its axes. The vector axis comes last."""
+    block, extra = stage.block, operations(epilogue.block)
+    extents = {each: loop.extent for each, loop in zip(block.axes, epilogue.loops, strict=True)}
+    ranked = ranked_tiles(ctx, stage, axis, extents, extra)
+    tiles = [tile for tile in ranked if tile.cycles <= ranked[0].cycles * _WORTH_TRYING]
+
+    def number(tile: Tile) -> int:
+        return block.axes.index(tile.row_axis or axis)
+
+    row_number = ctx.decide("row_axis", map(number, tiles))
+    tiles = [tile for tile in tiles if number(tile) == row_number]
+    vectors = ctx.decide("tile_vectors", (tile.vectors for tile in tiles))
+    rows = ctx.decide("tile_rows", (tile.rows for tile in tiles if tile.vectors == vectors))
+    sizes = {}
+    if row_axis := tiles[0].row_axis:
+        # A short row leaves registers free for a second axis of rows.
+        above = [each for each in block.axes[:row_number] if extents[each] > 1 and each is not axis]
+        if above and not _is_batch(above[-1], [access for access in reads if access.uses(axis)]):
+            room = min(accumulators(ctx, stage, extra), ctx.target.vector_registers - vectors - 1)
+            most = min(room // (rows * vectors), extents[above[-1]], 4)
+            if (stacked := ctx.decide("stacked_rows", range(1, max(most, 1) + 1))) > 1:
+                sizes[above[-1]] = stacked
+        sizes[row_axis] = rows
+    return sizes | {axis: vectors * ctx.lanes(stage)}
+
+
+def _is_batch(axis: Var, vector_reads: Sequence[Access]) -> bool:
+    """Whether no vector that is loaded serves more than one step of this axis."""
+    return all(access.uses(axis) for access in vector_reads)
+
+
+def _block_rows(
+    ctx: Context, stage: Stage, axis: Var, rows: list[Loop], panels: Loop, reads: list[Access]
+) -> list[Loop]:
+    """Order the tiles so that a block of rows stays in cache while every panel passes by it."""
+    count = prod(loop.extent for loop in rows)
+    if count == 1 or panels.extent == 1:
+        return [*rows, panels]
+    batches = prod(
+        each.extent
+        for each in stage.block.axes
+        if each is not axis and all(access.uses(each) for access in reads)
+    )
+    by_panel = sum(a.load.buffer.nbytes for a in reads if a.uses(axis)) // batches
+    by_row = sum(a.load.buffer.nbytes for a in reads if not a.uses(axis)) // batches
+    blocks = -(-by_row // (ctx.l2_bytes // 2))
+    best = count if by_panel <= ctx.l2_bytes // 4 or not by_row else blocks
+    sizes = [-(-count // n) for n in (best, 1, count, 2, 4, 8, 16, 32, 3, 6, 64) if n <= count]
+    size = ctx.decide("row_block", sizes)
+    if size == 1:
+        return [*rows, panels]
+    if size == count:
+        order = [panels, *rows]
+    else:
+        first, second = ctx.sch.split(ctx.sch.fuse(rows), size)
+        order = [first, panels, second]
+    ctx.sch.reorder(order)
+    return order
+
+
+def _spread(ctx: Context, loops: Sequence[Loop]) -> None:
+    for loop in loops[:-1]:
+        ctx.sch.unroll(loop)
+    ctx.sch.vectorize(loops[-1])
+
+
+def _reduction_order(axes: Sequence[Var], axis: Var, reads: list[Access]) -> list[Var]:
+    """The axis that the broadcast operand is densest along goes innermost, unless it is short."""
+    leader = next((access for access in reads if not access.uses(axis)), None)
+    if leader is None:
+        return list(axes)
+    return sorted(axes, key=lambda each: (each.extent > 1, -abs(leader.stride(each) or 1 << 40)))
+
+
+def _unroll_reduction(ctx: Context, loops: Sequence[Loop], body: int, window: bool) -> None:
+    """Unroll short loops whole, from the inside. A window's steps then share their loads."""
+    loops = [loop for loop in loops if loop.extent > 1]
+    if not loops:
+        return
+    last = loops[-1].extent
+    whole = [prod(loop.extent for loop in loops[start:]) for start in range(len(loops))]
+    whole = [n for n in whole if n <= _MAX_WINDOW and n * body <= _MAX_BODY_OPERATIONS]
+    partly = [n for n in (2, 4) if last % n == 0 and n < last and n * body <= _MAX_BODY_OPERATIONS]
+    first = whole if window else [n for n in whole if n <= 4]
+    steps = ctx.decide("unroll", (*first, 1, *partly, *whole))
+    if 1 < steps < last:
+        ctx.sch.unroll(ctx.sch.split(loops[-1], steps)[1])
+        return
+    for loop in reversed(loops):
+        if steps >= loop.extent:
+            ctx.sch.unroll(loop)
+        steps //= loop.extent

@@ -34,6 +34,9 @@ def put_channels_last(function: Function) -> Function:
         else:
             moved = _put_off(node, node.callee, back) if isinstance(back, Call) else None
         if moved is None:
+            # A model may leave channels last by itself, as after a dense layer between two convs.
+            if ways_back and is_call(node, "transpose") and _leaves_channels_last(node):
+                ways_back.add(node)
             return node
         value, order = moved
         if list(order) == sorted(order):
@@ -43,6 +46,11 @@ def put_channels_last(function: Function) -> Function:
         return result
 
     return rewrite(function, rule)
+
+
+def _leaves_channels_last(transpose: Call) -> bool:
+    rank = len(transpose.attrs["order"])
+    return rank > 3 and transpose.attrs["order"] == (0, rank - 1, *range(1, rank - 1))
 
 
 def _convert(node: Call) -> _Moved:

@@ -86,7 +86,17 @@ def _transpose(node: Call) -> Node | None:
     if is_call(x, "transpose"):
         return call("transpose", *x.args, order=[x.attrs["order"][axis] for axis in order])
     moved = [axis for axis in order if shape_of(x)[axis] != 1]
-    return call("reshape", x, shape=shape_of(node)) if moved == sorted(moved) else None
+    if moved == sorted(moved):
+        return call("reshape", x, shape=shape_of(node))
+    if is_call(x, "reshape") and is_call(inner := x.args[0], "transpose"):
+        # Two transposes merge across a reshape that keeps the last axes, if only those move.
+        fixed = next(axis for axis, source in enumerate(order) if axis != source)
+        shift = len(shape_of(inner)) - len(order)
+        if fixed + shift >= 0 and shape_of(inner)[fixed + shift :] == shape_of(x)[fixed:]:
+            order = [*range(fixed + shift), *(axis + shift for axis in order[fixed:])]
+            merged = _simplified(call("transpose", inner, order=order))
+            return call("reshape", merged, shape=shape_of(node))
+    return None
 
 
 def _slice(node: Call) -> Node | None:

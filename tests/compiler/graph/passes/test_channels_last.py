@@ -43,6 +43,14 @@ def test_conversions_stay_at_the_edges(name):
     assert (names[0], names[-1], names.count("transpose")) == ("transpose", "transpose", 2)
 
 
+def test_a_residual_between_the_models_own_transposes():
+    m = Model()
+    dense = EITHER_LAYOUT["dense"]
+    x = dense(m, conv(m, m.input(normal(2, 4, 5, 6))))
+    y = conv(m, m.Add(x, dense(m, conv(m, x))))
+    assert operators(m.check(y)).count("transpose") == 2
+
+
 def test_weights_end_with_the_output_channel():
     m = Model()
     y = m.Conv(m.input(normal(1, 4, 7, 8)), normal(6, 2, 3, 5), group=2)

@@ -39,6 +39,17 @@ def test_rules(build, left):
 
 
 @pytest.mark.parametrize(
+    "shape, transposes", [([6, 4, 5], 1), ([6, 5, 4], 2), ([1, 3, 2, 4, 5], 1)]
+)
+def test_transposes_merge_across_a_reshape_of_other_axes(shape, transposes):
+    m = Model()
+    y = m.Reshape(m.Transpose(m.input(normal(2, 4, 3, 5)), perm=[0, 2, 1, 3]), shape)
+    *leading, rows, columns = range(len(shape))
+    y = m.Transpose(y, perm=[*leading, columns, rows])
+    assert operators(m.check(y)).count("transpose") == transposes
+
+
+@pytest.mark.parametrize(
     "pad, merges",
     [
         (lambda m, x: m.Pad(x, BORDER), True),

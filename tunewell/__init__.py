@@ -1,1 +1,47 @@
-"""Tunewell: an auto-tuning tensor compiler for CPUs."""
+"""Tunewell: an auto-tuning tensor compiler for CPUs. See docs/reference.md."""
+
+import importlib as _importlib
+import typing as _typing
+
+__all__ = [
+    "Error",
+    "Program",
+    "TuneResult",
+    "__version__",
+    "compile",
+    "graph",
+    "load",
+    "te",
+    "tune",
+]
+
+if _typing.TYPE_CHECKING:
+    from tunewell import graph, te
+    from tunewell.api import compile, tune
+    from tunewell.compiler.errors import Error
+    from tunewell.compiler.runtime.program import Program, load
+    from tunewell.tuner.progress import TuneResult
+
+    __version__: str
+else:
+    # Names load on first use, so that running a program pays for no ONNX or SQL library.
+    _HOMES = {
+        "Error": "tunewell.compiler.errors",
+        "Program": "tunewell.compiler.runtime.program",
+        "TuneResult": "tunewell.tuner.progress",
+        "compile": "tunewell.api",
+        "load": "tunewell.compiler.runtime.program",
+        "tune": "tunewell.api",
+    }
+
+    def __getattr__(name):
+        if name in _HOMES:
+            return getattr(_importlib.import_module(_HOMES[name]), name)
+        if name in ("graph", "te"):
+            return _importlib.import_module(f"tunewell.{name}")
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version("tunewell")
+        raise AttributeError(f"module 'tunewell' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

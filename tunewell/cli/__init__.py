@@ -1,0 +1,38 @@
+"""The `tunewell` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from tunewell.cli import databases, models, programs
+from tunewell.compiler.errors import Error
+
+_app = typer.Typer(
+    help="Tune, compile and run ONNX models on this CPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (models.tune, models.compile, programs.run, programs.bench, databases.targets):
+    _app.command()(_command)
+
+_db = typer.Typer(help="Look after a database.", no_args_is_help=True)
+for _maintenance in (databases.upgrade, databases.stats):
+    _db.command()(_maintenance)
+_app.add_typer(_db, name="db")
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            _app(prog_name="tunewell")
+        except Error as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *source: object, **details: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)

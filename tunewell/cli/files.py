@@ -1,0 +1,59 @@
+"""The files that commands read and write."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
+
+from tunewell.compiler.errors import Error
+
+if TYPE_CHECKING:
+    from tunewell.compiler.dtypes import Array
+
+
+def check_output(path: Path, *sources: str | Path | None) -> None:
+    """Refuse, before any long work, a file that cannot be written or that the command reads."""
+    if os.path.isdir(path):
+        raise Error(f"cannot write {path}: it is a folder; name a file")
+    if any(source and os.path.realpath(source) == os.path.realpath(path) for source in sources):
+        raise Error(f"cannot write {path}: this command also reads it; name another file")
+    try:
+        TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise Error(
+            f"cannot write {path}: {error.strerror}; name a file in a folder that you may write to"
+        ) from None
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    from numpy.lib.format import read_array
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {
+                name.removesuffix(".npy"): read_array(archive.open(name), allow_pickle=False)
+                for name in archive.namelist()
+            }
+    # zipfile, its decompressors and NumPy's header parser raise a dozen unrelated types.
+    except Exception as error:
+        raise Error(
+            f"cannot read {path} as an .npz file: {error}; "
+            "write numeric arrays with numpy.savez(file, input_name=array, ...)"
+        ) from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Like `numpy.savez`, which changes the file's name and cannot store an array named "file"."""
+    from numpy.lib.format import write_array
+
+    try:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    write_array(member, array, allow_pickle=False)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}; name another file") from None

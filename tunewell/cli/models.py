@@ -1,0 +1,94 @@
+"""The commands that take a model."""
+
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+import tunewell
+from tunewell.cli.files import check_output
+from tunewell.cli.options import (
+    Db,
+    Dims,
+    Json,
+    Model,
+    Shapes,
+    TargetName,
+    Threads,
+    parse_dims,
+    parse_shapes,
+)
+from tunewell.cli.output import print_json
+
+
+def tune(
+    model: Model,
+    db: Db = None,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    target: TargetName = "host",
+    seconds: Annotated[float, Option(metavar="S", help="Stop after this long")] = 60,
+    trials: Annotated[int | None, Option(metavar="N", help="Or after this many candidates")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Then compile to this file")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure schedules for a model's kernels, into the database."""
+    common = _common(db, dims, shapes, threads, target)
+    if output:
+        check_output(output, model, db)
+    try:
+        result = tunewell.tune(
+            model, **common, seconds=seconds, trials=trials, seed=seed, progress=True
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. Finished measurements are kept; tune again to go on.", file=sys.stderr)
+        raise
+    summary = asdict(result)
+    if not as_json:
+        print(f"Tried {result.trials} candidates in {result.seconds:.1f} s; {result.failed} failed")
+    if output:
+        summary |= _save(tunewell.compile(model, **common), output, as_json)
+    if as_json:
+        print_json(summary)
+
+
+def compile(
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .tw file to write")],
+    db: Db = None,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    target: TargetName = "host",
+    missing: Annotated[
+        Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
+    ] = "default",
+    as_json: Json = False,
+) -> None:
+    """Compile a model with the best schedules in the database."""
+    common = _common(db, dims, shapes, threads, target)
+    check_output(output, model, db)
+    summary = _save(tunewell.compile(model, **common, missing=missing), output, as_json)
+    if as_json:
+        print_json(summary)
+
+
+def _common(db: Db, dims: Dims, shapes: Shapes, threads: Threads, target: str) -> dict[str, Any]:
+    sizes = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
+    return {"db": db, "threads": threads, "target": target, **sizes}
+
+
+def _save(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, Any]:
+    program.save(output)
+    if not quiet:
+        kinds = Counter(kernel["schedule"] for kernel in program.report["kernels"])
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        print(f"Wrote {output} for {program.target.id}; kernels by schedule: {counts or 'none'}")
+    return {"output": str(output), "report": program.report}

@@ -1,0 +1,62 @@
+"""The options that several commands share, and how their text is read."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tunewell.compiler.errors import Error
+
+Model = Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.onnx")]
+ProgramFile = Annotated[Path, Argument(metavar="FILE", help="A compiled .tw program")]
+Db = Annotated[
+    str | None,
+    Option(
+        "--db",
+        metavar="DB",
+        help="A SQLite file or :memory:. Default: $TUNEWELL_DB, else one in your data folder",
+    ),
+]
+Dims = Annotated[
+    list[str] | None, Option("--dim", metavar="NAME=N", help="A named dimension's size; repeatable")
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="INPUT=1x3x224x224", help="An input's whole shape; repeatable"),
+]
+Threads = Annotated[
+    int | None, Option(metavar="N", help="Default: the physical cores that this process may use")
+]
+TargetName = Annotated[
+    str, Option(metavar="T", help="host, an id from `tunewell targets`, or an LLVM CPU name")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output")]
+
+
+def parse_dims(texts: list[str] | None) -> dict[str, int | list[int]]:
+    parsed = _assignments("--dim", texts, ",", "batch_size=1")
+    return {name: sizes[0] if len(sizes) == 1 else sizes for name, sizes in parsed.items()}
+
+
+def parse_shapes(texts: list[str] | None) -> dict[str, list[int]]:
+    return _assignments("--shape", texts, "x", "pixel_values=1x3x224x224")
+
+
+def _assignments(
+    option: str, texts: list[str] | None, separator: str, example: str
+) -> dict[str, list[int]]:
+    parsed: dict[str, list[int]] = {}
+    for text in texts or ():
+        # A name may itself hold "=", and the sizes never do.
+        name, _, value = text.rpartition("=")
+        sizes = value.split(separator)
+        if not name or not all(re.fullmatch("[0-9]{1,19}", size) for size in sizes):
+            raise Error(
+                f"{option} {text!r} is not a name with whole numbers; write it like "
+                f"{option} {example}"
+            )
+        if name in parsed:
+            raise Error(f"{option} sets {name!r} twice; give it once")
+        parsed[name] = [int(size) for size in sizes]
+    return parsed

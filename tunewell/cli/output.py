@@ -1,0 +1,23 @@
+"""What commands print on standard output."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+
+def print_json(data: Mapping[str, object]) -> None:
+    print(json.dumps(data))
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """Rows with the same keys. No cell is cut or wrapped, since ids get copied from here."""
+    from rich.console import Console
+    from rich.table import Table
+
+    if not rows:
+        return
+    table = Table(*rows[0], box=None, pad_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*map(str, row.values()))
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)

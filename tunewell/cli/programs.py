@@ -1,0 +1,84 @@
+"""The commands that take a compiled program."""
+
+import statistics
+import timeit
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import tunewell
+from tunewell.cli.files import check_output, read_arrays, write_arrays
+from tunewell.cli.options import Json, ProgramFile
+from tunewell.cli.output import print_json, print_table
+from tunewell.compiler.frontend.naming import naming
+
+_Threads = Annotated[int | None, Option(metavar="N", help="Run on this many threads")]
+
+
+def run(
+    file: ProgramFile,
+    inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each input, by name")],
+    outputs: Annotated[Path, Option(metavar="OUT.npz", help="The file to write")],
+    threads: _Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Run a program once."""
+    check_output(outputs, file, inputs)
+    program, given = tunewell.load(file, threads=threads), read_arrays(inputs)
+    with naming(str(inputs)):
+        results = program.run(given)
+    write_arrays(outputs, results)
+    arrays = [{"name": n, "dtype": a.dtype.name, "shape": a.shape} for n, a in results.items()]
+    if as_json:
+        print_json({"output": str(outputs), "outputs": arrays})
+    else:
+        print(f"Wrote {outputs}")
+        print_table(arrays)
+
+
+def bench(
+    file: ProgramFile,
+    inputs: Annotated[
+        Path | None, Option(metavar="IN.npz", help="Default: random floats, and integers of 0")
+    ] = None,
+    threads: _Threads = None,
+    repeats: Annotated[int, Option(metavar="N", min=1, max=100_000, help="Runs to time")] = 50,
+    as_json: Json = False,
+) -> None:
+    """Time a program, and each of its kernels."""
+    program = tunewell.load(file, threads=threads)
+    arrays = read_arrays(inputs) if inputs else _made_up_inputs(program)
+    # Profiling comes first, and so warms up for the timing.
+    with naming(str(inputs or "with made-up inputs")):
+        times = program.profile(arrays, repeats)
+    runs = timeit.repeat(lambda: program.run(arrays), number=1, repeat=repeats)
+    latency, total = statistics.median(runs), sum(times)
+    kernels = [
+        {**kernel, "seconds": seconds, "share": seconds / total if total else 0.0}
+        for kernel, seconds in zip(program.report["kernels"], times, strict=True)
+    ]
+    if as_json:
+        print_json({"seconds": latency, "threads": program.threads, "kernels": kernels})
+    else:
+        print_table([_row(kernel) for kernel in kernels])
+        print(f"Median of {repeats} runs: {latency * 1e3:.3f} ms (threads: {program.threads})")
+
+
+def _made_up_inputs(program: "tunewell.Program") -> dict[str, Any]:
+    """Floats lie in [0, 1), so integers become 0, which is an index into anything."""
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    return {spec.name: rng.random(spec.shape).astype(spec.dtype) for spec in program.inputs}
+
+
+def _row(kernel: dict[str, Any]) -> dict[str, str]:
+    seconds = kernel["seconds"]
+    return {
+        "kernel": kernel["name"],
+        "schedule": kernel["schedule"],
+        "ms": f"{seconds * 1e3:.3f}",
+        "share": f"{kernel['share']:.1%}",
+        "GFLOP/s": f"{kernel['flops'] / seconds / 1e9:.1f}" if seconds else "-",
+    }

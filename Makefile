@@ -1,0 +1,45 @@
+# Every target sets up what it needs. To pick an interpreter: make run PYTHON=python3.12
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PACKAGES := compiler database migrations service tuner
+
+.PHONY: run test quick lint bench .typing
+
+run: .venv/.dev
+	@$(BIN)/python examples/minilm.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+quick: .venv/.dev
+	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+lint: .venv/.dev .typing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd .typing && ../$(BIN)/mypy --config-file ../pyproject.toml -p tunewell
+	cd .typing && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+
+bench: .venv/.bench
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+# The package as a wheel lays it out. Checkers and editors do not follow setuptools' package-dir.
+.typing:
+	@rm -rf .typing/tunewell
+	@mkdir -p .typing/tunewell
+	@cd .typing/tunewell && ln -s ../../tunewell/* $(addprefix ../../,$(PACKAGES)) .
+
+.venv/.dev: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	  "Tunewell needs Python 3.11 or newer, and $(PYTHON) is %d.%d. " % sys.version_info[:2] + \
+	  "Name a newer one: make $(MAKECMDGOALS) PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) install --editable ".[dev]"
+	@touch $@
+
+# OpenVINO depends on a package that reports its use, and runs without it.
+.venv/.bench: .venv/.dev
+	$(PIP) install --editable ".[bench]"
+	$(PIP) uninstall --yes openvino-telemetry
+	@touch $@

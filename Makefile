@@ -19,7 +19,7 @@ lint: .venv/.dev .typing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd .typing && ../$(BIN)/mypy --config-file ../pyproject.toml -p tunewell
-	cd .typing && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd .typing && ../$(BIN)/lint-imports ../pyproject.toml --no-cache
 
 bench: .venv/.bench
 	@$(BIN)/python -m benchmarks $(ARGS)

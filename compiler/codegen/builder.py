@@ -169,7 +169,7 @@ class Builder:
 
     def offset(self, pointer: Value, dtype: str, elements: Value) -> Value:
         text = f"getelementptr {_TYPES[dtype]}, {pointer}, {elements}"
-        return self.pure(text, "ptr", elements.lanes, pointer, elements)
+        return self.pure(text, "ptr", max(pointer.lanes, elements.lanes), pointer, elements)
 
     @contextmanager
     def loop(self, begin: Value, end: Value) -> Iterator[Value]:

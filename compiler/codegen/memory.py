@@ -31,21 +31,29 @@ class Storage:
     def shape(self) -> tuple[int, ...]:
         return self.allocation.shape if self.allocation else self.buffer.shape
 
-    def offset(self, element: Sequence[Index]) -> Index:
+    def locate(self, element: Sequence[Index]) -> Sequence[Index]:
+        """An element's indices within `shape`."""
         if held := self.allocation:
             element = [at - start for at, start in zip(element, held.origin, strict=True)]
             element = held.layout.locate(element) if held.layout else element
-        return flatten(element, self.shape)
+        return element
+
+    def offset(self, element: Sequence[Index]) -> Index:
+        return flatten(self.locate(element), self.shape)
 
 
 @dataclass(frozen=True, slots=True)
 class Lanes:
-    """A vector of `width` lanes, of which `lane` runs over the first few, the active ones."""
+    """A vector of `width` lanes, of which `lane` runs over the first few, the active ones.
+
+    With `spare`, the places that the other lanes would store to are never read.
+    """
 
     width: int
     lane: Var
     variables: Mapping[Var, Value]
     facts: Facts
+    spare: bool = False
 
     @property
     def active(self) -> int:
@@ -101,11 +109,12 @@ def store(
         b.effect(f"store {b.extract(value, 0)}, {_at(b, storage, offset, lanes)}, align {size}")
     elif (first := lanes.start(offset)) is not None:
         pointer, value = _at(b, storage, first, lanes), b.splat(value, lanes.width)
-        if not mask and lanes.active < lanes.width and storage.on_stack:
+        partial = lanes.active < lanes.width and not lanes.spare
+        if partial and not mask and storage.on_stack:
             # Nobody else sees the stack, and LLVM keeps only unmasked memory in registers.
             before = _plain(b, storage, pointer, lanes.width)
             value = b.select(lanes.enabled(b, None), value, before)
-        if mask or (lanes.active < lanes.width and not storage.on_stack):
+        if mask or (partial and not storage.on_stack):
             _masked_write(b, "store", value, pointer, lanes.enabled(b, mask))
         else:
             b.effect(f"store {value}, {pointer}, align {size}")

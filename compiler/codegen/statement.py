@@ -29,10 +29,9 @@ def emit_statement(
             if verdict is None:
                 branches.enter_context(b.branch(non_negative(b, guard, frame.variables)))
         scalar = Point(frame, bound, steps, Lanes(1, _lane(1), frame.variables, facts), None)
-        reducing = stmt.bindings[len(stmt.block.axes) :]
         if vector is None:
             _write(scalar, _values(scalar))
-        elif any(vector in binding.leaves for binding in reducing):
+        elif vector in bound.reducing:
             _reduce_lanes(scalar, _vectors(scalar, vector, by_lane))
         else:
             for point in _vectors(scalar, vector, by_lane):
@@ -65,8 +64,24 @@ def _vectors(scalar: Point, vector: Var, guards: Sequence[Index]) -> Iterator[Po
             if not facts.decide(here := guard.substitute(position)):
                 holds = non_negative(frame.b, here, frame.variables)
                 mask = frame.b.binary("and", mask, holds) if mask else holds
-        lanes = Lanes(width, lane, frame.variables, facts)
+        spare = active < width and _owns_rows(scalar, vector, guards, start + width)
+        lanes = Lanes(width, lane, frame.variables, facts, spare)
         yield replace(scalar, steps={**scalar.steps, **position}, lanes=lanes, mask=mask, known={})
+
+
+def _owns_rows(point: Point, vector: Var, guards: Sequence[Index], reach: int) -> bool:
+    """Whether a vector loop alone fills the rows that it writes, up to their padding. A lane that
+    is off then stands for no element, unless it is only off for one step of a reduction."""
+    stmt = point.bound.stmt
+    if any(not guard.leaves.isdisjoint(point.bound.reducing) for guard in guards):
+        return False
+    for storage in map(point.frame.storage.__getitem__, stmt.block.writes):
+        if not storage.allocation or not storage.shape or storage.shape[-1] < reach:
+            return False
+        *row, column = storage.locate(stmt.bindings[: len(stmt.block.axes)])
+        if column != index(vector) or any(vector in at.leaves for at in row):
+            return False
+    return True
 
 
 def _values(point: Point) -> list[Value]:

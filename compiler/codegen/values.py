@@ -43,6 +43,7 @@ class BoundBlock:
         block = stmt.block
         bindings = dict(zip(block.all_axes, stmt.bindings, strict=True))
         self.writes = [storage[b].offset(stmt.bindings[: len(block.axes)]) for b in block.writes]
+        self.reducing = frozenset().union(*(bindings[axis].leaves for axis in block.reduce_axes))
         self.indices: dict[Expr, Index] = {}
         self.from_data: dict[Expr, list[tuple[Var, Expr]]] = {}
         self.conditional: set[Expr] = set()  # What may only be evaluated where it is chosen.

@@ -10,6 +10,7 @@ from tunewell.compiler.graph.lower import substitute
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Projection, Tuple, Var
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.registry import Kind, Operator
+from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.expr import Buffer
 
 
@@ -18,6 +19,7 @@ def wrap(function: te.Function) -> Function:
     placeholders = [tensor for tensor in function.inputs if tensor.data is None]
     _check_names(function, placeholders, "inputs", "te.placeholder")
     _check_names(function, function.outputs, "outputs", "te.compute")
+    lower(function)  # Here an index out of bounds is reported under the user's own names.
 
     def implement(args: Sequence[te.Tensor], _: Mapping[str, Any]) -> Sequence[te.Tensor]:
         pairs = zip(function.inputs, args, strict=True)

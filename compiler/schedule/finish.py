@@ -57,8 +57,9 @@ def _nest(state: State, stage: Stage, packed: Mapping[Buffer, Buffer]) -> list[S
     bindings = tuple(stage.bindings[axis] for axis in block.all_axes)
     domain = [condition.substitute(stage.bindings) for condition in stage.domain]
     guards = tuple(guard for guard in (*stage.guards, *domain) if guard.bounds[0] < 0)
-    part = "update" if block.reducer else "whole"
-    body: list[Stmt] = [Realize(block, bindings, guards, part, stage.prefetch)]
+    body: list[Stmt] = [
+        Realize(block, bindings, guards, "update" if block.reducer else "whole", stage.prefetch)
+    ]
 
     start = stage.init_before or next((loop for loop in stage.loops if loop.reduces), None)
     if block.reducer and not start:

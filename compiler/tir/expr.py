@@ -236,13 +236,17 @@ def substitute(roots: Iterable[Expr], values: Mapping[Var, Index]) -> tuple[Expr
 
 def implied(condition: Expr, holds: bool) -> list[Index]:
     """Indices that cannot be negative where `condition` has the value `holds`."""
-    match condition:
-        case NonNegative(position):
-            return [position if holds else -position - 1]
-        case Apply("not", [inner]):
-            return implied(inner, not holds)
-        case Apply(op, args) if op == ("and" if holds else "or"):
-            return list(
-                dict.fromkeys(f for arg in dict.fromkeys(args) for f in implied(arg, holds))
-            )
-    return []
+    found: dict[Index, None] = {}
+    stack, seen = [(condition, holds)], set()
+    while stack:
+        if (item := stack.pop()) in seen:
+            continue
+        seen.add(item)
+        match item:
+            case NonNegative(position), true:
+                found[position if true else -position - 1] = None
+            case Apply("not", [inner]), true:
+                stack.append((inner, not true))
+            case (Apply("and", args), True) | (Apply("or", args), False):
+                stack.extend((arg, item[1]) for arg in reversed(args))
+    return list(found)

@@ -233,7 +233,8 @@ def atom_bounds(atom: Atom) -> tuple[int, int]:
         case Mod(_, divisor):
             return 0, divisor - 1
         case Min(left, right):
-            return min(left.bounds[0], right.bounds[0]), min(left.bounds[1], right.bounds[1])
+            mean = (left + right).bounds[1] // 2  # This is what shows that abs(x) is not negative.
+            return min(left.bounds[0], right.bounds[0]), min(left.bounds[1], right.bounds[1], mean)
         case Product(left, right):
             corners = [a * b for a in left.bounds for b in right.bounds]
             return min(corners), max(corners)

@@ -11,7 +11,7 @@ from tunewell.compiler.schedule.state import Stage, reads_in_place
 from tunewell.compiler.tir.index import Var
 
 _HORIZONTAL_CYCLES = 20
-_WORTH_TRYING = 2.0  # Times the best estimate.
+_WORTH_TRYING = 1.5  # Times the best estimate.
 
 
 def trailed_reduction(ctx: Context, epilogue: Stage) -> Stage | None:
@@ -45,7 +45,10 @@ def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> No
         return
     best = min(costs.values())
     ranked = sorted(costs, key=lambda number: (costs[number], -number))
-    chosen = ctx.decide("vector_axis", (n for n in ranked if costs[n] <= best * _WORTH_TRYING))
+    # Across any axis but the last, a tile is stored lane by lane, which is slow to build and run.
+    last = max((n for n in costs if n < len(block.axes)), default=0)
+    worthy = (n for n in ranked if costs[n] <= best * _WORTH_TRYING)
+    chosen = ctx.decide("vector_axis", (n for n in worthy if n >= last or ranked[0] != last))
     if chosen < len(block.axes):
         epilogue = epilogue or ctx.sch.cache_write(stage)
         place(ctx, epilogue, prefer_root=True)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
+from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.staging import can_cache, is_layout_free
@@ -14,6 +15,8 @@ from tunewell.compiler.tir.index import Var, index
 _IN_FLIGHT = 8  # Two ports, each with a latency of four cycles.
 _MAX_VECTORS = 6
 _MAX_TILE_OPERATIONS = 1600  # Code size sets the time to compile.
+_L1_WAYS, _L1_WAY_BYTES = 7, 4096  # One way is left for the other operand.
+_ROW_CYCLES = 4  # Each row of a tile is one more stream of memory to follow.
 _MOVE_CYCLES = 1.0  # For one element that is gathered or scattered.
 # Loads overlap with arithmetic, but each is also a chance to wait for a cache.
 _VECTOR_LOAD_CYCLES, _BROADCAST_CYCLES = 0.25, 0.1
@@ -49,6 +52,11 @@ def is_packed_weight(ctx: Context, access: Access, axis: Var) -> bool:
     return along == [index(axis)] and is_layout_free(ctx.state, access.load.buffer)
 
 
+def is_window(reads: Sequence[Access], axis: Var) -> bool:
+    """Whether every operand is a vector, as in a pool or a depthwise convolution."""
+    return all(access.uses(axis) for access in reads)
+
+
 def accumulators(ctx: Context, stage: Stage, extra_operations: int) -> int:
     """How many vectors of results a tile may hold at most."""
     by_registers = (ctx.target.vector_registers - 2) // len(stage.block.writes)
@@ -66,6 +74,8 @@ def ranked_tiles(
     sharing = [a for a in others if any(r.uses(axis) and not r.uses(a) for r in reads)]
     row_axes: Sequence[Var | None] = sharing[::-1] or others[-1:] or [None]
     budget = accumulators(ctx, stage, extra_operations)
+    if is_window(reads, axis):
+        budget = min(budget, 2 * _IN_FLIGHT)
     spare = ctx.target.vector_registers - (1 if "fma" in ctx.target.features else 2)
     steps = prod(each.extent for each in block.reduce_axes)
 
@@ -74,19 +84,32 @@ def ranked_tiles(
         total_rows = extents[row_axis] if row_axis else 1
         repeats = prod(extents[each] for each in others if each is not row_axis)
         uses = [(bool(row_axis and r.uses(row_axis)), r.uses(axis)) for r in reads]
+        crowding = _crowding(reads, row_axis) if row_axis else 0
         for vectors in range(1, min(total_vectors, _MAX_VECTORS, budget) + 1):
             most = min(total_rows, budget // vectors, (spare - vectors) // vectors)
             for rows in range(1, max(most, 1) + 1):
                 cycles = sum(
-                    row_count * count * (steps * _step_cycles(m, n, uses) + m * n + _IN_FLIGHT)
+                    row_count * count * (steps * _step_cycles(m, n, uses) + m * (n + _ROW_CYCLES))
                     for m, row_count in _pieces(total_rows, rows)
                     for n, count in _pieces(total_vectors, vectors)
                 )
                 # Later axes lie closer in memory, and a remainder costs code.
                 ragged = bool(total_rows % rows) + bool(total_vectors % vectors)
                 bias = 1 + 0.03 * preference + 0.005 * ragged
+                if rows * crowding > _L1_WAYS:
+                    bias *= 1.5
+                if is_window(reads, axis) and rows * vectors > _IN_FLIGHT:
+                    bias *= 1.3  # The registers are better spent on loads that steps share.
                 tiles.append(Tile(row_axis, rows, vectors, cycles * repeats * bias))
     return sorted(tiles, key=lambda tile: tile.cycles)
+
+
+def _crowding(reads: list[Access], row_axis: Var) -> float:
+    """The share of a tile's rows that fall into one set of the first-level cache."""
+    strides = [(r.stride(row_axis) or 0) * ITEMSIZE[r.load.dtype] for r in reads]
+    return max(
+        (gcd(stride, _L1_WAY_BYTES) / _L1_WAY_BYTES for stride in strides if stride), default=0
+    )
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:

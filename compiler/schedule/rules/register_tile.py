@@ -12,11 +12,16 @@ from math import prod
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.rules.packing import pack_operands
-from tunewell.compiler.schedule.rules.register_model import Tile, accumulators, ranked_tiles
+from tunewell.compiler.schedule.rules.register_model import (
+    Tile,
+    accumulators,
+    is_window,
+    ranked_tiles,
+)
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import Var
 
-_WORTH_TRYING = 1.35  # Times the best tile's estimate.
+_WORTH_TRYING = 1.4  # Times the best tile's estimate.
 _MAX_BODY_OPERATIONS = 1600
 _MAX_WINDOW = 49
 
@@ -55,8 +60,7 @@ def schedule_tiles(ctx: Context, stage: Stage, epilogue: Stage, axis: Var) -> No
             sch.pad(stage, number, len(order) - 1, lanes)
 
     body = prod(sizes.values()) // lanes * operations(block)
-    window = all(access.uses(axis) for access in reads)
-    _unroll_reduction(ctx, [own[each] for each in reducing], body, window)
+    _unroll_reduction(ctx, [own[each] for each in reducing], body, is_window(reads, axis))
     pack_operands(ctx, stage, sizes, reducing)
 
 

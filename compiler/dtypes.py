@@ -27,6 +27,15 @@ def canonical(dtype: npt.DTypeLike) -> str:
     return name
 
 
+def weight(array: npt.ArrayLike) -> Array:
+    """A dense copy of a user's array, of a supported element type."""
+    try:
+        data = np.asarray(array)
+    except ValueError:
+        raise Error("a constant's rows differ in length; give an array of numbers") from None
+    return data.astype(canonical(data.dtype), order="C")
+
+
 def extremes(dtype: str) -> tuple[float, float]:
     """The lowest and the highest value of a type."""
     if dtype in FLOATS:

@@ -29,8 +29,7 @@ def placeholder(
 
 def constant(array: npt.ArrayLike) -> Node:
     """A weight, which is copied."""
-    data = np.asarray(array)
-    return nodes.Constant(data.astype(dtypes.canonical(data.dtype), order="C"))
+    return nodes.Constant(dtypes.weight(array))
 
 
 def call(operator: str, /, *args: Node | npt.ArrayLike, **attrs: Any) -> Node:

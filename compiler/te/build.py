@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 
 from tunewell.compiler import dtypes
@@ -25,9 +24,8 @@ def placeholder(
 
 def constant(array: npt.ArrayLike, name: str = "weight") -> Tensor:
     """A weight, copied into the program. A schedule may store it in any layout."""
-    data = np.asarray(array)
-    dtype = dtypes.canonical(data.dtype)
-    return Tensor(name, data.shape, dtype, constant=True, data=data.astype(dtype, order="C"))
+    data = dtypes.weight(array)
+    return Tensor(name, _sizes(data.shape, name), data.dtype.name, constant=True, data=data)
 
 
 def reduce_axis(extent: int, name: str = "k") -> ReduceAxis:
@@ -59,7 +57,7 @@ def compute(shape: Sequence[int], body: Callable[..., Any], name: str = "compute
 
 def function(inputs: Sequence[Tensor], outputs: Sequence[Tensor], name: str = "") -> Function:
     """A kernel from `inputs` to `outputs`. Weights need not be listed."""
-    if isinstance(inputs, Tensor) or isinstance(outputs, Tensor) or not outputs:
+    if not (isinstance(inputs, Sequence) and isinstance(outputs, Sequence) and outputs):
         raise Error("te.function takes a list of inputs and a list of at least one output")
     for tensor in (*inputs, *outputs):
         if not isinstance(tensor, Tensor):
@@ -80,6 +78,8 @@ def function(inputs: Sequence[Tensor], outputs: Sequence[Tensor], name: str = ""
 
 
 def _sizes(shape: Sequence[int], name: str) -> tuple[int, ...]:
+    if not isinstance(name, str):
+        raise Error(f"a name must be a string, not {name!r}")
     try:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
@@ -90,10 +90,9 @@ def _sizes(shape: Sequence[int], name: str) -> tuple[int, ...]:
 
 
 def _axis_names(body: Callable[..., Any], rank: int, name: str) -> list[str]:
-    signature = inspect.signature(body)
     try:
-        bound = signature.bind(*range(rank))
-    except TypeError:
+        bound = inspect.signature(body).bind(*range(rank))
+    except (TypeError, ValueError):
         raise Error(f"the body of {name!r} must take {rank} indices, one a dimension") from None
     named = {n: param for param, n in bound.arguments.items() if isinstance(n, int)}
     return [named.get(n, f"i{n}") for n in range(rank)]

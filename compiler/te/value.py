@@ -102,6 +102,9 @@ class Value:
     def __rmod__(self, other: Scalar) -> Value:
         return _floor_divide(other, self)[1]
 
+    def __pos__(self) -> Value:
+        return self
+
     def __neg__(self) -> Value:
         return Value(-self.node) if isinstance(self.node, Index) else call("neg", self)
 

@@ -51,6 +51,7 @@ def test_dims_and_shapes_set_its_dimensions():
         (lambda: graph.placeholder((2, -1)), "a shape must be"),
         (lambda: graph.placeholder(3), "a shape must be"),
         (lambda: graph.placeholder((2,), "complex64"), "complex64 is not supported"),
+        (lambda: graph.constant([[1], [1, 2]]), "rows differ in length"),
         (lambda: graph.call("Relu", X), "no operator 'Relu'; use one of .*relu"),
         (lambda: graph.call("add", X, np.ones(2)), "one element type"),
         (lambda: graph.call("add", graph.placeholder((2,), "int8"), 0.5), "not a value of type"),

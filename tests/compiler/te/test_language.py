@@ -25,7 +25,7 @@ def test_a_tuple_reduction_takes_the_first_maximum_and_nan():
 
 def test_several_outputs_and_an_output_that_is_an_input():
     x = np.arange(24, dtype="f").reshape(4, 6)
-    both = te.compute(a.shape, lambda i, j: (a[i, j] + i * 0.5, i == j), "both")
+    both = te.compute(a.shape, lambda i, j: (+a[i, j] + i * 0.5, i == j), "both")
     got = run([a], [*both, a], a=x)
     np.testing.assert_array_equal(got["both_0"], x + np.arange(4)[:, None] / 2)
     np.testing.assert_array_equal(got["both_1"], np.eye(4, 6, dtype=bool), strict=True)
@@ -50,6 +50,10 @@ def test_several_outputs_and_an_output_that_is_an_input():
         (lambda i, j: a[i, j], "must take 1 indices"),
         (lambda i: te.placeholder((4,), name="lost")[i], "'lost' is used"),
         (lambda i: te.placeholder((4,), "complex64")[i], "complex64 is not supported"),
+        (3, "must take 1 indices"),
+        (lambda i: te.constant([[1], [1, 2]])[i], "rows differ in length"),
+        (lambda i: te.placeholder((4,), name=None)[i], "a name must be a string"),
+        (lambda i: te.function(None, [a]), "a list of inputs"),
         (lambda i: sum(a[i, 0] for _ in range(500)), "nests more than"),
     ],
 )

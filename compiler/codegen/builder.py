@@ -11,7 +11,8 @@ from typing import NamedTuple
 from tunewell.compiler.dtypes import FLOATS, ITEMSIZE
 from tunewell.compiler.errors import ScheduleError
 
-MAX_STEPS = 400_000  # Instructions asked for, shared ones included: this bounds the time.
+MAX_INSTRUCTIONS = 40_000  # In one function. LLVM's time grows faster than their number.
+MAX_STEPS = 400_000  # Instructions asked for, shared ones included: this bounds our own time.
 
 _TYPES = {
     **{dtype: f"i{8 * size}" for dtype, size in ITEMSIZE.items()},
@@ -80,7 +81,7 @@ class Builder:
     def step(self) -> int:
         """Count some work, and give a number that is never given again."""
         self._steps += 1
-        if self._steps > MAX_STEPS:
+        if self._steps > MAX_STEPS or self._names > MAX_INSTRUCTIONS:
             raise ScheduleError("the kernel's code is too large; unroll less, or split the kernel")
         return self._steps
 

@@ -52,7 +52,7 @@ def reverse_compute_at(state: State, stage: Stage, loop: Loop) -> None:
     stage.bindings = {own: producer.bindings[theirs] for own, theirs in axes}
     stage.guards = [guard for guard in producer.guards if guard.leaves.isdisjoint(reducing)]
     stage.substitute({var: index(copy.var) for var, copy in copies.items()})
-    producer.loops, producer.at = inner, loop
+    producer.loops, producer.at, producer.fresh = inner, loop, False
     origin, extents = needed_region(state, producer, loop)
     producer.origin, producer.extents = tuple(origin), tuple(extents)
 

@@ -114,6 +114,9 @@ class Value:
     def __invert__(self) -> Value:
         return call("not", self)
 
+    def __index__(self) -> int:
+        raise Error("an axis cannot index a list or an array; wrap the array in te.constant")
+
     def __bool__(self) -> bool:
         raise Error(
             "a tensor expression has no truth value while it is being built; use te.select for "

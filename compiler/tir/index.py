@@ -282,7 +282,7 @@ def format_index(value: Index, names: Mapping[Var, str]) -> str:
         signed.append((value.const, str(abs(value.const))))
     signed.sort(key=lambda term: term[0] < 0)
     text = " ".join(f"{'-' if scale < 0 else '+'} {term}" for scale, term in signed)
-    return text[2:] if text[0] == "+" else f"0 {text}"
+    return text[2:] if text[0] == "+" else f"0 {text}" if value.terms else str(value.const)
 
 
 def _substitute_atom(atom: Atom, values: Mapping[Var, Index] | Mapping[Symbol, Index]) -> Index:

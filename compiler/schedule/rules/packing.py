@@ -24,9 +24,9 @@ def pack_operands(
         access = accesses(stage.block)[number]
         buffer = access.load.buffer
         tiled = vector_axis if access.uses(vector_axis) else row_axes[-1] if row_axes else None
-        if tiled is None or not access.uses(tiled) or buffer in ctx.state.layouts:
+        if tiled is None or not access.uses(tiled):
             continue
-        if is_packed_weight(ctx, access, tiled):
+        if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
             dimensions = [at.leaves for at in ex.indices(access.load)]
             where = (stage.block.writes + stage.block.reads).index(buffer)
             _tile(ctx, stage, where, dimensions, tiled, sizes[tiled], reducing)

@@ -37,6 +37,8 @@ def test_several_outputs_and_an_output_that_is_an_input():
     [
         (lambda i: a[i + 1, 0], "may fall outside dimension 0 of 'a'"),
         (lambda i: te.select(i < 4, a[i - 1, 0], 0), "may fall outside"),
+        (lambda i: a[i, -1], "the index -1 may fall outside"),
+        (lambda i: [1, 2, 3, 4][i], "te.constant"),
         (lambda i: a[i], "2 dimensions, but got 1"),
         (lambda i: a[i, k], "'k' is not its own"),
         (lambda i: a[i, 0] + n[i], "float32 and int32 are mixed"),

@@ -23,15 +23,30 @@ _SQLITE_REMEDIES = {
     sqlite3.SQLITE_READONLY: "get permission to write it and its folder, or use a copy",
     sqlite3.SQLITE_CANTOPEN: "check the permissions of the file and its folder",
 }
+_POSTGRES_READ_ONLY = ("25006", "42501")  # read_only_sql_transaction, insufficient_privilege
+# A server that vanishes without closing its connections is noticed within about a minute.
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+    "application_name": "tunewell",
+    "client_encoding": "utf8",
+}
 
 
-class ReadOnlyError(Error):
+class DatabaseError(Error):
+    """The database failed, which is no fault of the request. It may pass, as a restart does."""
+
+
+class ReadOnlyError(DatabaseError):
     """A write to a database that this user may only read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Connector:
-    """`location` names the database in messages, and holds no password."""
+    """`location` names the database in messages, and holds no password. `engine.url` does."""
 
     engine: sa.Engine
     location: str
@@ -72,7 +87,9 @@ class Connector:
                 cause = cause.replace(password, "***")
             code = _sqlite_code(error)
             remedy = _SQLITE_REMEDIES.get(code, "check that it is reachable and undamaged")
-            kind = ReadOnlyError if code == sqlite3.SQLITE_READONLY else Error
+            kind = ReadOnlyError if code == sqlite3.SQLITE_READONLY else DatabaseError
+            if getattr(getattr(error, "orig", None), "sqlstate", None) in _POSTGRES_READ_ONLY:
+                kind, remedy = ReadOnlyError, "connect to the primary, as a user who may do that"
             raise kind(f"the database {self.location} cannot be used: {cause}; {remedy}") from None
 
 
@@ -92,8 +109,22 @@ def sqlite_connector(path: Path, *, writable: bool) -> Connector:
         return connection
 
     pool = sa.QueuePool if writable else sa.NullPool
-    engine = sa.create_engine("sqlite://", creator=connect, poolclass=pool)
-    return Connector(engine, str(path), writable)
+    url = sa.URL.create("sqlite", database=str(path))
+    return Connector(sa.create_engine(url, creator=connect, poolclass=pool), str(path), writable)
+
+
+def postgres_connector(url: sa.URL, location: str) -> Connector:
+    """Each connection is tried before use, so a restart fails only what it interrupts."""
+    if url.drivername == "postgresql":
+        url = url.set(drivername="postgresql+psycopg")
+    url = url.set(query={**_POSTGRES_DEFAULTS, **url.query})
+    try:
+        engine = sa.create_engine(url, pool_pre_ping=True, pool_timeout=BUSY_SECONDS)
+    except (ImportError, sa.exc.ArgumentError) as error:
+        raise Error(
+            f"the database {location} has no usable driver: {error}; begin with postgresql://"
+        ) from None
+    return Connector(engine, location)
 
 
 def has_log(path: Path) -> bool:

@@ -61,7 +61,7 @@ def _from_url(text: str) -> File | Server | None:
     if re.match(r"(?i)https?:", text):
         raise Error(f"the database {shown} is a service, which this release cannot use; {_FORMS}")
     try:
-        url = sa.make_url(text)
+        url = sa.make_url(re.sub("^postgres:", "postgresql:", text))  # libpq takes both.
     except (sa.exc.ArgumentError, ValueError):
         raise Error(f"the database URL {shown} is not well formed; {_FORMS}") from None
     if url.get_backend_name() == "postgresql":

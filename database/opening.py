@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import sqlalchemy as sa
-
 from tunewell.compiler.errors import Error
-from tunewell.database.connection import Connector, has_log, sqlite_connector
+from tunewell.database.connection import Connector, has_log, postgres_connector, sqlite_connector
 from tunewell.database.location import File, Server, locate
 from tunewell.database.memory import MemoryStore
 from tunewell.database.schema import migrate, stored_revision
@@ -47,12 +45,23 @@ def open_store(db: DatabaseSpec = None, *, create: bool = True) -> Iterator[Data
             yield SqlStore(connector)
 
 
+@contextmanager
+def open_sql(db: str | os.PathLike[str] | None = None) -> Iterator[SqlStore]:
+    """As `open_store`, for work that needs the tables themselves."""
+    with _up_to_date(_tables_of(db)) as (connector, _):
+        yield SqlStore(connector)
+
+
 def upgrade(db: str | os.PathLike[str] | None = None) -> Upgrade:
     """Create a database's tables, or bring them up to date."""
-    if (place := locate(db)) is None:
-        raise Error("a database in memory has no tables to upgrade; give a path or a URL")
-    with _up_to_date(place) as (connector, before):
+    with _up_to_date(_tables_of(db)) as (connector, before):
         return Upgrade(connector.location, before, REVISION)
+
+
+def _tables_of(db: object) -> File | Server:
+    if (place := locate(db)) is None:
+        raise Error("a database in memory has no tables; give a SQLite path or a PostgreSQL URL")
+    return place
 
 
 @contextmanager
@@ -76,9 +85,4 @@ def _up_to_date(place: File | Server) -> Iterator[tuple[Connector, str | None]]:
 def _connector(place: File | Server, *, may_write: bool = True) -> Connector:
     if isinstance(place, File):
         return sqlite_connector(place.path, writable=place.writable and may_write)
-    try:
-        return Connector(sa.create_engine(place.url), place.shown)
-    except (ImportError, sa.exc.ArgumentError) as error:
-        raise Error(
-            f"the database {place.shown} has no usable driver: {error}; install it, or mend the URL"
-        ) from None
+    return postgres_connector(place.url, place.shown)

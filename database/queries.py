@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from tunewell.compiler.records import TIMING_VERSION, Dims
-from tunewell.database.rows import json_text
+from tunewell.database.codec import json_text
 from tunewell.database.tables import records, targets, workloads
 
 Query: TypeAlias = "sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]"
@@ -49,6 +49,14 @@ def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | No
 
 def keys(hashes: Sequence[str]) -> Query:
     return sa.select(*workloads.c["hash", "key"]).where(workloads.c.hash.in_(hashes))
+
+
+def anchors(hashes: Sequence[str]) -> Query:
+    return sa.select(*workloads.c["hash", "anchor"]).where(workloads.c.hash.in_(hashes))
+
+
+def functions(hashes: Sequence[str]) -> Query:
+    return sa.select(*workloads.c["hash", "function"]).where(workloads.c.hash.in_(hashes))
 
 
 def by_id(ids: Sequence[str]) -> Query:

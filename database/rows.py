@@ -11,13 +11,10 @@ from tunewell.compiler.records import Record, Status, Workload, storable
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
+from tunewell.database.codec import json_text
 
 # Columns that hold a record's field of the same name, as it is.
 _PLAIN = ("compiler_version", "timing_version", "author", "created", "error", "final")
-
-
-def json_text(data: object) -> str:
-    return json.dumps(data, separators=(",", ":"))
 
 
 def workload_row(workload: Workload) -> dict[str, Any]:
@@ -62,11 +59,11 @@ def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, 
     }
 
 
-def read_record(row: sa.RowMapping, target: Target, location: str) -> Record | None:
-    """From a row with its workload's `hash`. One that cannot be read gives a warning instead."""
+def read_record(row: sa.RowMapping, workload: str, target: Target, location: str) -> Record | None:
+    """A row that cannot be read gives a warning instead."""
     try:
         return Record(
-            workload=row["hash"],
+            workload=workload,
             target=target,
             trace=Trace.from_json(json.loads(row["trace"])),
             run_secs=tuple(json.loads(row["run_secs"])),

@@ -12,6 +12,7 @@ from tunewell.database import tables
 from tunewell.database.connection import CHOOSE_ANOTHER, Connector
 
 _alembic_lock = Lock()  # Alembic keeps the running migration in a global.
+_MIGRATION_LOCK = int.from_bytes(b"tunewell")  # Any number that other programs are unlikely to use.
 
 
 def stored_revision(connector: Connector) -> str | None:
@@ -45,6 +46,8 @@ def migrate(connector: Connector) -> None:
     from alembic.config import Config
 
     with _alembic_lock, connector.transaction(write=True) as connection:
+        if connection.dialect.name == "postgresql":
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
         config = Config(attributes={"connection": connection})
         folder = str(Path(migrations.__file__).parent)
         config.set_main_option("script_location", folder.replace("%", "%%"))

@@ -1,5 +1,6 @@
 """The store on a SQL database."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -12,9 +13,10 @@ import sqlalchemy as sa
 from tunewell.compiler.ranking import lookup_order, oldest_first
 from tunewell.compiler.records import Dims, DummyKey, Record, Workload, dummy_entry
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.deserialize import from_json
 from tunewell.database import queries, rows, tables
 from tunewell.database.connection import Connector, ReadOnlyError
-from tunewell.database.store import Stats, TargetStats, check_batch
+from tunewell.database.store import Hashed, Stats, TargetStats, WorkloadKey, check_batch
 
 _MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
 
@@ -32,23 +34,23 @@ class _Contender:
 
 
 class SqlStore:
-    """Every call is one transaction."""
+    """Every call is one transaction. The service runs its own through `connector`."""
 
     def __init__(self, connector: Connector) -> None:
-        self._connector = connector
+        self.connector = connector
         self._unstored: dict[DummyKey, Record] = {}
 
     def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
-        with self._connector.transaction(write=True) as connection:
+        with self.connector.transaction(write=True) as connection:
             keys = _add_workloads(connection, workloads, [record.workload for record in records])
             check_batch(records, keys)
             _add_records(connection, records, keys)
 
     def best(
-        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, limit: int | None = 1, dims: Dims = ()
     ) -> dict[str, list[Record]]:
-        with self._connector.transaction() as connection:
-            targets = _targets(connection)
+        with self.connector.transaction() as connection:
+            targets = stored_targets(connection)
             by_anchor = defaultdict(list)
             for row in _select(
                 connection,
@@ -70,9 +72,9 @@ class SqlStore:
         return {key: [found[c.id] for c in group if c.id in found] for key, group in chosen.items()}
 
     def history(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
     ) -> dict[str, list[Record]]:
-        with self._connector.transaction() as connection:
+        with self.connector.transaction() as connection:
             found = self._records(
                 connection,
                 lambda hashes: queries.history(hashes, target.machine, target.threads, dims),
@@ -84,10 +86,10 @@ class SqlStore:
         return tried
 
     def other_targets(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
     ) -> dict[str, list[Target]]:
         others = defaultdict(list)
-        with self._connector.transaction() as connection:
+        with self.connector.transaction() as connection:
             for row in _select(
                 connection,
                 lambda hashes: queries.other_targets(hashes, target.machine, dims),
@@ -105,7 +107,7 @@ class SqlStore:
             return
         derived = {key: dummy_entry(*entry) for key, entry in wanted.items()}
         stored: list[DummyKey] = []
-        with suppress(ReadOnlyError), self._connector.transaction(write=True) as connection:
+        with suppress(ReadOnlyError), self.connector.transaction(write=True) as connection:
             sources = _select(connection, queries.by_id, (source for source, _ in wanted))
             present = {row["id"] for row in sources}
             storable = [key for key in wanted if key[0] in present]
@@ -115,27 +117,44 @@ class SqlStore:
         self._unstored.update({key: derived[key] for key in derived.keys() - stored})
 
     def dummies(self, keys: Sequence[DummyKey]) -> dict[DummyKey, Record]:
-        with self._connector.transaction() as connection:
+        with self.connector.transaction() as connection:
             found = self._records(connection, queries.dummies, (source for source, _ in keys))
         stored = {(entry.derived_from, entry.workload): entry for entry in found.values()}
         return {key: entry for key in keys if (entry := stored.get(key, self._unstored.get(key)))}
 
     def targets(self) -> list[Target]:
-        with self._connector.transaction() as connection:
-            return sorted(_targets(connection).values(), key=lambda target: target.id)
+        with self.connector.transaction() as connection:
+            return sorted(stored_targets(connection).values(), key=lambda target: target.id)
 
     def stats(self) -> Stats:
         column = tables.records.c.target_key
         derived = tables.records.c.derived_from.is_not(None)
-        with self._connector.transaction() as connection:
-            targets = _targets(connection)
+        with self.connector.transaction() as connection:
+            targets = stored_targets(connection)
             workloads, records, failed = connection.execute(queries.counts()).one()
             grouped = connection.execute(queries.counts().add_columns(column).group_by(column))
             each = [TargetStats(targets[key], *counts) for *counts, key in grouped]
             dummies = connection.execute(sa.select(sa.func.count()).where(derived)).scalar_one()
         by_id = tuple(sorted(each, key=lambda stats: stats.target.id))
-        location = self._connector.location
+        location = self.connector.location
         return Stats(location, tables.REVISION, workloads, records, failed, dummies, by_id)
+
+    def keys(self, hashes: Iterable[str]) -> dict[str, WorkloadKey]:
+        """The stored workloads among these, without reading their functions."""
+        with self.connector.transaction() as connection:
+            found = _select(connection, queries.anchors, hashes)
+        return {row["hash"]: WorkloadKey(row["hash"], row["anchor"]) for row in found}
+
+    def workloads(self, hashes: Iterable[str]) -> dict[str, Workload]:
+        """The stored workloads among these. Their weights have no data."""
+        with self.connector.transaction() as connection:
+            found = _select(connection, queries.functions, hashes)
+        return {row["hash"]: Workload(from_json(json.loads(row["function"]))) for row in found}
+
+    def records(self, ids: Iterable[str]) -> dict[str, Record]:
+        """The stored records among these, dummy entries included."""
+        with self.connector.transaction() as connection:
+            return self._records(connection, queries.by_id, ids)
 
     def _records(
         self,
@@ -145,11 +164,11 @@ class SqlStore:
     ) -> dict[str, Record]:
         """The readable records that a query selects, by their stored ids."""
         found = _select(connection, query, values)
-        targets, location = _targets(connection), self._connector.location
+        targets, location = stored_targets(connection), self.connector.location
         return {
             row["id"]: record
             for row in found
-            if (record := rows.read_record(row, targets[row["target_key"]], location))
+            if (record := rows.read_record(row, row["hash"], targets[row["target_key"]], location))
         }
 
 
@@ -192,7 +211,7 @@ def _add_records(
 ) -> None:
     used = sorted({record.target for record in records}, key=lambda target: target.id)
     _insert_new(connection, tables.targets, [rows.target_row(target) for target in used])
-    target_keys = {target: key for key, target in _targets(connection).items()}
+    target_keys = {target: key for key, target in stored_targets(connection).items()}
     values = [
         rows.record_row(record, workload_keys[record.workload], target_keys[record.target])
         for record in sorted(records, key=lambda record: record.id)
@@ -200,6 +219,6 @@ def _add_records(
     _insert_new(connection, tables.records, values)
 
 
-def _targets(connection: sa.Connection) -> dict[int, Target]:
+def stored_targets(connection: sa.Connection) -> dict[int, Target]:
     found = connection.execute(sa.select(tables.targets)).mappings()
     return {row["key"]: rows.read_target(row) for row in found}

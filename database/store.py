@@ -9,6 +9,23 @@ from tunewell.compiler.records import Record, Store
 from tunewell.compiler.target import Target
 
 
+class Hashed(Protocol):
+    """What a lookup needs of a workload."""
+
+    @property
+    def hash(self) -> str: ...
+    @property
+    def anchor(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadKey:
+    """Stands for a workload in a lookup, where its function is not at hand."""
+
+    hash: str
+    anchor: str
+
+
 @dataclass(frozen=True, slots=True)
 class TargetStats:
     target: Target

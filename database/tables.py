@@ -6,7 +6,7 @@ JSON is kept as text, so that one damaged row cannot fail a whole query.
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 version = sa.table("alembic_version", sa.column("version_num", sa.String))

@@ -1,0 +1,120 @@
+"""The service's tables, as the newest migration leaves them. Times are Unix times."""
+
+import sqlalchemy as sa
+
+from tunewell.database.tables import metadata
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("id", sa.String(16), primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("role", sa.String(8), nullable=False),
+    sa.Column("hash", sa.String(64), nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("revoked", sa.Double),
+    sa.Index("tokens_by_hash", "hash", unique=True),
+)
+
+models = sa.Table(
+    "models",
+    metadata,
+    sa.Column("id", sa.String(64), primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("file", sa.String(64), nullable=False),
+    sa.Column("signature", sa.Text, nullable=False),
+)
+
+model_blobs = sa.Table(
+    "model_blobs",
+    metadata,
+    sa.Column(
+        "model", sa.String(64), sa.ForeignKey("models.id", ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("blob", sa.String(64), primary_key=True),
+    sa.Index("model_blobs_by_blob", "blob"),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("key", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+    sa.Column("id", sa.String(16), nullable=False),
+    sa.Column("kind", sa.String(8), nullable=False),
+    sa.Column("model", sa.String(64), nullable=False),  # A job outlasts its model.
+    sa.Column("request", sa.Text, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("state", sa.String(16), nullable=False),
+    sa.Column("target", sa.Text),
+    sa.Column("waiting", sa.Text),  # why no worker can serve it
+    sa.Column("waiting_since", sa.Double),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("started", sa.Double),
+    sa.Column("finished", sa.Double),
+    sa.Column("elapsed", sa.Double, nullable=False, default=0.0),
+    sa.Column("trials", sa.BigInteger, nullable=False, default=0),
+    sa.Column("failed", sa.BigInteger, nullable=False, default=0),
+    sa.Column("kernels", sa.Text, nullable=False, default="{}"),  # each one's progress, by hash
+    sa.Column("error", sa.Text),
+    sa.Column("report", sa.Text),
+    sa.Column("artifact", sa.String(64)),
+    sa.Column("last_event", sa.Integer, nullable=False, default=0),
+    # True once it has ended and none of its workflows can run any more.
+    sa.Column("settled", sa.Boolean, nullable=False, default=False),
+    sa.Index("jobs_by_id", "id", unique=True),
+    sa.Index("jobs_by_state", "state"),
+    sa.Index("jobs_by_model", "model"),
+    sa.Index("jobs_by_settled", "settled"),
+)
+
+job_events = sa.Table(
+    "job_events",
+    metadata,
+    sa.Column("job", sa.String(16), primary_key=True),
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("kind", sa.String(16), nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("data", sa.Text, nullable=False),
+)
+
+rounds = sa.Table(
+    "rounds",
+    metadata,
+    sa.Column("id", sa.String(48), primary_key=True),
+    sa.Column("job", sa.String(16), nullable=False),
+    sa.Column("wave", sa.Integer, nullable=False),
+    sa.Column("tasks", sa.Text),  # NULL once the job has ended
+    sa.Column("elapsed_before", sa.Double, nullable=False),
+    sa.Column("max_seconds", sa.Double, nullable=False),
+    sa.Column("max_trials", sa.BigInteger),
+    sa.Column("seconds", sa.Double, nullable=False, default=0.0),
+    sa.Column("trials", sa.BigInteger, nullable=False, default=0),
+    sa.Column("attempt", sa.Integer, nullable=False, default=0),
+    sa.Column("done", sa.Boolean, nullable=False, default=False),
+    sa.Index("rounds_by_wave", "job", "wave"),
+)
+
+# Who is tuning a workload now.
+claims = sa.Table(
+    "claims",
+    metadata,
+    sa.Column("target", sa.Text, primary_key=True),
+    sa.Column("workload", sa.String(64), primary_key=True),
+    sa.Column("job", sa.String(16), nullable=False),
+    sa.Column("wave", sa.Integer, nullable=False),
+)
+
+# Servers and workers. Only a worker has a target, whose threads are its cores.
+processes = sa.Table(
+    "processes",
+    metadata,
+    sa.Column("id", sa.String(64), primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("target", sa.Text),
+    sa.Column("started", sa.Double, nullable=False),
+    sa.Column("heartbeat", sa.Double, nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+)

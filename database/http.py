@@ -1,0 +1,237 @@
+"""The store that a Tunewell service offers, and a connection to such a service."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+import httpx2
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.records import Dims, DummyKey, Record, Workload, dummy_entry
+from tunewell.compiler.target import Target
+from tunewell.database import codec
+from tunewell.database.store import Hashed, Stats, TargetStats, check_batch
+
+# Every reply has this header, by which a client tells a service from any other server.
+API_HEADER, API_VERSION = "Tunewell-Api", "1"
+
+_BATCH = 1000  # Half of what a service takes by default.
+_GATEWAY_FAILURES = (502, 503, 504)
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+T = TypeVar("T")
+
+
+class Unavailable(Error):
+    """The service, or its database, is down. The same request may succeed later."""
+
+
+class Refused(Error):
+    """The service answered with this `status`."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    """Requests to one service, whose failures are `Error`s. `token` defaults to $TUNEWELL_TOKEN."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        self.url = _checked(url)
+        token = (os.environ.get("TUNEWELL_TOKEN", "") if token is None else token).strip()
+        if not re.fullmatch("[!-~]*", token):
+            raise Error("TUNEWELL_TOKEN holds characters that no token has; copy it again")
+        self._http = httpx2.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx2.Timeout(300, connect=10),
+            # A server drops an idle connection after 5 s, perhaps just as it is used again.
+            limits=httpx2.Limits(keepalive_expiry=2),
+            mounts={f"all://{host}": None for host in _LOOPBACK},  # never through a proxy
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    @contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx2.Response]:
+        """A successful reply whose body is still to be read. The options are those of httpx2."""
+        try:
+            with self._http.stream(method, path, **options) as reply:
+                self._check(reply)
+                yield reply
+        except httpx2.RequestError as error:
+            raise Unavailable(
+                f"the service at {self.url} cannot be reached: {error or type(error).__name__}; "
+                "check the address, and that `tunewell serve` runs there"
+            ) from None
+
+    def call(self, method: str, path: str, body: object = None, **options: Any) -> Any:
+        """Send `body` as JSON. Gives the reply's JSON, or None if it has no body."""
+        if body is not None:
+            options["content"] = codec.json_text(body)
+            options["headers"] = {"Content-Type": "application/json"}
+        with self.stream(method, path, **options) as reply:
+            return reply.json() if reply.read() else None
+
+    def _check(self, reply: httpx2.Response) -> None:
+        status, version = reply.status_code, reply.headers.get(API_HEADER)
+        if version == API_VERSION:
+            if reply.is_success:
+                return
+            detail = reply.json()["detail"] if reply.read() else reply.reason_phrase
+            message = f"the service at {self.url} answered {status}: {detail}"
+            raise Unavailable(message) if status == 503 else Refused(message, status)
+        if version:
+            raise Error(f"the service at {self.url} has another API version; use its release")
+        if status in _GATEWAY_FAILURES:
+            raise Unavailable(f"the service behind {self.url} is down ({status}); try again later")
+        if status == 413:
+            raise Refused(f"a proxy at {self.url} refused the request's size; raise its limit", 413)
+        moved = f", pointing to {reply.headers['location']!r}" if reply.next_request else ""
+        raise Error(
+            f"{self.url} is not a Tunewell service, as something else answered {status}{moved}; "
+            "give the address that `tunewell serve` listens on"
+        )
+
+
+class HttpStore:
+    """A call is one round trip for each thousand items, and one transaction for each round trip.
+
+    A service with tokens makes the token's name the author of a record, which changes its id.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._unstored: dict[DummyKey, Record] = {}
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        def body(part: Sequence[Workload | Record]) -> object:
+            return {
+                "workloads": [codec.workload_to_json(w) for w in part if isinstance(w, Workload)],
+                "records": [codec.record_to_json(r) for r in part if isinstance(r, Record)],
+            }
+
+        # Only the service knows which workloads it has.
+        check_batch(records, {record.workload for record in records})
+        items: list[Workload | Record] = [*{w.hash: w for w in workloads}.values(), *records]
+        self._post("/v1/records", items, body)
+
+    def best(
+        self, workloads: Sequence[Hashed], target: Target, limit: int | None = 1, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        found = self._ask("query", workloads, target, dims, limit=limit)
+        return {item["workload"]: self._readable(item["records"]) for item in found}
+
+    def history(
+        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        found = self._ask("history", workloads, target, dims)
+        return {item["workload"]: self._readable(item["records"]) for item in found}
+
+    def other_targets(
+        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Target]]:
+        found = self._ask("other-targets", workloads, target, dims)
+        return {i["workload"]: list(map(codec.target_from_json, i["targets"])) for i in found}
+
+    def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
+        def body(part: Sequence[tuple[Record, Workload]]) -> object:
+            pairs = [{"source": s.id, "workload": codec.workload_to_json(w)} for s, w in part]
+            return {"entries": pairs}
+
+        try:
+            replies = self._post("/v1/dummies", entries, body)
+        except Refused as refusal:
+            if refusal.status != 403:
+                raise
+            replies = []
+        stored = {(key["source"], key["workload"]) for key in _items(replies)}
+        for source, rewritten in entries:
+            if (key := (source.id, rewritten.hash)) not in stored:
+                self._unstored[key] = dummy_entry(source, rewritten)
+
+    def dummies(self, keys: Sequence[DummyKey]) -> dict[DummyKey, Record]:
+        def body(part: Sequence[DummyKey]) -> object:
+            return {"keys": [{"source": source, "workload": hash} for source, hash in part]}
+
+        found = self._readable(_items(self._post("/v1/dummies/query", keys, body)))
+        stored = {(entry.derived_from, entry.workload): entry for entry in found}
+        return {key: entry for key in keys if (entry := stored.get(key, self._unstored.get(key)))}
+
+    def targets(self) -> list[Target]:
+        pages = [self._client.call("GET", "/v1/targets", params={"limit": _BATCH})]
+        while cursor := pages[-1]["next"]:
+            query = {"limit": _BATCH, "cursor": cursor}
+            pages.append(self._client.call("GET", "/v1/targets", params=query))
+        return list(map(codec.target_from_json, _items(pages)))
+
+    def stats(self) -> Stats:
+        def counts(data: dict[str, int]) -> tuple[int, int, int]:
+            return data["workloads"], data["records"], data["failed"]
+
+        all = self._client.call("GET", "/v1/stats")
+        each = (
+            TargetStats(codec.target_from_json(t["target"]), *counts(t)) for t in all["targets"]
+        )
+        return Stats(self._client.url, all["revision"], *counts(all), all["dummies"], tuple(each))
+
+    def _ask(
+        self, question: str, workloads: Sequence[Hashed], target: Target, dims: Dims, **more: object
+    ) -> list[Any]:
+        keys = [{"hash": h, "anchor": a} for h, a in {w.hash: w.anchor for w in workloads}.items()]
+        rest = {"target": codec.target_to_json(target), "dims": dict(dims), **more}
+        path = f"/v1/workloads/{question}"
+        return _items(self._post(path, keys, lambda part: {"workloads": part, **rest}))
+
+    def _post(
+        self, path: str, items: Sequence[T], body: Callable[[Sequence[T]], object]
+    ) -> list[Any]:
+        """The replies to the items, in batches that shrink until the service takes them."""
+        replies, start, size = [], 0, _BATCH
+        while part := items[start : start + size]:
+            try:
+                replies.append(self._client.call("POST", path, body(part)))
+                start += len(part)
+            except Refused as refusal:
+                if refusal.status != 413 or len(part) == 1:
+                    raise
+                size = len(part) // 2
+        return replies
+
+    def _readable(self, found: Iterable[object]) -> list[Record]:
+        records = []
+        for data in found:
+            try:
+                records.append(codec.record_from_json(data))
+            except Error as error:
+                message = f"skipped a record in {self._client.url} that cannot be read: {error}"
+                warnings.warn(message, stacklevel=2)
+        return records
+
+
+@contextmanager
+def open_http(url: str) -> Iterator[HttpStore]:
+    with closing(Client(url)) as client:
+        yield HttpStore(client)
+
+
+def _items(replies: Iterable[Any]) -> list[Any]:
+    return [item for reply in replies for item in reply["items"]]
+
+
+def _checked(url: str) -> str:
+    if "@" in url or "?" in url:  # It may hold a secret, so it is not shown.
+        raise Error("a service's address has no user or query; put the token in TUNEWELL_TOKEN")
+    try:
+        parsed = httpx2.URL(url)
+        parsed.host.encode("idna")
+        if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 2**16:
+            return str(parsed.copy_with(fragment=None)).rstrip("/")
+    except (httpx2.InvalidURL, ValueError):
+        pass
+    raise Error(f"{url!r} is not a service's address; write it as http://HOST:PORT or https://HOST")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import platform
@@ -9,20 +10,23 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from hashlib import sha256
 from importlib.metadata import version
 from statistics import median
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.schedule.trace import TRACE_VERSION, Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir import nodes as tir
-from tunewell.compiler.tir.hashing import anchor_hash, digest, exact_hash
+from tunewell.compiler.tir.hashing import anchor_hash, exact_hash
 
 # Raise this when times stop being comparable with those that earlier releases stored.
 TIMING_VERSION = 1
 _MAX_TEXT = 2000
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 ArgType: TypeAlias = tuple[str, tuple[int, ...]]  # dtype, shape
 Dims: TypeAlias = tuple[tuple[str, int], ...]  # the sizes of symbolic dimensions, sorted by name
@@ -95,13 +99,17 @@ class Record:
             raise Error("an ok record needs at least one run time")
         if self.final and self.status != Status.OK:
             raise Error("only an ok record can be final")
-        content = [
-            *(self.workload, self.target.id, self.trace.to_json(), self.status, self.arg_types),
+        before = self.workload, _target_id(self.target)
+        after = [
+            *(self.status, self.arg_types),
             *([float(seconds).hex() for seconds in self.run_secs], float(self.created).hex()),
             *(self.dims, self.compiler_version, self.timing_version, self.author),
             *(self.error, self.final, self.derived_from),
         ]
-        object.__setattr__(self, "id", digest(content))
+        # The `digest` of [*before, trace.to_json(), *after], with no need to decode the trace.
+        trace = f'{{"instructions":{self.trace.steps_text},"version":{TRACE_VERSION}}}'
+        content = f"{_compact(before)[:-1]},{trace},{_compact(after)[1:]}"
+        object.__setattr__(self, "id", sha256(content.encode()).hexdigest())
 
     @property
     def seconds(self) -> float:
@@ -188,6 +196,11 @@ class Store(Protocol):
 
     def targets(self) -> list[Target]:
         """Every stored target, by id."""
+
+
+@lru_cache(maxsize=1024)
+def _target_id(target: Target) -> str:
+    return target.id
 
 
 @cache

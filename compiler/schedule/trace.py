@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from tunewell.compiler.errors import ScheduleError
@@ -10,6 +12,9 @@ from tunewell.compiler.errors import ScheduleError
 TRACE_VERSION = 1
 MAX_INSTRUCTIONS = 4096
 _MAX_NESTING = 3
+_OPENING = f'{{"version":{TRACE_VERSION},"instructions":'
+
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +39,22 @@ class Instruction:
     results: int
 
 
-@dataclass(frozen=True, slots=True)
 class Trace:
-    instructions: tuple[Instruction, ...] = ()
+    """Immutable. It starts as instructions or as their text, and makes the other on first use,
+    since most stored traces are only hashed and passed on."""
+
+    def __init__(self, instructions: tuple[Instruction, ...] = ()) -> None:
+        vars(self)["instructions"] = instructions
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        steps = _steps(_parse(self.to_text()))
+        return tuple(Instruction(op, _decode(args), results) for op, args, results in steps)
+
+    @cached_property
+    def steps_text(self) -> str:
+        """The list of instructions as compact JSON, which equal traces share."""
+        return _compact([[step.op, _encode(step.args), step.results] for step in self.instructions])
 
     @property
     def decisions(self) -> dict[str, int]:
@@ -62,23 +80,38 @@ class Trace:
         )
 
     def to_json(self) -> dict[str, Any]:
-        steps = [[step.op, _encode(step.args), step.results] for step in self.instructions]
-        return {"version": TRACE_VERSION, "instructions": steps}
+        return {"version": TRACE_VERSION, "instructions": json.loads(self.steps_text)}
 
     @staticmethod
     def from_json(data: object) -> Trace:
         """Check the form of a trace. Replaying it checks the rest."""
-        match data:
-            case {"version": int(version)} if version != TRACE_VERSION:
-                raise ScheduleError(
-                    f"the trace has format {version}, and this release reads {TRACE_VERSION}; "
-                    "upgrade Tunewell"
-                )
-            case {"version": int(), "instructions": list(steps)}:
-                if len(steps) > MAX_INSTRUCTIONS:
-                    raise ScheduleError(f"a trace has at most {MAX_INSTRUCTIONS} instructions")
-                return Trace(tuple(map(_decode_instruction, steps)))
-        raise ScheduleError("a trace is a JSON object with a version and a list of instructions")
+        return Trace._undecoded(_compact(_steps(data)))
+
+    def to_text(self) -> str:
+        """`to_json`, as compact text."""
+        return f"{_OPENING}{self.steps_text}}}"
+
+    @staticmethod
+    def from_text(text: str) -> Trace:
+        """From what `to_text` wrote. Its form is checked only when the instructions are read."""
+        if text.startswith(_OPENING) and text.endswith("}"):
+            return Trace._undecoded(text[len(_OPENING) : -1])
+        return Trace.from_json(_parse(text))
+
+    @staticmethod
+    def _undecoded(steps_text: str) -> Trace:
+        trace = Trace.__new__(Trace)
+        vars(trace)["steps_text"] = steps_text
+        return trace
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trace) and self.steps_text == other.steps_text
+
+    def __hash__(self) -> int:
+        return hash(self.steps_text)
+
+    def __repr__(self) -> str:
+        return f"Trace({self.instructions!r})"
 
     def __str__(self) -> str:
         """The trace as Python calls on a `Schedule` named `sch`."""
@@ -119,25 +152,60 @@ def _encode(argument: Argument) -> Any:
     return {"ref": argument.number} if isinstance(argument, Ref) else argument
 
 
-def _decode_instruction(step: object) -> Instruction:
-    match step:
-        case [str(op), list(args), int(results)] if (
-            op.isidentifier() and type(results) is int and 0 <= results <= 64
-        ):
-            return Instruction(op, tuple(_decode(arg, 1) for arg in args), results)
-    raise ScheduleError("an instruction is a list of its name, its arguments and a result count")
+def _check(steps: list[object]) -> None:
+    """Importing spends most of its time here, so this builds nothing and matches no pattern."""
+    if len(steps) > MAX_INSTRUCTIONS:
+        raise ScheduleError(f"a trace has at most {MAX_INSTRUCTIONS} instructions")
+    for step in steps:
+        op, args, results = step if type(step) is list and len(step) == 3 else (None, None, None)
+        named = type(op) is str and op.isidentifier()
+        if not (named and type(args) is list and type(results) is int and 0 <= results <= 64):
+            raise ScheduleError(
+                "an instruction is a list of its name, its arguments and a result count"
+            )
+        _check_arguments(args, 1)
 
 
-def _decode(data: object, depth: int) -> Argument:
+def _check_arguments(arguments: list[Any], depth: int) -> None:
+    for data in arguments:
+        kind = type(data)
+        if kind is int:
+            valid = -(2**31) < data < 2**31
+        elif kind is dict:
+            valid = len(data) == 1 and type(data.get("ref")) is int and 0 <= data["ref"] < 2**31
+        elif kind is list and depth < _MAX_NESTING:
+            _check_arguments(data, depth + 1)
+            continue
+        else:
+            valid = kind is str
+        if not valid:
+            raise ScheduleError(
+                "an argument is a 32-bit int, a string, a reference or a list of them"
+            )
+
+
+def _decode(data: Any) -> Any:
+    if isinstance(data, list):
+        return tuple(map(_decode, data))
+    return Ref(data["ref"]) if isinstance(data, dict) else data
+
+
+def _steps(data: object) -> list[Any]:
+    """The checked instructions of a trace's JSON data."""
     match data:
-        case bool():
-            pass
-        case int() if abs(data) < 2**31:
-            return data
-        case str():
-            return data
-        case {"ref": int(number)} if number >= 0:
-            return Ref(int(number))
-        case list() if depth < _MAX_NESTING:
-            return tuple(_decode(part, depth + 1) for part in data)
-    raise ScheduleError("an argument is a 32-bit int, a string, a reference or a list of them")
+        case {"version": int(version)} if version != TRACE_VERSION:
+            raise ScheduleError(
+                f"the trace has format {version}, and this release reads {TRACE_VERSION}; "
+                "upgrade Tunewell"
+            )
+        case {"version": int(), "instructions": list(steps)}:
+            _check(steps)
+            return steps
+    raise ScheduleError("a trace is a JSON object with a version and a list of instructions")
+
+
+def _parse(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise ScheduleError("the trace is not JSON") from None

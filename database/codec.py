@@ -8,6 +8,7 @@ import json
 import re
 import reprlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NoReturn, TypeVar
 
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -31,8 +32,7 @@ _LLVM_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,63}")  # These are writt
 T = TypeVar("T")
 
 
-def json_text(data: object) -> str:
-    return json.dumps(data, separators=(",", ":"))
+json_text = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def target_to_json(target: Target) -> dict[str, Any]:
@@ -72,11 +72,25 @@ def workload_from_json(data: object) -> Workload:
 
 
 def record_to_json(record: Record) -> dict[str, Any]:
+    rest = {"target": target_to_json(record.target), "trace": record.trace.to_json()}
+    return _plain_fields(record) | rest
+
+
+def record_to_text(record: Record) -> str:
+    """`record_to_json` as compact text, and much quicker, as the trace is not decoded."""
+    rest = f'"target":{_target_text(record.target)},"trace":{record.trace.to_text()}'
+    return f"{json_text(_plain_fields(record))[:-1]},{rest}}}"
+
+
+@lru_cache(maxsize=1024)
+def _target_text(target: Target) -> str:
+    return json_text(target_to_json(target))
+
+
+def _plain_fields(record: Record) -> dict[str, Any]:
     return {
         "id": record.id,
         "workload": record.workload,
-        "target": target_to_json(record.target),
-        "trace": record.trace.to_json(),
         "run_secs": list(record.run_secs),
         "status": str(record.status),
         "error": record.error,

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,14 +55,19 @@ class Connector:
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sa.Connection]:
+        """A reader sees one snapshot. On PostgreSQL, a writer sees others' commits as they come."""
         if write and not self.writable:
             remedy = _SQLITE_REMEDIES[sqlite3.SQLITE_READONLY]
             raise ReadOnlyError(f"the database {self.location} is read-only; {remedy}")
-        with self._explained(), self.engine.begin() as connection:
+        with self._explained(), self.engine.connect() as connection:
             if self.engine.name == "sqlite":
                 # SQLite waits for the write lock only if a transaction asks before it reads.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            else:
+                level = "READ COMMITTED" if write else "REPEATABLE READ"
+                connection.execution_options(isolation_level=level).begin()
             yield connection
+            connection.commit()
 
     def use_wal(self) -> None:
         """Let SQLite's readers and one writer work at once. The file remembers this."""
@@ -125,6 +131,16 @@ def postgres_connector(url: sa.URL, location: str) -> Connector:
             f"the database {location} has no usable driver: {error}; begin with postgresql://"
         ) from None
     return Connector(engine, location)
+
+
+def take_lock(connection: sa.Connection, name: str) -> None:
+    """Keep out others who take this lock, until this writing transaction ends.
+
+    SQLite has one writer anyway.
+    """
+    if connection.dialect.name == "postgresql":
+        number = zlib.crc32(f"tunewell.{name}".encode())
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.cast(number, sa.BigInteger))))
 
 
 def has_log(path: Path) -> bool:

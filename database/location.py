@@ -13,7 +13,10 @@ import sqlalchemy as sa
 from tunewell.compiler.errors import Error
 from tunewell.database.connection import CHOOSE_ANOTHER
 
-_FORMS = 'give the path of a SQLite file, a SQLAlchemy URL, ":memory:" or an open store'
+_FORMS = (
+    'give the path of a SQLite file, a postgresql:// URL, the address of a service, ":memory:" '
+    "or an open store"
+)
 _SMALLEST_PAGE = 512
 
 
@@ -32,7 +35,13 @@ class Server:
     shown: str
 
 
-def locate(db: object) -> File | Server | None:
+@dataclass(frozen=True, slots=True)
+class Service:
+    address: str
+    shown: str
+
+
+def locate(db: object) -> File | Server | Service | None:
     """None stands for memory. Nothing is created but the folder of the default file."""
     if db is None:
         db = os.environ.get("TUNEWELL_DB") or _default_path()
@@ -56,10 +65,10 @@ def _default_path() -> Path:
         ) from None
 
 
-def _from_url(text: str) -> File | Server | None:
+def _from_url(text: str) -> File | Server | Service | None:
     shown = re.sub(r"(?s)(:/+).*@", r"\1***@", text, count=1).partition("?")[0]
     if re.match(r"(?i)https?:", text):
-        raise Error(f"the database {shown} is a service, which this release cannot use; {_FORMS}")
+        return Service(text, shown)
     try:
         url = sa.make_url(re.sub("^postgres:", "postgresql:", text))  # libpq takes both.
     except (sa.exc.ArgumentError, ValueError):

@@ -63,6 +63,12 @@ def by_id(ids: Sequence[str]) -> Query:
     return _WHOLE_RECORDS.where(records.c.id.in_(ids))
 
 
+def held(ids: Sequence[str]) -> Query:
+    """Those that exist, which nobody can then prune until the transaction ends."""
+    found = sa.select(records.c.id).where(records.c.id.in_(ids))
+    return found.with_for_update(read=True, key_share=True)
+
+
 def history(hashes: Sequence[str], machine: str, threads: int, dims: Dims) -> Query:
     return sa.select(records, workloads.c.hash).where(
         workloads.c.hash.in_(hashes),

@@ -54,7 +54,7 @@ def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, 
         "seconds": record.seconds if record.status == Status.OK else None,
         "arg_types": json_text(record.arg_types),
         "run_secs": json_text(record.run_secs),
-        "trace": json_text(record.trace.to_json()),
+        "trace": record.trace.to_text(),
         **{name: getattr(record, name) for name in _PLAIN},
     }
 
@@ -62,10 +62,10 @@ def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, 
 def read_record(row: sa.RowMapping, workload: str, target: Target, location: str) -> Record | None:
     """A row that cannot be read gives a warning instead."""
     try:
-        return Record(
+        record = Record(
             workload=workload,
             target=target,
-            trace=Trace.from_json(json.loads(row["trace"])),
+            trace=Trace.from_text(row["trace"]),
             run_secs=tuple(json.loads(row["run_secs"])),
             status=Status(row["status"]),
             arg_types=tuple((dtype, tuple(shape)) for dtype, shape in json.loads(row["arg_types"])),
@@ -73,6 +73,9 @@ def read_record(row: sa.RowMapping, workload: str, target: Target, location: str
             derived_from=row["derived_from"],
             **{name: row[name] for name in _PLAIN},
         )
+        if record.id != row["id"]:  # This vouches for the trace, which has not been parsed.
+            raise Error("it has changed since it was stored")
+        return record
     except (Error, ValueError, TypeError, RecursionError) as error:
         # Without the record's id, Python shows one warning for all that fail alike.
         warnings.warn(f"skipped a record in {location} that cannot be read: {error}", stacklevel=2)

@@ -9,25 +9,28 @@ import sqlalchemy as sa
 from tunewell import migrations
 from tunewell.compiler.errors import Error
 from tunewell.database import tables
-from tunewell.database.connection import CHOOSE_ANOTHER, Connector
+from tunewell.database.connection import CHOOSE_ANOTHER, Connector, take_lock
 
 _alembic_lock = Lock()  # Alembic keeps the running migration in a global.
-_MIGRATION_LOCK = int.from_bytes(b"tunewell")  # Any number that other programs are unlikely to use.
 
 
 def stored_revision(connector: Connector) -> str | None:
     """None for an empty database. Refuses one that is not ours to read, and writes nothing."""
     with connector.transaction() as connection:
         inspector = sa.inspect(connection)
-        names = {*inspector.get_table_names(), *inspector.get_view_names()}
+        # On PostgreSQL this is one schema, so DBOS's is not seen. Extensions put views here.
+        names = set(inspector.get_table_names())
+        if on_file := connection.dialect.name == "sqlite":
+            names.update(inspector.get_view_names())
         if not names:
             return None
         ours = {tables.version.name, tables.workloads.name, tables.records.name} <= names
         revision = connection.scalar(sa.select(tables.version.c.version_num)) if ours else None
     if revision is None:
+        remedy = CHOOSE_ANOTHER if on_file else "give Tunewell a database of its own"
         raise Error(
             f"the database {connector.location} belongs to another program, as it has the tables "
-            f"{', '.join(sorted(names)[:5])}; {CHOOSE_ANOTHER}"
+            f"{', '.join(sorted(names)[:5])}; {remedy}"
         )
     if not re.fullmatch("[0-9]{4}", str(revision)) or not "0001" <= revision <= tables.REVISION:
         raise Error(
@@ -46,8 +49,7 @@ def migrate(connector: Connector) -> None:
     from alembic.config import Config
 
     with _alembic_lock, connector.transaction(write=True) as connection:
-        if connection.dialect.name == "postgresql":
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        take_lock(connection, "migration")
         config = Config(attributes={"connection": connection})
         folder = str(Path(migrations.__file__).parent)
         config.set_main_option("script_location", folder.replace("%", "%%"))

@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tunewell.compiler.errors import Error
 from tunewell.compiler.ranking import lookup_order, oldest_first
 from tunewell.compiler.records import Dims, DummyKey, Record, Workload, dummy_entry
 from tunewell.compiler.target import Target
@@ -42,9 +43,9 @@ class SqlStore:
 
     def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
         with self.connector.transaction(write=True) as connection:
-            keys = _add_workloads(connection, workloads, [record.workload for record in records])
+            keys, _ = add_workloads(connection, workloads, (record.workload for record in records))
             check_batch(records, keys)
-            _add_records(connection, records, keys)
+            add_records(connection, records, keys)
 
     def best(
         self, workloads: Sequence[Hashed], target: Target, limit: int | None = 1, dims: Dims = ()
@@ -108,11 +109,11 @@ class SqlStore:
         derived = {key: dummy_entry(*entry) for key, entry in wanted.items()}
         stored: list[DummyKey] = []
         with suppress(ReadOnlyError), self.connector.transaction(write=True) as connection:
-            sources = _select(connection, queries.by_id, (source for source, _ in wanted))
+            sources = _select(connection, queries.held, (source for source, _ in wanted))
             present = {row["id"] for row in sources}
             storable = [key for key in wanted if key[0] in present]
-            keys = _add_workloads(connection, [wanted[key][1] for key in storable], [])
-            _add_records(connection, [derived[key] for key in storable], keys)
+            keys, _ = add_workloads(connection, [wanted[key][1] for key in storable], [])
+            add_records(connection, [derived[key] for key in storable], keys)
             stored = storable
         self._unstored.update({key: derived[key] for key in derived.keys() - stored})
 
@@ -135,9 +136,10 @@ class SqlStore:
             grouped = connection.execute(queries.counts().add_columns(column).group_by(column))
             each = [TargetStats(targets[key], *counts) for *counts, key in grouped]
             dummies = connection.execute(sa.select(sa.func.count()).where(derived)).scalar_one()
+            revision = connection.scalar(sa.select(tables.version.c.version_num))
         by_id = tuple(sorted(each, key=lambda stats: stats.target.id))
         location = self.connector.location
-        return Stats(location, tables.REVISION, workloads, records, failed, dummies, by_id)
+        return Stats(location, revision, workloads, records, failed, dummies, by_id)
 
     def keys(self, hashes: Iterable[str]) -> dict[str, WorkloadKey]:
         """The stored workloads among these, without reading their functions."""
@@ -185,16 +187,10 @@ def _select(
     return found
 
 
-def _insert_new(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> None:
-    if values:
-        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
-        connection.execute(insert(table).on_conflict_do_nothing(), values)
-
-
-def _add_workloads(
-    connection: sa.Connection, workloads: Sequence[Workload], hashes: Sequence[str]
-) -> dict[str, int]:
-    """Store the new workloads. Gives the keys of them all, and of the stored ones in `hashes`."""
+def add_workloads(
+    connection: sa.Connection, workloads: Iterable[Workload], hashes: Iterable[str]
+) -> tuple[dict[str, int], int]:
+    """Gives the keys of them all and of the stored ones in `hashes`, and how many were new."""
 
     def keys(wanted: Iterable[str]) -> dict[str, int]:
         return {row["hash"]: row["key"] for row in _select(connection, queries.keys, wanted)}
@@ -202,23 +198,43 @@ def _add_workloads(
     given = {workload.hash: workload for workload in workloads}
     known = keys([*given, *hashes])
     new = sorted(given.keys() - known.keys())  # One order, so that writers cannot deadlock.
-    _insert_new(connection, tables.workloads, [rows.workload_row(given[key]) for key in new])
-    return known | keys(new)
+    added = _insert_new(connection, tables.workloads, [rows.workload_row(given[h]) for h in new])
+    return known | keys(new), added
 
 
-def _add_records(
+def add_records(
     connection: sa.Connection, records: Sequence[Record], workload_keys: dict[str, int]
-) -> None:
-    used = sorted({record.target for record in records}, key=lambda target: target.id)
-    _insert_new(connection, tables.targets, [rows.target_row(target) for target in used])
-    target_keys = {target: key for key, target in stored_targets(connection).items()}
+) -> int:
+    """Gives how many were new."""
+    target_keys = _add_targets(connection, {record.target for record in records})
     values = [
         rows.record_row(record, workload_keys[record.workload], target_keys[record.target])
         for record in sorted(records, key=lambda record: record.id)
     ]
-    _insert_new(connection, tables.records, values)
+    return _insert_new(connection, tables.records, values)
 
 
 def stored_targets(connection: sa.Connection) -> dict[int, Target]:
     found = connection.execute(sa.select(tables.targets)).mappings()
     return {row["key"]: rows.read_target(row) for row in found}
+
+
+def _add_targets(connection: sa.Connection, used: set[Target]) -> dict[Target, int]:
+    def keys() -> dict[Target, int]:
+        return {target: key for key, target in stored_targets(connection).items()}
+
+    known = keys()
+    if new := sorted(used - known.keys(), key=lambda target: target.id):
+        _insert_new(connection, tables.targets, [rows.target_row(target) for target in new])
+        known = keys()
+    if clashing := used - known.keys():
+        raise Error(f"another target has the id {clashing.pop().id}; change its cpu_model")
+    return known
+
+
+def _insert_new(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> int:
+    if not values:
+        return 0
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
+    statement = insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+    return connection.execute(statement, values).rowcount

@@ -1,0 +1,195 @@
+"""Export and import, as JSON Lines. Both stream, so their memory does not grow with the file.
+
+    {"tunewell_export":1}
+    {"workload":{...}}
+    {"record":{...}}
+    {"end":true}
+
+`codec` gives the objects. A workload comes before its records. The last line shows that the file
+was not cut short, and holds no counts, so that lines can be filtered out and files joined.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import sqlalchemy as sa
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.records import Record, Workload
+from tunewell.database import codec, queries, rows, tables
+from tunewell.database.connection import take_lock
+from tunewell.database.sql import SqlStore, add_records, add_workloads, stored_targets
+
+EXPORT_VERSION = 1
+MAX_LINE_BYTES = 32 << 20
+_BATCH_BYTES = 1 << 20
+_STREAM = {"yield_per": 500}
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    """`skipped` counts the records that cannot be read."""
+
+    workloads: int
+    records: int
+    skipped: int
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """What was new, and how many records were there already."""
+
+    workloads: int
+    records: int
+    duplicates: int
+
+
+def export_records(store: SqlStore, file: BinaryIO) -> Exported:
+    """Write the measurements as they stood at one moment. Equal stores give equal files.
+
+    Dummy entries are left out, since a compile derives them again.
+    """
+    workload, record = tables.workloads.c, tables.records.c
+    measured = record.derived_from.is_(None)
+    with_records = sa.select(*workload["key", "hash", "function"]).where(
+        sa.exists().where(record.workload_key == workload.key, measured)
+    )
+    own = sa.select(tables.records).where(record.workload_key == sa.bindparam("key"), measured)
+    with_records, own = with_records.order_by(workload.hash), own.order_by(record.id)
+
+    workloads = records = skipped = 0
+    file.write(b'{"tunewell_export":%d}\n' % EXPORT_VERSION)
+    with store.connector.transaction() as connection:
+        targets, location = stored_targets(connection), store.connector.location
+        for key, hash, function in connection.execute(with_records, execution_options=_STREAM):
+            file.write(f'{{"workload":{{"hash":"{hash}","function":{function}}}}}\n'.encode())
+            workloads += 1
+            for row in connection.execute(own, {"key": key}, execution_options=_STREAM).mappings():
+                if found := rows.read_record(row, hash, targets[row["target_key"]], location):
+                    file.write(f'{{"record":{codec.record_to_text(found)}}}\n'.encode())
+                    records += 1
+                else:
+                    skipped += 1
+    file.write(b'{"end":true}\n')
+    return Exported(workloads, records, skipped)
+
+
+def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
+    """Merge an export into the store, all or nothing. `name` stands for the file in messages."""
+    with store.connector.transaction(write=True) as connection:
+        take_lock(connection, "import")  # Two that insert in different orders could deadlock.
+        batch = _Batch(connection)
+        for number, size, item in _items(file, name):
+            if isinstance(item, Workload):
+                batch.workloads.append(item)
+                batch.known.add(item.hash)
+            elif batch.knows(item.workload):
+                batch.records.append(item)
+            else:
+                raise _bad_line(
+                    name, number, "the record's workload is neither stored nor on an earlier line"
+                )
+            batch.size += size
+            if batch.size >= _BATCH_BYTES:
+                batch = batch.write()
+        return batch.write().before
+
+
+@dataclass(slots=True)
+class _Batch:
+    connection: sa.Connection
+    before: Imported = Imported(0, 0, 0)
+    workloads: list[Workload] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    known: set[str] = field(default_factory=set)
+    size: int = 0
+
+    def knows(self, workload: str) -> bool:
+        if workload not in self.known and self.connection.scalar(queries.keys([workload])):
+            self.known.add(workload)
+        return workload in self.known
+
+    def write(self) -> "_Batch":
+        """Gives the next batch."""
+        keys, workloads = add_workloads(self.connection, self.workloads, self.known)
+        records = add_records(self.connection, self.records, keys)
+        so_far = Imported(
+            self.before.workloads + workloads,
+            self.before.records + records,
+            self.before.duplicates + len(self.records) - records,
+        )
+        return _Batch(self.connection, so_far)
+
+
+def _items(file: BinaryIO, name: str) -> Iterator[tuple[int, int, Workload | Record]]:
+    """With the number and the length of its line."""
+    begun = ended = False
+    number = 0
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+        try:
+            match _parse(line):
+                case None:
+                    pass
+                case {"tunewell_export": version} if not begun:
+                    _check_version(version)
+                    begun, ended = True, False
+                case _ if not begun:
+                    raise Error(f'an export begins with {{"tunewell_export":{EXPORT_VERSION}}}')
+                case {"workload": data} as whole if len(whole) == 1:
+                    yield number, len(line), codec.workload_from_json(data)
+                case {"record": data} as whole if len(whole) == 1:
+                    yield number, len(line), _measurement(data)
+                case {"end": True} as whole if len(whole) == 1:
+                    begun, ended = False, True
+                case _:
+                    raise Error('expected an object with one key: "workload", "record" or "end"')
+        except Error as error:
+            raise _bad_line(name, number, str(error)) from None
+    if not ended:
+        cause = f"is cut short after line {number}" if begun else "is empty"
+        raise Error(f"{name} {cause}, so nothing was imported; export it again")
+
+
+def _parse(line: bytes) -> dict[str, object] | None:
+    """None for a blank line."""
+    if len(line) > MAX_LINE_BYTES:
+        raise Error(f"it is longer than {MAX_LINE_BYTES:,} bytes")
+    try:
+        text = line.decode("utf-8-sig")
+        if not text.strip():
+            return None
+        data = json.loads(text)
+    except UnicodeDecodeError:
+        raise Error("it is not UTF-8 text; unpack the file, or save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise Error(f"it is not one JSON value ({error.msg}: column {error.pos + 1})") from None
+    except (ValueError, RecursionError):
+        raise Error("its JSON nests too deeply, or has too long a number") from None
+    if not isinstance(data, dict):
+        raise Error("it is not a JSON object")
+    return data
+
+
+def _check_version(version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise Error("the export's version is not a whole number from 1")
+    if version > EXPORT_VERSION:
+        raise Error(
+            f"the export has version {version}, and this release reads up to {EXPORT_VERSION}; "
+            "upgrade Tunewell"
+        )
+
+
+def _measurement(data: object) -> Record:
+    record = codec.record_from_json(data)
+    if record.derived_from is not None:
+        raise Error("the record is a dummy entry, which a compile derives by itself")
+    return record
+
+
+def _bad_line(name: str, number: int, cause: str) -> Error:
+    return Error(
+        f"{name}, line {number}: {cause}. Nothing was imported; mend the line, or export again"
+    )

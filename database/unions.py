@@ -1,0 +1,114 @@
+"""Several stores read as one."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from tunewell.compiler.ranking import lookup_order, oldest_first
+from tunewell.compiler.records import Dims, DummyKey, Record, Workload
+from tunewell.compiler.target import Target
+from tunewell.database.store import Database, Stats, TargetStats
+
+Pick: TypeAlias = Literal["first", "fastest"]
+
+
+class UnionStore:
+    """Only the first member is written.
+
+    The lookup order holds across members. Between hits that are as near, `pick` decides.
+    """
+
+    def __init__(self, members: Sequence[Database], pick: Pick) -> None:
+        self._members = members
+        self._pick = pick
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        self._members[0].commit(workloads, records)
+
+    def best(
+        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        def settled(key: str) -> bool:
+            exact = {
+                record.id
+                for ranking in rankings.get(key, ())
+                for record in ranking
+                if (record.workload, record.target) == (key, target)
+            }
+            return self._pick == "first" and limit is not None and len(exact) >= limit
+
+        rankings: dict[str, list[list[Record]]] = defaultdict(list)
+        for member in self._members:
+            if pending := [workload for workload in workloads if not settled(workload.hash)]:
+                for key, ranking in member.best(pending, target, limit, dims).items():
+                    rankings[key].append(ranking)
+        return {key: self._merge(found, key, target)[:limit] for key, found in rankings.items()}
+
+    def history(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        tried = defaultdict(list)
+        for member in self._members:
+            for key, records in member.history(workloads, target, dims).items():
+                tried[key] += records
+        return {key: oldest_first(_distinct(records)) for key, records in tried.items()}
+
+    def other_targets(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Target]]:
+        others = defaultdict(list)
+        for member in self._members:
+            for key, targets in member.other_targets(workloads, target, dims).items():
+                others[key] += targets
+        return {key: _by_id(targets) for key, targets in others.items()}
+
+    def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
+        self._members[0].derive(entries)
+
+    def dummies(self, keys: Sequence[DummyKey]) -> dict[DummyKey, Record]:
+        found: dict[DummyKey, Record] = {}
+        for member in self._members:
+            if missing := [key for key in keys if key not in found]:
+                found |= member.dummies(missing)
+        return found
+
+    def targets(self) -> list[Target]:
+        return _by_id(target for member in self._members for target in member.targets())
+
+    def stats(self) -> Stats:
+        """The members' sums, so what two of them hold counts twice."""
+
+        def sums(parts: Sequence[Stats | TargetStats]) -> tuple[int, int, int]:
+            counts = zip(*((p.workloads, p.records, p.failed) for p in parts), strict=True)
+            workloads, records, failed = map(sum, counts)
+            return workloads, records, failed
+
+        each = [member.stats() for member in self._members]
+        by_target = defaultdict(list)
+        for part in (part for stats in each for part in stats.targets):
+            by_target[part.target].append(part)
+        targets = tuple(TargetStats(t, *sums(by_target[t])) for t in _by_id(by_target))
+        location = " + ".join(stats.location for stats in each)
+        return Stats(location, None, *sums(each), sum(stats.dummies for stats in each), targets)
+
+    def _merge(self, rankings: list[list[Record]], workload: str, target: Target) -> list[Record]:
+        """Each member's own order is kept, so its final record still beats its luckiest."""
+
+        def place(record: Record) -> tuple[int, bool]:
+            return record.target.threads, record.workload == workload
+
+        def order(record: Record) -> tuple[int, float]:
+            return places.index(place(record)), record.seconds if self._pick == "fastest" else 0
+
+        everything = (record for ranking in rankings for record in ranking)
+        places = list(dict.fromkeys(map(place, lookup_order(everything, workload, target.threads))))
+        return _distinct(heapq.merge(*rankings, key=order))
+
+
+def _distinct(records: Iterable[Record]) -> list[Record]:
+    return list({record.id: record for record in records}.values())
+
+
+def _by_id(targets: Iterable[Target]) -> list[Target]:
+    return sorted(set(targets), key=lambda target: target.id)

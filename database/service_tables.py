@@ -92,6 +92,7 @@ rounds = sa.Table(
     sa.Column("max_trials", sa.BigInteger),
     sa.Column("seconds", sa.Double, nullable=False, default=0.0),
     sa.Column("trials", sa.BigInteger, nullable=False, default=0),
+    sa.Column("failed", sa.BigInteger, nullable=False, default=0),
     sa.Column("attempt", sa.Integer, nullable=False, default=0),
     sa.Column("done", sa.Boolean, nullable=False, default=False),
     sa.Index("rounds_by_wave", "job", "wave"),

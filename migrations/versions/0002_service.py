@@ -89,6 +89,7 @@ def upgrade() -> None:
         sa.Column("max_trials", sa.BigInteger),
         sa.Column("seconds", sa.Double, nullable=False),
         sa.Column("trials", sa.BigInteger, nullable=False),
+        sa.Column("failed", sa.BigInteger, nullable=False),
         sa.Column("attempt", sa.Integer, nullable=False),
         sa.Column("done", sa.Boolean, nullable=False),
     )

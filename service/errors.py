@@ -27,5 +27,9 @@ class TooLarge(Error):
     """The request is over a limit on size."""
 
 
+class WrongType(Error):
+    """The route does not take a body of this media type."""
+
+
 class Overloaded(Error):
     """The same request may succeed later."""

@@ -1,0 +1,63 @@
+"""The HTTP API. It only reads and writes tables and files; other processes run the jobs."""
+
+import threading
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from fastapi import FastAPI
+
+from tunewell.database.sql import SqlStore
+from tunewell.service.access import Gate
+from tunewell.service.blobs import Blobs
+from tunewell.service.metrics import Metrics, observed
+from tunewell.service.replies import Json, explain_failures
+from tunewell.service.routes import jobs, models, records, status
+from tunewell.service.routing import Parts
+from tunewell.service.settings import Settings
+
+_PARSERS = 2
+_DESCRIPTION = (
+    "Tune and compile jobs, and a team's database of measured schedules. An operation's `x-role` "
+    "is the least role that its token must have."
+)
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return schema
+
+
+def create_app(
+    settings: Settings,
+    store: SqlStore,
+    *,
+    host: str,
+    stopping: threading.Event | None = None,
+    worker_token: str | None = None,
+) -> FastAPI:
+    """The app for a server that listens on `host`, which needs a token unless it is loopback.
+
+    Setting `stopping` ends the event streams. `worker_token` is a secret with the role write.
+    """
+    gate, metrics = Gate(store, host, worker_token), Metrics(store)
+    app = _App(
+        title="Tunewell",
+        version=version("tunewell"),
+        description=_DESCRIPTION,
+        openapi_url=None,  # Ours is a route like any other. FastAPI's pages load from a CDN.
+        redirect_slashes=False,
+        default_response_class=Json,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+    )
+    blobs, parsers = Blobs(settings.data), anyio.CapacityLimiter(_PARSERS)
+    stopping = stopping or threading.Event()
+    app.state.parts = Parts(settings, store, blobs, gate, metrics, parsers, stopping)
+    for routes in (models, jobs, records, status):
+        app.include_router(routes.router)
+    explain_failures(app)
+    app.add_middleware(observed, metrics)
+    return app

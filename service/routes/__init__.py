@@ -1,0 +1,1 @@
+"""The HTTP routes. A function's docstring is its description in the OpenAPI schema."""

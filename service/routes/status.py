@@ -1,0 +1,61 @@
+"""The service itself."""
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from tunewell.service import schemas
+from tunewell.service.replies import Json
+from tunewell.service.routing import Service, Who, needs, new_router
+from tunewell.service.tokens import Role, has_tokens
+
+router = new_router("service")
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta name="color-scheme" content="light dark">
+<title>Tunewell</title>
+<h1>Tunewell</h1>
+<p>This service tunes models and shares the schedules. Below, URL is this page's address.
+If the service has tokens, put yours in <code>TUNEWELL_TOKEN</code>.</p>
+<h2>Tune a model on the workers</h2>
+<pre>tunewell submit model.onnx --server URL --seconds 120 -o model.tw</pre>
+<h2>Compile with the team's schedules</h2>
+<pre>tunewell compile model.onnx --db URL -o model.tw</pre>
+<p><a href="openapi.json">OpenAPI schema</a>, <a href="healthz">health</a></p>
+</html>
+"""
+
+
+@router.get("/", response_class=HTMLResponse, **needs(None))
+def home() -> str:
+    """How to use the service."""
+    return _PAGE
+
+
+@router.get("/healthz", **needs(None))
+def health(request: Request, service: Service) -> schemas.Health:
+    """Whether the server and its database answer."""
+    has_tokens(service.store)
+    return schemas.Health(status="ok", version=request.app.version)
+
+
+@router.get("/metrics", response_class=PlainTextResponse, **needs(Role.READ))
+def metrics(service: Service) -> PlainTextResponse:
+    """In Prometheus's text format."""
+    text = generate_latest(service.metrics.registry)
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/openapi.json", **needs(None))
+def openapi(request: Request) -> Json:
+    """This schema."""
+    return Json(request.app.openapi())
+
+
+@router.get("/v1/me", response_model=schemas.Caller, **needs(Role.READ))
+def get_caller(caller: Who) -> object:
+    """The token's name and role."""
+    return caller

@@ -1,0 +1,73 @@
+"""The real app on a loopback port, in a thread. It has no coordinator and no worker."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import httpx2
+import uvicorn
+
+from tests.services import wait_for
+from tunewell.database import open_sql
+from tunewell.service.app import create_app
+from tunewell.service.settings import load_settings
+from tunewell.service.tokens import create_token
+
+
+@dataclass
+class Live:
+    url: str
+    app: object
+    store: object
+    settings: object
+    http: httpx2.Client
+
+    def token(self, role, name=None):
+        return create_token(self.store, name or f"{role}r", role)[1]
+
+    def files(self):
+        return sorted(path.name for path in self.settings.data.glob("*/*"))
+
+
+def bearer(secret):
+    return {"Authorization": f"Bearer {secret}"}
+
+
+@contextmanager
+def listening(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            wait_for(lambda: server.started, "the server to start")
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def running(folder, db=None, *, host="127.0.0.1", worker_token=None, **limits):
+    """It listens on loopback whatever `host` the app is told."""
+    settings = replace(load_settings(db or str(folder / "service.db"), folder / "data"), **limits)
+    stopping = threading.Event()
+    with open_sql(settings.db) as store:
+        app = create_app(settings, store, host=host, stopping=stopping, worker_token=worker_token)
+        with (
+            listening(app) as url,
+            httpx2.Client(base_url=url, timeout=120, trust_env=False) as http,
+        ):
+            try:
+                yield Live(url, app, store, settings, http)
+            finally:
+                stopping.set()
+
+
+@contextmanager
+def serving(folder):
+    with running(folder) as live:
+        yield live.url

@@ -1,5 +1,9 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.postgres import postgres, postgres_url, sql_db  # noqa: F401
 
 # Examples compile kernels, so their time says nothing about a fault.
 settings.register_profile(
@@ -17,6 +21,10 @@ settings.load_profile("seeded")
 def _session_database(tmp_path_factory):
     """Keeps fixtures of a wider scope than one test away from the user's own database."""
     with pytest.MonkeyPatch.context() as patch:
+        # Nor may a test reach the user's service, or take its settings.
+        for name in os.environ.keys() - {"TUNEWELL_DUMP"}:
+            if name.startswith("TUNEWELL_"):
+                patch.delenv(name)
         patch.setenv("TUNEWELL_DB", str(tmp_path_factory.mktemp("session") / "default.db"))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield

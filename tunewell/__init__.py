@@ -13,6 +13,7 @@ __all__ = [
     "load",
     "te",
     "tune",
+    "union",
 ]
 
 if _typing.TYPE_CHECKING:
@@ -20,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from tunewell.api import compile, tune
     from tunewell.compiler.errors import Error
     from tunewell.compiler.runtime.program import Program, load
+    from tunewell.database import union
     from tunewell.tuner.progress import TuneResult
 
     __version__: str
@@ -32,6 +34,7 @@ else:
         "compile": "tunewell.api",
         "load": "tunewell.compiler.runtime.program",
         "tune": "tunewell.api",
+        "union": "tunewell.database",
     }
 
     def __getattr__(name):

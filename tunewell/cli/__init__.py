@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from tunewell.cli import databases, models, programs
+from tunewell.cli import databases, jobs, models, programs, records, services, tokens
 from tunewell.compiler.errors import Error
 
 _app = typer.Typer(
@@ -15,13 +15,25 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (models.tune, models.compile, programs.run, programs.bench, databases.targets):
+for _command in (
+    *(models.tune, models.compile, programs.run, programs.bench, databases.targets),
+    *(jobs.submit, services.serve, services.worker),
+):
     _app.command()(_command)
 
 _db = typer.Typer(help="Look after a database.", no_args_is_help=True)
-for _maintenance in (databases.upgrade, databases.stats):
-    _db.command()(_maintenance)
+_db.command("upgrade")(databases.upgrade)
+_db.command("stats")(databases.stats)
+_db.command("export")(records.export)
+_db.command("import")(records.merge)
+_db.command("prune")(records.prune)
 _app.add_typer(_db, name="db")
+
+_token = typer.Typer(help="Say who may use a service.", no_args_is_help=True)
+_token.command("create")(tokens.create)
+_token.command("list")(tokens.show)
+_token.command("revoke")(tokens.revoke)
+_app.add_typer(_token, name="token")
 
 
 def main() -> None:

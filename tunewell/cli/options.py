@@ -15,7 +15,7 @@ Db = Annotated[
     Option(
         "--db",
         metavar="DB",
-        help="A SQLite file or :memory:. Default: $TUNEWELL_DB, else one in your data folder",
+        help="A SQLite file, or a PostgreSQL or service URL. Default: $TUNEWELL_DB, else a file",
     ),
 ]
 Dims = Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 
 def print_json(data: Mapping[str, object]) -> None:
-    print(json.dumps(data))
+    print(json.dumps(data), flush=True)
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:

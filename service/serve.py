@@ -1,0 +1,100 @@
+"""The server: the API, the coordinator of jobs, and workers of its own."""
+
+import logging
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event, Thread
+
+import uvicorn
+from fastapi import FastAPI
+
+from tunewell.compiler.errors import Error
+from tunewell.database import open_sql, open_store
+from tunewell.database.sql import SqlStore
+from tunewell.service.access import is_loopback
+from tunewell.service.app import create_app
+from tunewell.service.jobs.coordinator import coordinator
+from tunewell.service.local_workers import local_workers
+from tunewell.service.settings import Settings
+from tunewell.service.tokens import list_tokens
+
+_log = logging.getLogger(__name__)
+_REQUEST_GRACE_SECONDS = 5
+# How this machine reaches a socket that listens on all of its addresses.
+_FROM_HERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@contextmanager
+def running_server(settings: Settings, host: str, port: int, workers: int) -> Iterator[str]:
+    """A server that has started, as the URL that it answers at. Port 0 takes a free one."""
+    _check_exposure(settings.db, host)
+    stopping, token = Event(), f"tw_{secrets.token_urlsafe(32)}"
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        url = _url(listener)
+        store = stack.enter_context(open_sql(settings.db))
+        app = create_app(settings, store, host=host, stopping=stopping, worker_token=token)
+        stack.enter_context(coordinator(settings, store))
+        stack.enter_context(_answering(app, listener, stopping))
+        stack.enter_context(local_workers(workers, settings.db, url, token))
+        _log.info(
+            "serving",
+            extra={"url": url, "database": store.connector.location, "data": settings.data},
+        )
+        yield url
+
+
+def _check_exposure(db: str, host: str) -> None:
+    """The app checks this too, but only once the port is open and the database exists."""
+    if is_loopback(host):
+        return
+    with open_store(db, create=False) as store:
+        tokens = list_tokens(store) if isinstance(store, SqlStore) else []
+    if all(token.revoked for token in tokens):
+        raise Error(
+            f"the host {host!r} is not loopback, and the database has no token that is in force; "
+            "make one with `tunewell token create NAME --role admin` on the same --db"
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:  # A name that IDNA cannot encode is a TypeError.
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise Error(
+            f"cannot listen on {host} port {port}: {cause}; give a free --port, and an address "
+            "of this machine as --host"
+        ) from None
+    # Connections inherit this. asyncio sets it only on sockets that it made itself, and without
+    # it each reply's body would wait 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
+    address = _FROM_HERE.get(address, address)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+@contextmanager
+def _answering(app: FastAPI, listener: socket.socket, stopping: Event) -> Iterator[None]:
+    """uvicorn has a thread of its own, so that it leaves the signals to the process."""
+    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS)
+    server = uvicorn.Server(config)
+    thread = Thread(target=server.run, args=([listener],), name="http")
+    thread.start()
+    try:
+        while not server.started:
+            thread.join(0.02)
+            if not thread.is_alive():
+                raise RuntimeError("the HTTP server ended while it was starting")
+        yield
+    finally:
+        stopping.set()
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,78 @@
+"""The commands that move records between databases, and thin them out."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tunewell.cli.files import check_output, replacing
+from tunewell.cli.options import Db, Json
+from tunewell.cli.output import print_json
+from tunewell.compiler.errors import Error
+
+
+def export(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Write all workloads and records as JSON Lines."""
+    from tunewell.database import export_records, open_sql
+
+    with open_sql(db, create=False) as store:
+        check_output(output, store.connector.location)
+        with replacing(output) as file:
+            done = export_records(store, file)
+    if as_json:
+        print_json({"output": str(output), **asdict(done)})
+    else:
+        damaged = f"; left out {done.skipped} damaged rows" if done.skipped else ""
+        print(f"Wrote {done.workloads} workloads and {done.records} records to {output}{damaged}")
+
+
+def merge(
+    source: Annotated[Path, Argument(metavar="FILE", help="A file from `tunewell db export`")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Add an export's records: all of them or, on an error, none."""
+    from tunewell.database import import_records, open_sql
+
+    try:
+        with source.open("rb") as file, open_sql(db) as store:
+            done = import_records(store, file, str(source))
+    except OSError as error:
+        raise Error(
+            f"cannot read {source}: {error.strerror}; name a file from `tunewell db export`"
+        ) from None
+    if as_json:
+        print_json(asdict(done))
+    else:
+        print(
+            f"Added {done.workloads} workloads and {done.records} records; "
+            f"{done.duplicates} records were already there"
+        )
+
+
+def prune(
+    db: Db = None,
+    keep: Annotated[
+        int, Option(metavar="N", help="The fastest to keep of each workload and target")
+    ] = 10,
+    older_than: Annotated[float, Option(metavar="DAYS", help="Spare newer records")] = 0,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count what would go")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete failed and slow records. A workload's best one always stays."""
+    from tunewell import database
+
+    with database.open_sql(db, create=False) as store:
+        done = database.prune(store, keep=keep, older_than_days=older_than, dry_run=dry_run)
+    if as_json:
+        print_json({"dry_run": dry_run, **asdict(done)})
+    else:
+        print(
+            f"{'Would delete' if dry_run else 'Deleted'} {done.records} records and "
+            f"{done.dummies} dummy entries, leaving {done.kept} records"
+        )

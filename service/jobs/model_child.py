@@ -1,0 +1,109 @@
+"""The child that holds a job's model: it plans a tune on the server, or compiles on a worker."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.pipeline import Prepared, compile_model, extract_tasks, prepare
+from tunewell.compiler.runtime.file import write_executable
+from tunewell.database import open_sql
+from tunewell.database.codec import json_text, workload_to_json
+from tunewell.database.http import Client
+from tunewell.database.sql import SqlStore
+from tunewell.service.client import fetch_model, upload_blob
+from tunewell.service.jobs.board import changing, read_job
+from tunewell.service.jobs.children import (
+    confine,
+    patiently,
+    time_limit,
+    warnings_as_events,
+)
+from tunewell.service.jobs.types import JobRequest, State
+from tunewell.service.models import Model, get_model
+from tunewell.service.settings import Settings
+from tunewell.tuner.machine import MACHINE_LOCK, take_turn
+from tunewell.tuner.process import Message, serve
+
+
+def stakes(plan: Prepared, best: Mapping[str, float]) -> dict[str, tuple[int, float]]:
+    """By workload hash: how often the model runs it, and its weight in the next wave.
+
+    `best` has the best seconds so far. With one way to partition a model, they decide nothing.
+    """
+    return {task.workload.hash: (task.count, task.count) for task in extract_tasks(plan)}
+
+
+@dataclass(slots=True)
+class _Planner:
+    """Keeps the plan from wave to wave, so that workers do not wait for the model to load."""
+
+    plan: Prepared | None = None
+
+    def kernels(self, settings: Message, request: Message, path: str, name: str) -> Message:
+        limits, job = confine(settings), JobRequest(**request)
+        with _working_on(Path(path), name, limits):
+            self.plan = prepare(path, job.dims, job.shapes)
+            workloads = [task.workload for task in extract_tasks(self.plan)]
+            kernels = [[w.hash, w.anchor, w.name, w.flops, workload_to_json(w)] for w in workloads]
+        return {"kernels": kernels}
+
+    def stakes(self, best: dict[str, float], seconds: float) -> Message:
+        assert self.plan
+        with time_limit(seconds):
+            return {"stakes": stakes(self.plan, best)}
+
+
+def compile_job(settings: Message, job: str, worker: str, server: str, folder: str) -> Message:
+    limits = confine(settings)
+
+    def attempt() -> None:
+        with open_sql(limits.db) as store, closing(Client(server)) as client:
+            _compile(store, client, limits, job, worker, Path(folder))
+
+    patiently(limits, attempt)
+    return {}
+
+
+def stored_model(store: SqlStore, id: str) -> Model:
+    if model := get_model(store, id):
+        return model
+    raise Error("the job's model was deleted; upload it again")
+
+
+def _compile(
+    store: SqlStore, client: Client, settings: Settings, id: str, worker: str, folder: Path
+) -> None:
+    with changing(store, id) as change:
+        change.announce("compiling", {"worker": worker})
+        job = read_job(change.row)
+    assert job.target
+    request, model = job.request, stored_model(store, job.request.model)
+    path, program = patiently(settings, lambda: fetch_model(client, model, folder)), folder / "out"
+    with warnings_as_events(store, id), _working_on(path, model.name, settings):
+        executable = compile_model(
+            path, request.dims, request.shapes, job.target, store, request.missing
+        )
+        write_executable(executable, program)
+    digest = patiently(settings, lambda: upload_blob(client, program))
+    # Only a process that has the database can say which blob is a job's machine code.
+    with changing(store, id) as change:
+        change.end(State.SUCCEEDED, artifact=digest, report=json_text(executable.report))
+
+
+@contextmanager
+def _working_on(path: Path, name: str, settings: Settings) -> Iterator[None]:
+    """A turn on the machine, since this work would disturb a timing. Errors name the model."""
+    try:
+        with take_turn(MACHINE_LOCK, math.inf, lambda: None), time_limit(settings.compile_seconds):
+            yield
+    except Error as error:
+        error.args = (str(error).replace(str(path), name or "the model"),)
+        raise
+
+
+if __name__ == "__main__":
+    planner = _Planner()
+    serve({"kernels": planner.kernels, "stakes": planner.stakes, "compile": compile_job})

@@ -1,0 +1,48 @@
+"""What each of a job's kernels is worth, asked of the child that holds its model."""
+
+from asyncio import to_thread
+from dataclasses import asdict, dataclass
+
+from tunewell.database.sql import SqlStore
+from tunewell.database.store import WorkloadKey
+from tunewell.service.jobs.board import get_job
+from tunewell.service.jobs.children import Call, settings_to_json
+from tunewell.service.jobs.model_child import stored_model
+from tunewell.service.jobs.types import Job
+from tunewell.service.jobs.waves import Kernel, Stake, best_seconds
+from tunewell.service.models import model_path
+from tunewell.service.settings import Settings
+
+
+@dataclass(slots=True)
+class Planner:
+    """The model is loaded at the first question, so a recovered workflow loads it again."""
+
+    store: SqlStore
+    settings: Settings
+    job: str
+    call: Call
+    kernels: list[Kernel] | None = None
+
+    async def stakes(self) -> dict[str, Stake]:
+        job = await to_thread(get_job, self.store, self.job)
+        assert job.target
+        if self.kernels is None:
+            self.kernels = await self._load(job)
+        keys = [kernel.key for kernel in self.kernels]
+        best = await to_thread(best_seconds, self.store, keys, job.target)
+        reply = await self.call("stakes", {"best": best, "seconds": self.settings.compile_seconds})
+        return {
+            hash: Stake(kernel, best.get(hash), *reply["stakes"][hash])
+            for kernel in self.kernels
+            for hash in [kernel.key.hash]
+        }
+
+    async def _load(self, job: Job) -> list[Kernel]:
+        model = await to_thread(stored_model, self.store, job.request.model)
+        request = {"settings": settings_to_json(self.settings), "request": asdict(job.request)}
+        path = model_path(self.settings, model)
+        reply = await self.call("kernels", request | {"path": str(path), "name": model.name})
+        return [
+            Kernel(WorkloadKey(hash, anchor), *rest) for hash, anchor, *rest in reply["kernels"]
+        ]

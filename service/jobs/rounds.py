@@ -1,0 +1,92 @@
+"""A round's account: what it may spend, and what it has spent over all its attempts."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from tunewell.database.codec import json_text
+from tunewell.database.service_tables import jobs, rounds
+from tunewell.database.sql import SqlStore
+from tunewell.service.jobs.board import Change, Ended, changing, read_job
+from tunewell.service.jobs.types import Job
+from tunewell.tuner.progress import KernelProgress, Progress, Stage
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One worker's turn at a round. `row` and the job's `kernels` are as they were at its start."""
+
+    job: Job
+    row: sa.RowMapping
+    kernels: dict[str, dict[str, Any]]
+
+    @property
+    def seconds_left(self) -> float:
+        return 0.0 if self.row["done"] else float(self.row["max_seconds"] - self.row["seconds"])
+
+    @property
+    def trials_left(self) -> int | None:
+        cap = self.row["max_trials"]
+        return None if cap is None else cap - self.row["trials"]
+
+
+def begin_attempt(store: SqlStore, job: str, round: str) -> Attempt:
+    """From now on an earlier attempt, whose worker only seemed dead, cannot report."""
+    with changing(store, job) as change:
+        take = rounds.update().where(rounds.c.id == round).values(attempt=rounds.c.attempt + 1)
+        row = change.connection.execute(take.returning(rounds)).mappings().one()
+        return Attempt(read_job(change.row), row, json.loads(change.row["kernels"]))
+
+
+def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
+    """Add an attempt's progress to its round and its job. Repeating it changes nothing."""
+    start = attempt.row
+    with changing(store, attempt.job.id) as change:
+        connection, own = change.connection, rounds.c.id == start["id"]
+        last = connection.execute(sa.select(*rounds.c["attempt", "trials", "failed"]).where(own))
+        number, trials, failed = last.one()
+        if number != start["attempt"]:
+            raise Ended(f"round {start['id']} was taken over by another worker")
+        spent = {
+            "seconds": start["seconds"] + progress.elapsed,
+            "trials": start["trials"] + progress.trials,
+            "failed": start["failed"] + progress.failed,
+        }
+        connection.execute(rounds.update().where(own), spent)
+        change.update(
+            elapsed=max(change.row["elapsed"], start["elapsed_before"] + spent["seconds"]),
+            trials=change.row["trials"] + spent["trials"] - trials,
+            failed=change.row["failed"] + spent["failed"] - failed,
+        )
+        kernels = json.loads(change.row["kernels"])
+        for kernel in progress.kernels:
+            before = attempt.kernels[kernel.workload]
+            kernels[kernel.workload] |= {
+                "trials": before["trials"] + kernel.trials,
+                "seconds": kernel.seconds,
+                "default_seconds": kernel.default_seconds or before["default_seconds"],
+            }
+        announce_progress(change, progress.stage, kernels)
+
+
+def finish_round(store: SqlStore, attempt: Attempt) -> None:
+    own = rounds.c.id == attempt.row["id"], rounds.c.attempt == attempt.row["attempt"]
+    with changing(store, attempt.job.id) as change:
+        change.connection.execute(rounds.update().where(*own), {"done": True})
+
+
+def announce_progress(change: Change, stage: Stage, kernels: dict[str, dict[str, Any]]) -> None:
+    """Store the job's kernels, and tell of those that changed."""
+    known = json.loads(change.row["kernels"])
+    changed = [kernel for hash, kernel in kernels.items() if kernel != known.get(hash)]
+    if not changed:
+        return
+    change.update(kernels=json_text(kernels))
+    query = sa.select(*jobs.c["elapsed", "trials", "failed"]).where(jobs.c.id == change.row["id"])
+    totals = dict(change.connection.execute(query).mappings().one())
+    totals |= {"stage": stage, "budget": read_job(change.row).request.seconds}
+    running = tuple(KernelProgress(**kernel) for kernel in kernels.values() if kernel["count"])
+    latency = Progress(**totals, kernels=running).latency
+    change.announce("progress", {**totals, "latency": latency, "kernels": changed})

@@ -1,0 +1,53 @@
+"""Accepting a job. It is only a row until the coordinator starts it."""
+
+import secrets
+from dataclasses import asdict
+
+import sqlalchemy as sa
+
+from tunewell.compiler.host import host_target
+from tunewell.compiler.missing import check_mode
+from tunewell.database.codec import json_text
+from tunewell.database.connection import take_lock
+from tunewell.database.service_tables import jobs, models
+from tunewell.database.sql import SqlStore
+from tunewell.service.errors import NotFound, Overloaded
+from tunewell.service.jobs.board import Change, get_job
+from tunewell.service.jobs.placement import Unserved, choose_target
+from tunewell.service.jobs.presence import list_workers, now
+from tunewell.service.jobs.types import Job, JobRequest, State
+from tunewell.service.settings import Settings, variable
+from tunewell.tuner.tune import check_request
+
+
+def submit(store: SqlStore, settings: Settings, request: JobRequest, author: str) -> Job:
+    """With an empty `author`, the job's records name the worker's user."""
+    check_mode(request.missing)
+    host = host_target(request.threads)
+    check_request(host, seconds=request.seconds, trials=request.trials, seed=request.seed)
+    waiting = None
+    try:
+        choose_target(request, list_workers(store), store.targets())
+    except Unserved as reason:
+        waiting = str(reason)
+
+    id = secrets.token_hex(8)
+    with store.connector.transaction(write=True) as connection:
+        model = sa.select(models.c.id).where(models.c.id == request.model)
+        if not connection.scalar(model.with_for_update()):
+            raise NotFound(f"no model has the id {request.model!r}; upload it first")
+        take_lock(connection, "submit")
+        unfinished = jobs.c.state.in_([str(state) for state in State if not state.ended])
+        count = connection.execute(sa.select(sa.func.count()).where(unfinished)).scalar_one()
+        if count >= settings.max_queued_jobs:
+            raise Overloaded(
+                f"{count} jobs are queued or running; wait for one to end, or raise "
+                + variable("max_queued_jobs")
+            )
+        row = {"id": id, "kind": request.kind, "model": request.model, "author": author}
+        row |= {"request": json_text(asdict(request)), "state": str(State.QUEUED)}
+        insert = jobs.insert().values(**row, created=now(connection)).returning(jobs)
+        change = Change(connection, connection.execute(insert).mappings().one())
+        change.enter(State.QUEUED)
+        change.wait(waiting)
+    return get_job(store, id)

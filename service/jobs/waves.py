@@ -1,0 +1,176 @@
+"""A wave of a tune job: claiming its workloads, and dealing them out as rounds.
+
+A workload that another job has claimed is not tuned again. The wave waits for that job's wave.
+"""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import sqlalchemy as sa
+
+from tunewell.compiler.target import Target
+from tunewell.database.codec import json_text
+from tunewell.database.connection import take_lock
+from tunewell.database.service_tables import claims, jobs, rounds
+from tunewell.database.sql import SqlStore
+from tunewell.database.store import WorkloadKey
+from tunewell.service.jobs.board import Change, changing, read_job
+from tunewell.service.jobs.budget import deal, split_trials
+from tunewell.service.jobs.placement import tuners
+from tunewell.service.jobs.presence import live_workers
+from tunewell.service.jobs.rounds import announce_progress
+from tunewell.tuner.progress import KernelProgress
+
+# "abandoned": a borrowed round was cut short. "dry": there is nothing left to try.
+Outcome: TypeAlias = Literal["done", "abandoned", "dry"]
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One of a model's workloads. Only children read `workload`, which is its JSON form."""
+
+    key: WorkloadKey
+    name: str
+    flops: int
+    workload: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Stake:
+    """A kernel runs `count` times, in `seconds` if that is known. At `weight` 0 it is not tuned."""
+
+    kernel: Kernel
+    seconds: float | None
+    count: int
+    weight: float
+
+
+class Wave(TypedDict):
+    """The ids of its own `rounds`, and of those `borrowed` from other jobs."""
+
+    rounds: list[str]
+    borrowed: list[str]
+
+
+def best_seconds(store: SqlStore, keys: Sequence[WorkloadKey], target: Target) -> dict[str, float]:
+    """Of the workloads that were themselves measured on this very target."""
+    return {
+        hash: record.seconds
+        for hash, records in store.best(keys, target).items()
+        for record in records
+        if (record.workload, record.target) == (hash, target)
+    }
+
+
+def open_wave(
+    store: SqlStore, job: str, number: int, stakes: Mapping[str, Stake], reach: float
+) -> Wave:
+    """By its end, the job will have spent the fraction `reach` of its budget."""
+    with changing(store, job) as change:
+        connection, target = change.connection, read_job(change.row).target
+        assert target
+        wanted = {hash: stake for hash, stake in stakes.items() if stake.weight > 0}
+        take_lock(connection, "claims")
+        held = connection.execute(sa.select(claims).where(claims.c.target == target.id))
+        lent = {c.workload: (c.job, c.wave) for c in held if c.workload in wanted and c.job != job}
+        own = _round_ids(connection, job, number)
+        if not own:  # Otherwise this step is being repeated.
+            _note_stakes(change, stakes)
+            free = {hash: stake for hash, stake in wanted.items() if hash not in lent}
+            own = _add_rounds(change, target, number, free, reach)
+            counts = {"rounds": len(own), "kernels": len(wanted), "shared": len(lent)}
+            change.announce("wave", {"wave": number, **counts})
+        lenders = sorted(set(lent.values()))
+        borrowed = [id for lender in lenders for id in _round_ids(connection, *lender)]
+        return {"rounds": own, "borrowed": borrowed}
+
+
+def are_over(store: SqlStore, ids: Sequence[str]) -> bool:
+    """Whether each of these rounds is done, or its job has ended."""
+    pending = rounds.c.id.in_(ids), ~rounds.c.done, rounds.c.tasks.is_not(None)
+    with store.connector.transaction() as connection:
+        return connection.scalar(sa.select(rounds.c.id).where(*pending).limit(1)) is None
+
+
+def release(store: SqlStore, job: str) -> None:
+    with changing(store, job) as change:
+        change.connection.execute(claims.delete().where(claims.c.job == job))
+
+
+def outcome(store: SqlStore, wave: Wave) -> Outcome:
+    """Once all its rounds are over."""
+    if wave["borrowed"]:
+        return "done" if all(row.done for row in _rounds(store, wave["borrowed"])) else "abandoned"
+    own = _rounds(store, wave["rounds"])
+    gave_up = [row.trials == 0 and row.seconds < row.max_seconds / 2 for row in own]
+    return "dry" if own and all(gave_up) else "done"
+
+
+def finish_tuning(store: SqlStore, job: str, stakes: Mapping[str, Stake]) -> None:
+    with changing(store, job) as change:
+        _note_stakes(change, stakes)
+        if left := [s.kernel.name for s in stakes.values() if s.count and s.seconds is None]:
+            message = f"these kernels are left without a record: {', '.join(left)}"
+            change.announce("warning", {"message": f"{message}; tune again, or for longer"})
+
+
+def measuring_jobs(store: SqlStore) -> set[str]:
+    """Those with a round that is not done."""
+    query = sa.select(jobs.c.id).join(rounds, rounds.c.job == jobs.c.id)
+    with store.connector.transaction() as connection:
+        return set(connection.scalars(query.where(jobs.c.settled == sa.false(), ~rounds.c.done)))
+
+
+def _add_rounds(
+    change: Change, target: Target, number: int, stakes: Mapping[str, Stake], reach: float
+) -> list[str]:
+    job = read_job(change.row)
+    seconds = reach * job.request.seconds - job.elapsed
+    if seconds <= 0:
+        return []
+    timed = all(stake.seconds for stake in stakes.values())
+    efforts = {
+        hash: stake.weight * ((timed and stake.seconds) or stake.kernel.flops)
+        for hash, stake in stakes.items()
+    }
+    hands = deal(efforts, max(len(tuners(target, live_workers(change.connection))), 1))
+    caps: Sequence[int | None] = [None] * len(hands)
+    if (cap := job.request.trials) is not None:
+        trials = max(math.ceil(reach * cap) - job.trials, len(stakes))
+        caps = split_trials(min(trials, cap - job.trials), [len(hand) for hand in hands])
+
+    wave = {"job": job.id, "wave": number}
+    dealt = [(hand, cap) for hand, cap in zip(hands, caps, strict=True) if cap != 0]
+    if claimed := sorted(hash for hand, _ in dealt for hash in hand):
+        rows = [{**wave, "target": target.id, "workload": hash} for hash in claimed]
+        change.connection.execute(claims.insert(), rows)
+    for position, (hand, cap) in enumerate(dealt):
+        tasks = [[stakes[hash].kernel.workload, stakes[hash].weight] for hash in hand]
+        row = {"id": f"{job.id}-{number}-{position}", "tasks": json_text(tasks)}
+        budget = {"elapsed_before": job.elapsed, "max_seconds": seconds, "max_trials": cap}
+        change.connection.execute(rounds.insert(), {**wave, **row, **budget})
+    return _round_ids(change.connection, job.id, number)
+
+
+def _note_stakes(change: Change, stakes: Mapping[str, Stake]) -> None:
+    known = json.loads(change.row["kernels"])
+    kernels = {}
+    for hash, stake in stakes.items():
+        new = KernelProgress(stake.kernel.name, hash, 0, stake.kernel.flops, 0, None, None)
+        kernels[hash] = known.get(hash, asdict(new))
+        kernels[hash] = kernels[hash] | {"count": stake.count, "seconds": stake.seconds}
+    announce_progress(change, "search", kernels)
+
+
+def _round_ids(connection: sa.Connection, job: str, wave: int) -> list[str]:
+    query = sa.select(rounds.c.id).where(rounds.c.job == job, rounds.c.wave == wave)
+    return sorted(connection.scalars(query))
+
+
+def _rounds(store: SqlStore, ids: Sequence[str]) -> list[Any]:
+    query = sa.select(*rounds.c["done", "trials", "seconds", "max_seconds"])
+    with store.connector.transaction() as connection:
+        return list(connection.execute(query.where(rounds.c.id.in_(ids))))

@@ -1,0 +1,175 @@
+"""The three workflows, and their queues.
+
+    tune     on the server: plans waves, enqueues their rounds, and at last a compile
+    round    on a worker of the target's CPU model
+    compile  on any worker, beside whatever round it runs
+
+They pass ids. All else is in the service's own tables, where each also writes its failure.
+Changing the order of a workflow's steps needs a new `VERSION`.
+"""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import ParamSpec, TypeVar
+
+from dbos import DBOS, DBOSConfiguredInstance, SetWorkflowID, StepOptions
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.target import Target
+from tunewell.compiler.tir.hashing import digest
+from tunewell.database.connection import DatabaseError
+from tunewell.database.sql import SqlStore
+from tunewell.service.jobs import waves
+from tunewell.service.jobs.board import fail, get_job
+from tunewell.service.jobs.budget import wave_shares
+from tunewell.service.jobs.children import job_child, settings_to_json
+from tunewell.service.jobs.planner import Planner
+from tunewell.service.jobs.waves import Wave
+from tunewell.service.settings import Settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+VERSION = "1"
+TUNE_QUEUE, COMPILE_QUEUE = "tune", "compile"
+POLL_SECONDS = 0.25
+
+_MODEL_CHILD = "tunewell.service.jobs.model_child"
+_ROUND_CHILD = "tunewell.service.jobs.round_child"
+# A cancel interrupts a step. Like DBOS itself, a step waits for the database however long it takes.
+_STEP: StepOptions = {
+    "preemptible": True,
+    "retries_allowed": True,
+    "should_retry": lambda error: isinstance(error, DatabaseError),
+    "max_attempts": 2**31,
+    "backoff_rate": 1,
+}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A worker's id, and its server's address."""
+
+    worker: str
+    server: str
+
+
+def round_queue(target: Target) -> str:
+    return f"rounds-{digest([target.cpu_model])[:16]}"
+
+
+def compile_id(job: str) -> str:
+    return f"{job}-compile"
+
+
+@DBOS.dbos_class()
+class Workflows(DBOSConfiguredInstance):
+    """Each process has one, and runs those of the queues that it listens to."""
+
+    def __init__(self, settings: Settings, store: SqlStore, link: Link | None = None) -> None:
+        super().__init__("tunewell")
+        self._settings, self._store, self._link = settings, store, link
+
+    @DBOS.workflow(name="tune", max_recovery_attempts=None)
+    async def tune(self, job: str) -> None:
+        async with self._failing(job):
+            with job_child(_MODEL_CHILD, "preparing the model") as call:
+                planner = Planner(self._store, self._settings, job, call)
+                await self._run_waves(job, planner)
+                await _step(self._finish_tuning, planner)
+            with SetWorkflowID(compile_id(job)):
+                await DBOS.enqueue_workflow_async(COMPILE_QUEUE, self.compile, job)
+
+    @DBOS.workflow(name="round", max_recovery_attempts=None)
+    async def round(self, job: str, round: str) -> None:
+        async with self._failing(job):
+            await _step(self._run_round, job, round)
+
+    @DBOS.workflow(name="compile", max_recovery_attempts=None)
+    async def compile(self, job: str) -> None:
+        async with self._failing(job):
+            await _step(self._run_compile, job)
+
+    async def _run_waves(self, job: str, planner: Planner) -> None:
+        queue, shares = await _step(self._schedule, job)
+        reach = 0.0  # the part of the budget that the job's own rounds have had
+        for number in count(1):
+            wave = await _step(self._open_wave, planner, number, reach + shares[0])
+            for round in wave["rounds"]:
+                with SetWorkflowID(round):
+                    await DBOS.enqueue_workflow_async(queue, self.round, job, round)
+            outcome = await _step(self._await_wave, job, wave)
+            if wave["rounds"]:
+                reach += shares.pop(0)
+            elif outcome != "abandoned":
+                shares.pop(0)  # Another job has spent this share on the same workloads.
+            if not shares or outcome == "dry":
+                return
+
+    async def _schedule(self, id: str) -> tuple[str, list[float]]:
+        job = await asyncio.to_thread(get_job, self._store, id)
+        assert job.target
+        shares = wave_shares(job.request.seconds, job.request.trials, self._settings.wave_seconds)
+        return round_queue(job.target), shares
+
+    async def _open_wave(self, planner: Planner, number: int, reach: float) -> Wave:
+        stakes = await planner.stakes()
+        arguments = self._store, planner.job, number, stakes, reach
+        return await asyncio.to_thread(waves.open_wave, *arguments)
+
+    async def _await_wave(self, job: str, wave: Wave) -> waves.Outcome:
+        await self._await_rounds(wave["rounds"])
+        await asyncio.to_thread(waves.release, self._store, job)
+        await self._await_rounds(wave["borrowed"])
+        return await asyncio.to_thread(waves.outcome, self._store, wave)
+
+    async def _await_rounds(self, ids: list[str]) -> None:
+        while not await asyncio.to_thread(waves.are_over, self._store, ids):
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _finish_tuning(self, planner: Planner) -> None:
+        stakes = await planner.stakes()
+        await asyncio.to_thread(waves.finish_tuning, self._store, planner.job, stakes)
+
+    async def _run_round(self, job: str, round: str) -> None:
+        logger.info("tuning", extra={"job": job, "round": round})
+        request = {"settings": settings_to_json(self._settings), "job": job, "round": round}
+        with job_child(_ROUND_CHILD, "tuning") as call:
+            await call("round", request)
+
+    async def _run_compile(self, job: str) -> None:
+        assert self._link
+        logger.info("compiling", extra={"job": job})
+        request = {"settings": settings_to_json(self._settings), "job": job}
+        request |= {"worker": self._link.worker, "server": self._link.server}
+        with (
+            tempfile.TemporaryDirectory(prefix="tunewell-") as folder,
+            job_child(_MODEL_CHILD, "compiling the model") as call,
+        ):
+            await call("compile", request | {"folder": folder})
+
+    async def _fail(self, job: str, cause: str) -> None:
+        await asyncio.to_thread(fail, self._store, job, cause)
+
+    @asynccontextmanager
+    async def _failing(self, job: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, Error):
+                logger.exception("a workflow failed", extra={"job": job})
+            await _step(self._fail, job, str(error) or repr(error))
+
+
+async def _step(function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run() -> T:
+        return await function(*args, **kwargs)
+
+    return await DBOS.run_step_async({**_STEP, "name": function.__name__}, run)

@@ -7,6 +7,7 @@ from tests.database.samples import matmul, record, threads
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records import Record, Status
 from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.tir.hashing import digest
 
 RECORD = record(matmul(), 2)
 
@@ -31,6 +32,14 @@ def test_the_id_depends_on_every_field():
     assert list(changes) == [field.name for field in fields(Record) if field.init]
     assert replace(RECORD).id == RECORD.id
     assert RECORD.id not in {replace(RECORD, **{name: new}).id for name, new in changes.items()}
+
+
+def test_the_id_is_the_digest_that_earlier_releases_stored():
+    r = replace(RECORD, author='é"\\', dims=(("length", 3),))
+    content = [r.workload, r.target.id, r.trace.to_json(), r.status, r.arg_types]
+    content += [[seconds.hex() for seconds in r.run_secs], r.created.hex(), r.dims]
+    content += [r.compiler_version, r.timing_version, r.author, r.error, r.final, r.derived_from]
+    assert r.id == digest(content)
 
 
 def test_seconds_is_the_median_of_an_ok_record():

@@ -1,14 +1,20 @@
 """Small workloads, targets and records for the tests of hashes, stores and lookup."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 
 from tunewell import te
+from tunewell.compiler.lookup import lookup
+from tunewell.compiler.pipeline import prepare
 from tunewell.compiler.records import Status, Workload, new_record
+from tunewell.compiler.repacking import pack_weights
+from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.te.lower import lower
+from tunewell.database import MemoryStore
 
 _AVX2 = ("avx", "avx2", "fma", "sse3", "sse4.1", "sse4.2", "ssse3")
 HERE = Target("x86_64", "haswell", _AVX2, "Example CPU family 6 model 60", 4)
@@ -27,13 +33,28 @@ def workload(inputs, outputs):
     return Workload(lower(te.function(inputs, outputs)))
 
 
-def matmul(m=16, k=32, n=48, *, relu=False, dtype="float32", prefix="", fill=1):
+def matmul(*sizes, **options):
+    return Workload(lower(matmul_function(*sizes, **options)))
+
+
+def matmul_function(m=16, k=32, n=48, *, relu=False, dtype="float32", prefix="", fill=1):
     a = te.placeholder((m, k), dtype, f"{prefix}a")
     b = te.constant(np.full((k, n), fill, dtype), f"{prefix}b")
     r = te.reduce_axis(k, f"{prefix}k")
     c = te.compute((m, n), lambda i, j: te.sum(a[i, r] * b[r, j], axis=r), f"{prefix}c")
     d = te.compute((m, n), lambda i, j: te.maximum(c[i, j], 0), f"{prefix}d")
-    return workload([a], [d if relu else c])
+    return te.function([a], [d if relu else c])
+
+
+def packed_matmul(**options):
+    """The trace that the rules give a matmul, and the workload that takes its weight packed."""
+    source, store = matmul(**options), Mock(wraps=MemoryStore())
+    trace = generate(source.function, HERE).trace
+    store.commit([source], [record(source, 1, trace=trace)])
+    prepared = prepare(matmul_function(**options))
+    pack_weights(prepared.graph, prepared.workloads, lookup([source], HERE, store), store)
+    [(_, rewritten)] = store.derive.call_args.args[0]
+    return trace, rewritten
 
 
 def record(of, seconds, target=HERE, *, trace=None, status=Status.OK, **changes):

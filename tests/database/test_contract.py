@@ -3,15 +3,27 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tests.database.samples import HERE, OTHER_MACHINES, matmul, record, threads
+import tunewell
+from tests.compiling import assert_close, noise, record_all
+from tests.database.samples import (
+    HERE,
+    OTHER_MACHINES,
+    matmul,
+    matmul_function,
+    packed_matmul,
+    record,
+    threads,
+)
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records import TIMING_VERSION, Status, dummy_entry, new_record
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.database import TargetStats
 
-PLAIN, FUSED, UNRELATED, REWRITTEN = matmul(), matmul(relu=True), matmul(m=8), matmul(n=64)
+PLAIN, FUSED, UNRELATED = matmul(), matmul(relu=True), matmul(m=8)
+PACKING, REWRITTEN = packed_matmul()
 
 
 def commit(store, *records):
@@ -120,7 +132,7 @@ def test_other_machines_records_are_reported_and_never_returned(store):
 
 
 def test_a_dummy_entry_is_fetched_by_its_source(store):
-    source, better = record(PLAIN, 2, final=True), record(PLAIN, 1)
+    source, better = record(PLAIN, 2, trace=PACKING, final=True), record(PLAIN, 1, trace=PACKING)
     key = (source.id, REWRITTEN.hash)
     commit(store, source, better)
     for _ in range(2):
@@ -135,7 +147,7 @@ def test_a_dummy_entry_is_fetched_by_its_source(store):
 
 
 def test_a_dummy_entry_is_no_measurement(store):
-    source = record(PLAIN, 1, final=True)
+    source = record(PLAIN, 1, trace=PACKING, final=True)
     commit(store, source)
     before = store.stats()
     store.derive([(source, REWRITTEN)])
@@ -146,7 +158,7 @@ def test_a_dummy_entry_is_no_measurement(store):
 
 
 def test_a_compile_can_finish_when_its_source_is_gone(store):
-    source = record(PLAIN, 1)
+    source = record(PLAIN, 1, trace=PACKING)
     key = (source.id, REWRITTEN.hash)
     store.derive([(source, REWRITTEN)])
     assert store.dummies([key]) == {key: dummy_entry(source, REWRITTEN)}
@@ -169,3 +181,16 @@ def test_threads_share_a_store(store):
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(32)))
     assert store.stats().records == 32
+
+
+def test_a_compile_takes_exact_and_anchor_matches_with_right_values(store):
+    record_all(matmul_function(), store)
+    a, weight = noise(16, 32), noise(32, 48)
+    product = a @ weight
+    for relu, kind, wanted in ((False, "exact", product), (True, "anchor", np.maximum(product, 0))):
+        model = matmul_function(relu=relu, fill=weight)
+        program = tunewell.compile(model, db=store, threads=1, missing="error")
+        [kernel] = program.report["kernels"]
+        assert (kernel["schedule"], kernel["layout_rewritten"]) == (kind, True)
+        assert_close(*program.run({"a": a}).values(), wanted)
+    assert (store.stats().records, store.stats().dummies) == (1, 2)

@@ -153,8 +153,8 @@ def test_bad_forms(db):
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        ("https://me:hunter2@127.0.0.1/", "is a service"),
-        ("http://127.0.0.1/?token=hunter2", "is a service"),
+        ("https://me:hunter2@127.0.0.1/", "TUNEWELL_TOKEN"),
+        ("http://127.0.0.1/?token=hunter2", "TUNEWELL_TOKEN"),
         ("mysql://me:hunter2@127.0.0.1/x", "neither SQLite nor PostgreSQL"),
         ("postgresql+nosuch://me:hunter2@127.0.0.1/x", "no usable driver"),
         ("postgresql+nosuch://127.0.0.1/x?password=hunter2", "no usable driver"),

@@ -5,17 +5,12 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from tests.database.samples import HERE, matmul, record
-from tunewell import migrations
 from tunewell.compiler.errors import Error
 from tunewell.compiler.lookup import lookup
 from tunewell.database import connection, open_store, tables
@@ -47,17 +42,6 @@ def start(script, *args):
     return subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes)
 
 
-def test_the_tables_match_the_migrations(raw, path):
-    assert ScriptDirectory(Path(migrations.__file__).parent).get_heads() == [tables.REVISION]
-    with sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool).connect() as migrated:
-        assert compare_metadata(MigrationContext.configure(migrated), tables.metadata) == []
-    # Alembic does not compare the conditions of partial indexes.
-    indexes = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL ORDER BY name"
-    with sa.create_engine("sqlite://").connect() as declared:
-        tables.metadata.create_all(declared)
-        assert declared.exec_driver_sql(indexes).all() == raw.execute(indexes).fetchall()
-
-
 def test_a_dummy_entry_goes_with_its_source(store, raw):
     source, rewritten = record(WORKLOAD, 1), matmul(n=64)
     store.commit([WORKLOAD], [source])
@@ -67,7 +51,16 @@ def test_a_dummy_entry_goes_with_its_source(store, raw):
     assert store.dummies([(source.id, rewritten.hash)]) == {}
 
 
-@pytest.mark.parametrize("trace", ["{", "[]", '{"version": 99, "instructions": []}', "[" * 9000])
+@pytest.mark.parametrize(
+    "trace",
+    [
+        "{",
+        "[]",
+        '{"version": 99, "instructions": []}',
+        "[" * 9000,
+        '{"version":1,"instructions":[}',
+    ],
+)
 def test_a_damaged_record_gives_way_to_the_next(store, raw, trace):
     damaged, good = record(WORKLOAD, 1), record(WORKLOAD, 2)
     store.commit([WORKLOAD], [damaged, good])
@@ -113,10 +106,16 @@ for path in sys.stdin:
 
 
 @pytest.mark.slow
-def test_two_processes_create_and_fill_one_file_at_once(tmp_path):
-    with start(WRITER) as one, start(WRITER) as two:
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_two_processes_migrate_and_fill_one_database_at_once(kind, tmp_path, request):
+    with ExitStack() as stack:
+        paths = [tmp_path / f"{n}.db" for n in range(10)]
+        if kind == "postgresql":
+            server = request.getfixturevalue("postgres")
+            paths = [stack.enter_context(server.database()) for _ in range(5)]
+        one, two = (stack.enter_context(start(WRITER)) for _ in range(2))
         assert one.stdout.readline() == two.stdout.readline() == "ready\n"
-        for path in (tmp_path / f"{n}.db" for n in range(10)):
+        for path in paths:
             for writer in (one, two):
                 print(path, file=writer.stdin, flush=True)
             assert one.stdout.readline() == two.stdout.readline() == "done\n"

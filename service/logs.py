@@ -39,13 +39,21 @@ def log_as_json() -> None:
     """Send all of this process's logs and warnings through a `JsonFormatter`."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
+    handler.addFilter(_is_news)
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    # A filter, since these libraries set their loggers' levels themselves.
-    handler.addFilter(lambda r: r.levelno >= logging.WARNING or not r.name.startswith(_CHATTY))
     # DBOS prints text of its own unless its logger has a handler.
     dbos = logging.getLogger("dbos")
     dbos.handlers, dbos.propagate = [logging.NullHandler()], True
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A filter rather than levels, since these libraries set their loggers' levels themselves."""
+    if not record.name.startswith(_CHATTY):
+        return True
+    # DBOS warns of each step that a stop or a cancellation interrupts.
+    routine = str(record.msg).startswith("Asyncio task cancelled")
+    return record.levelno >= logging.WARNING and not routine
 
 
 def _without_secrets(value: object) -> object:

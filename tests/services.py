@@ -9,6 +9,7 @@ with Processes(tmp_path) as processes:
 """
 
 import json
+import logging
 import os
 import signal
 import socket
@@ -108,7 +109,7 @@ class Process:
 
 
 class Processes:
-    """Starts processes in a folder. On leaving, kills what is left of them and prints their logs.
+    """Starts processes in a folder. On leaving, kills what is left of them and shows their logs.
 
     Keywords in capitals are environment variables, such as `TUNEWELL_TOKEN=secret`.
     """
@@ -142,4 +143,5 @@ class Processes:
             for pid in process.family():
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            print(f"--- log of process {process.pid}\n{process.log}")
+            # pytest shows this if the test fails, and it stays out of what `capsys` reads.
+            logging.getLogger(__name__).warning("log of %d:\n%s", process.pid, process.log)

@@ -1,0 +1,33 @@
+"""The README's team workflow, run by a shell."""
+
+import onnx
+import pytest
+
+import tunewell
+from tests.services import Processes, free_port
+from tests.tunewell import models
+from tests.tunewell.manual import PATH, shell_blocks
+
+
+@pytest.mark.slow
+def test_the_team_workflow(tmp_path):
+    model = models.build(
+        "dense (float[9, 40] x) => (float[9, 50] y) { y = MatMul(x, w) }", w=(40, 50)
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    start, use = shell_blocks("README.md", "With a team")
+    serving = "until grep -q Serving said; do kill -0 $!; sleep 0.1; done\n"
+    script = f"exec > said\n{start}{serving}{use}kill $!\nwait $!\n"
+    script = script.replace("8765", str(free_port()))
+    script = script.replace("--seconds 60", "--seconds 600 --trials 3")
+
+    with Processes(tmp_path) as processes:
+        shell = processes.start("bash", "-ec", script, PATH=PATH)
+        assert shell.wait() == 0
+        assert shell.family() == []
+
+    for name in ("model.tw", "mine.tw"):
+        program = tunewell.load(tmp_path / name)
+        assert [kernel["schedule"] for kernel in program.report["kernels"]] == ["exact"]
+        inputs = models.inputs_for(program)
+        models.assert_matches_onnxruntime(model, inputs, program.run(inputs))

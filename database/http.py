@@ -76,14 +76,20 @@ class Client:
             options["content"] = codec.json_text(body)
             options["headers"] = {"Content-Type": "application/json"}
         with self.stream(method, path, **options) as reply:
+            return self._json(reply)
+
+    def _json(self, reply: httpx2.Response) -> Any:
+        try:
             return reply.json() if reply.read() else None
+        except ValueError:
+            raise Error(f"the reply from {self.url} is not JSON; check any proxy between") from None
 
     def _check(self, reply: httpx2.Response) -> None:
         status, version = reply.status_code, reply.headers.get(API_HEADER)
         if version == API_VERSION:
             if reply.is_success:
                 return
-            detail = reply.json()["detail"] if reply.read() else reply.reason_phrase
+            detail = (self._json(reply) or {}).get("detail", reply.reason_phrase)
             message = f"the service at {self.url} answered {status}: {detail}"
             raise Unavailable(message) if status == 503 else Refused(message, status)
         if version:
@@ -229,8 +235,8 @@ def _checked(url: str) -> str:
         raise Error("a service's address has no user or query; put the token in TUNEWELL_TOKEN")
     try:
         parsed = httpx2.URL(url)
-        parsed.host.encode("idna")
-        if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 2**16:
+        named = parsed.host.encode("idna") and "%" not in parsed.host
+        if parsed.scheme in ("http", "https") and named and 0 <= (parsed.port or 0) < 2**16:
             return str(parsed.copy_with(fragment=None)).rstrip("/")
     except (httpx2.InvalidURL, ValueError):
         pass

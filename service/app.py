@@ -8,6 +8,7 @@ import anyio
 from fastapi import FastAPI
 
 from tunewell.database.sql import SqlStore
+from tunewell.service import schemas
 from tunewell.service.access import Gate
 from tunewell.service.blobs import Blobs
 from tunewell.service.metrics import Metrics, observed
@@ -27,6 +28,10 @@ class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        # FastAPI drops every null from examples, and a workload needs its own.
+        for name, component in schema["components"]["schemas"].items():
+            if "examples" in component:
+                component.update(getattr(schemas, name).model_config["json_schema_extra"])
         return schema
 
 

@@ -71,7 +71,8 @@ async def _failure(request: Request, error: Exception) -> Json:
             _log.warning("the database failed", extra={"cause": str(error)})
             status, detail = 503, "the service's database cannot be used; try again, or see its log"
         case Error():
-            status, detail = _STATUSES.get(type(error), 422), str(error)
+            fitting = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            status, detail = next(fitting, 422), str(error)
         case RequestValidationError():
             status, detail = 422, describe_faults(error.errors())
         case HTTPException():

@@ -7,16 +7,16 @@ from dataclasses import asdict
 from typing import Annotated
 
 import anyio
-from fastapi import Header
+from fastapi import Header, Request
 from fastapi.responses import Response, StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import storable
 from tunewell.database.browse import Page
 from tunewell.database.codec import json_text, target_to_json
 from tunewell.database.connection import DatabaseError
 from tunewell.service import jobs, schemas
+from tunewell.service.errors import Unauthorised
 from tunewell.service.routes.models import FILE_REPLY, blob_response
 from tunewell.service.routing import (
     JSON_BODY,
@@ -70,7 +70,7 @@ def list_jobs(service: Service, limit: Limit = 100, cursor: Cursor = None) -> ob
 @router.get("/v1/jobs/{id}", response_model=schemas.Job, **needs(Role.READ, 404))
 def get_job(service: Service, id: str) -> object:
     """With its report, once it has succeeded."""
-    return _flat(_job(service, id))
+    return _flat(jobs.get_job(service.store, id))
 
 
 @router.get(
@@ -79,18 +79,21 @@ def get_job(service: Service, id: str) -> object:
     **needs(Role.READ, 404, responses=_EVENTS_REPLY),
 )
 def job_events(
-    service: Service, id: str, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
+    request: Request,
+    service: Service,
+    id: str,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
 ) -> Response:
     """Server-sent events, from the one after `Last-Event-ID`. The stream ends when the job does."""
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    stream = _events(service, _job(service, id).id, last_event_id)
+    stream = _events(service, request, jobs.get_job(service.store, id).id, last_event_id)
     return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
 
 
 @router.post("/v1/jobs/{id}/cancel", response_model=schemas.Job, **needs(Role.WRITE, 404, 409))
 def cancel_job(service: Service, caller: Who, id: str) -> object:
     """Stop it. Its records stay. Only its author or an admin may."""
-    caller.require_own(_job(service, id).author, "the job")
+    caller.require_own(jobs.get_job(service.store, id).author, "the job")
     return _flat(jobs.cancel(service.store, id))
 
 
@@ -101,7 +104,7 @@ def cancel_job(service: Service, caller: Who, id: str) -> object:
 )
 def get_artifact(service: Service, id: str) -> Response:
     """The `.tw` file of a job that has succeeded."""
-    digest = jobs.artifact(service.store, _job(service, id).id)
+    digest = jobs.artifact(service.store, id)
     return blob_response(service.blobs, digest, f"{id}.tw")
 
 
@@ -112,23 +115,21 @@ def list_workers(service: Service, limit: Limit = 100, cursor: Cursor = None) ->
     return Page([asdict(w) | {"target": target_to_json(w.target)} for w in page.items], page.next)
 
 
-def _job(service: Parts, id: str) -> jobs.Job:
-    return jobs.get_job(service.store, storable(id))
-
-
 def _flat(job: jobs.Job) -> dict[str, object]:
     request = job.request
     target = job.target.id if job.target else request.target
     return asdict(request) | asdict(job) | {"target": target, "max_trials": request.trials}
 
 
-async def _events(service: Parts, id: str, last: int) -> AsyncIterator[str]:
+async def _events(service: Parts, request: Request, id: str, last: int) -> AsyncIterator[str]:
     def poll() -> tuple[bool, list[jobs.Event]]:
+        service.gate.identify(request.headers)  # A stream must not outlast its token.
         # In this order, a job that has ended has no events but those that are then read.
-        return _job(service, id).state.ended, jobs.events_after(service.store, id, last)
+        ended = jobs.get_job(service.store, id).state.ended
+        return ended, jobs.events_after(service.store, id, last)
 
     spoke = time.monotonic()
-    with suppress(DatabaseError):  # The client resumes, and gets a 503 meanwhile.
+    with suppress(DatabaseError, Unauthorised):  # The client hears the cause when it resumes.
         while not service.stopping.is_set():
             ended, events = await run_in_threadpool(poll)
             for event in events:

@@ -1,0 +1,70 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.database.samples import matmul, packed_matmul, record
+from tests.service.bodies import post, put_blob, submit, upload
+from tunewell.compiler.records import Status
+from tunewell.service.jobs import State
+from tunewell.service.jobs.board import changing
+from tunewell.service.jobs.presence import Identity, beat
+
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,"
+    "response_headers_conformance,response_schema_conformance"
+)
+# The stream of a queued job never ends, so it is asked for that of a job that has ended.
+CONFIG = """
+[[operations]]
+include-path = "/v1/jobs/{{id}}/events"
+parameters = {{ id = "{job}" }}
+
+[[operations]]
+include-path = "/v1/jobs/{{id}}/artifact"
+parameters = {{ id = "{job}" }}
+"""
+
+
+def test_the_examples_work(live):
+    schemas = live.http.get("/openapi.json").json()["components"]["schemas"]
+    [records], [question] = schemas["Batch"]["examples"], schemas["BestQuestion"]["examples"]
+    assert post(live, "/v1/records", records).json()["added"] == 1
+    [found] = post(live, "/v1/workloads/query", question).json()["items"]
+    assert found["records"] == schemas["Record"]["examples"]
+
+
+def test_the_page_loads_nothing(live):
+    page = live.http.get("/")
+    assert "tunewell submit" in page.text
+    assert page.headers["content-security-policy"].startswith("default-src 'none'")
+
+
+def test_the_manual_has_every_route_and_limit(live):
+    manual = (Path(__file__).parents[2] / "docs/http.md").read_text()
+    names = [f"{path}`" for path in live.app.openapi()["paths"]]
+    names += [f"`TUNEWELL_{name.upper()}`" for name in live.settings.__slots__]
+    assert [name for name in names if name not in manual] == []
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_fault(sql_live, tmp_path):
+    live, workload, (trace, rewritten) = sql_live, matmul(), packed_matmul()
+    source = record(workload, 1, trace=trace)
+    live.store.commit([workload], [source, record(workload, None, status=Status.CRASH)])
+    live.store.derive([(source, rewritten)])
+    beat(live.store, Identity("w", "worker", source.target), 3600)
+    job, artifact = submit(live, upload(live)), put_blob(live, b"program")
+    with changing(live.store, job) as change:
+        change.end(State.SUCCEEDED, artifact=artifact, report='{"kernels": []}')
+
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(job=job))
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{live.url}/openapi.json"]
+    command += ["--checks", CHECKS, "--seed", "3", "--max-examples", "10", "--no-color"]
+    command += ["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]
+    command += ["--header", f"Authorization: Bearer {live.token('admin')}"]
+    command += ["--generation-database", "none", "--request-timeout", "120"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    print(result.stdout)

@@ -21,6 +21,7 @@ from tunewell.database.sql import SqlStore
 from tunewell.service.errors import Conflict, NotFound
 from tunewell.service.jobs.presence import now
 from tunewell.service.jobs.types import Event, Job, JobRequest, State
+from tunewell.service.models import Model, get_model
 
 _BRIEF = [column for column in jobs.c if column.name not in ("kernels", "report")]
 _LAST_EVENT_ID = 2**31 - 1
@@ -155,6 +156,12 @@ def artifact(store: SqlStore, id: str) -> str:
     if job.artifact is None:
         raise NotFound(f"the program of job {id} was deleted with its model; submit it again")
     return job.artifact
+
+
+def model_of(store: SqlStore, job: Job) -> Model:
+    if model := get_model(store, job.request.model):
+        return model
+    raise NotFound("the job's model was deleted; upload it again")
 
 
 def read_job(row: sa.RowMapping) -> Job:

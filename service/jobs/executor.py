@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
+from dbos.error import DBOSAwaitedWorkflowCancelledError
 
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
@@ -53,6 +54,7 @@ def executor(
         stack.callback(depart)
         stack.callback(DBOS.destroy)
         DBOS(config=config)
+        DBOS.logger.addFilter(_is_no_cancel)
         workflows = Workflows(settings, store, link)
         DBOS.listen_queues(list(queues))
         # Before it can take work, or that would look like a dead process's.
@@ -92,6 +94,11 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
     finally:
         stop.set()
         thread.join(_JOIN_SECONDS)
+
+
+def _is_no_cancel(record: logging.LogRecord) -> bool:
+    """DBOS logs each cancelled workflow as an error, with a traceback."""
+    return not (record.exc_info and record.exc_info[0] is DBOSAwaitedWorkflowCancelledError)
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from tunewell.database.codec import json_text, workload_to_json
 from tunewell.database.http import Client
 from tunewell.database.sql import SqlStore
 from tunewell.service.client import fetch_model, upload_blob
-from tunewell.service.jobs.board import changing, read_job
+from tunewell.service.jobs.board import changing, model_of, read_job
 from tunewell.service.jobs.children import (
     confine,
     patiently,
@@ -22,7 +22,6 @@ from tunewell.service.jobs.children import (
     warnings_as_events,
 )
 from tunewell.service.jobs.types import JobRequest, State
-from tunewell.service.models import Model, get_model
 from tunewell.service.settings import Settings
 from tunewell.tuner.machine import MACHINE_LOCK, take_turn
 from tunewell.tuner.process import Message, serve
@@ -67,12 +66,6 @@ def compile_job(settings: Message, job: str, worker: str, server: str, folder: s
     return {}
 
 
-def stored_model(store: SqlStore, id: str) -> Model:
-    if model := get_model(store, id):
-        return model
-    raise Error("the job's model was deleted; upload it again")
-
-
 def _compile(
     store: SqlStore, client: Client, settings: Settings, id: str, worker: str, folder: Path
 ) -> None:
@@ -80,7 +73,7 @@ def _compile(
         change.announce("compiling", {"worker": worker})
         job = read_job(change.row)
     assert job.target
-    request, model = job.request, stored_model(store, job.request.model)
+    request, model = job.request, model_of(store, job)
     path, program = patiently(settings, lambda: fetch_model(client, model, folder)), folder / "out"
     with warnings_as_events(store, id), _working_on(path, model.name, settings):
         executable = compile_model(

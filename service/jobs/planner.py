@@ -5,9 +5,8 @@ from dataclasses import asdict, dataclass
 
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import WorkloadKey
-from tunewell.service.jobs.board import get_job
+from tunewell.service.jobs.board import get_job, model_of
 from tunewell.service.jobs.children import Call, settings_to_json
-from tunewell.service.jobs.model_child import stored_model
 from tunewell.service.jobs.types import Job
 from tunewell.service.jobs.waves import Kernel, Stake, best_seconds
 from tunewell.service.models import model_path
@@ -39,7 +38,7 @@ class Planner:
         }
 
     async def _load(self, job: Job) -> list[Kernel]:
-        model = await to_thread(stored_model, self.store, job.request.model)
+        model = await to_thread(model_of, self.store, job)
         request = {"settings": settings_to_json(self.settings), "request": asdict(job.request)}
         path = model_path(self.settings, model)
         reply = await self.call("kernels", request | {"path": str(path), "name": model.name})

@@ -1,11 +1,9 @@
 """The child that runs a round: a tune of some of a job's workloads. It never sees the model."""
 
-import json
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from tunewell.compiler.pipeline import Task
 from tunewell.compiler.records import Record, Workload
 from tunewell.database import open_sql
 from tunewell.database.codec import workload_from_json
@@ -16,11 +14,19 @@ from tunewell.service.jobs.children import (
     time_limit,
     warnings_as_events,
 )
-from tunewell.service.jobs.rounds import Attempt, begin_attempt, finish_round, report
+from tunewell.service.jobs.rounds import Attempt, Superseded, begin_attempt, finish_round, report
 from tunewell.service.settings import Settings
 from tunewell.tuner.process import Message, serve
 from tunewell.tuner.progress import Progress
 from tunewell.tuner.tune import tune_tasks
+
+
+@dataclass(frozen=True, slots=True)
+class _Task:
+    """The pipeline's own would load ONNX, which would slow the start of every round."""
+
+    workload: Workload
+    count: int
 
 
 class _JobStore(SqlStore):
@@ -50,8 +56,11 @@ def run_round(settings: Message, job: str, round: str) -> Message:
                     _tune(store, limits, attempt)
             finish_round(store, attempt)
 
-    patiently(limits, resume)
-    return {}
+    try:
+        patiently(limits, resume)
+    except Superseded:
+        return {"done": False}
+    return {"done": True}
 
 
 def _tune(store: SqlStore, settings: Settings, attempt: Attempt) -> None:
@@ -61,10 +70,7 @@ def _tune(store: SqlStore, settings: Settings, attempt: Attempt) -> None:
     started, job = time.monotonic(), attempt.job
     assert job.target
     result = tune_tasks(
-        [
-            Task(workload_from_json(data), weight)
-            for data, weight in json.loads(attempt.row["tasks"])
-        ],
+        [_Task(workload_from_json(data), weight) for data, weight in attempt.tasks],
         job.target,
         _JobStore(store, settings, job.author),
         seconds=attempt.seconds_left,

@@ -7,11 +7,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunewell.database.codec import json_text
-from tunewell.database.service_tables import jobs, rounds
+from tunewell.database.service_tables import claims, jobs, rounds
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.board import Change, Ended, changing, read_job
+from tunewell.service.jobs.board import Change, changing, read_job
 from tunewell.service.jobs.types import Job
 from tunewell.tuner.progress import KernelProgress, Progress, Stage
+
+
+class Superseded(Exception):
+    """A later attempt has the round."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,11 @@ class Attempt:
     job: Job
     row: sa.RowMapping
     kernels: dict[str, dict[str, Any]]
+
+    @property
+    def tasks(self) -> list[tuple[dict[str, Any], int]]:
+        """Each workload's JSON form, with its weight."""
+        return [(workload, weight) for workload, weight in json.loads(self.row["tasks"])]
 
     @property
     def seconds_left(self) -> float:
@@ -44,17 +53,14 @@ def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
     """Add an attempt's progress to its round and its job. Repeating it changes nothing."""
     start = attempt.row
     with changing(store, attempt.job.id) as change:
-        connection, own = change.connection, rounds.c.id == start["id"]
-        last = connection.execute(sa.select(*rounds.c["attempt", "trials", "failed"]).where(own))
-        number, trials, failed = last.one()
-        if number != start["attempt"]:
-            raise Ended(f"round {start['id']} was taken over by another worker")
+        query = sa.select(*rounds.c["trials", "failed"]).where(rounds.c.id == start["id"])
+        trials, failed = change.connection.execute(query).one()
         spent = {
             "seconds": start["seconds"] + progress.elapsed,
             "trials": start["trials"] + progress.trials,
             "failed": start["failed"] + progress.failed,
         }
-        connection.execute(rounds.update().where(own), spent)
+        _update(change, attempt, **spent)
         change.update(
             elapsed=max(change.row["elapsed"], start["elapsed_before"] + spent["seconds"]),
             trials=change.row["trials"] + spent["trials"] - trials,
@@ -72,9 +78,12 @@ def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
 
 
 def finish_round(store: SqlStore, attempt: Attempt) -> None:
-    own = rounds.c.id == attempt.row["id"], rounds.c.attempt == attempt.row["attempt"]
+    """Its workloads are then free for any job to claim."""
+    hashes = [workload["hash"] for workload, _ in attempt.tasks]
+    held = claims.c.job == attempt.job.id, claims.c.wave == attempt.row["wave"]
     with changing(store, attempt.job.id) as change:
-        change.connection.execute(rounds.update().where(*own), {"done": True})
+        _update(change, attempt, done=True)
+        change.connection.execute(claims.delete().where(*held, claims.c.workload.in_(hashes)))
 
 
 def announce_progress(change: Change, stage: Stage, kernels: dict[str, dict[str, Any]]) -> None:
@@ -90,3 +99,9 @@ def announce_progress(change: Change, stage: Stage, kernels: dict[str, dict[str,
     running = tuple(KernelProgress(**kernel) for kernel in kernels.values() if kernel["count"])
     latency = Progress(**totals, kernels=running).latency
     change.announce("progress", {**totals, "latency": latency, "kernels": changed})
+
+
+def _update(change: Change, attempt: Attempt, **values: object) -> None:
+    own = rounds.c.id == attempt.row["id"], rounds.c.attempt == attempt.row["attempt"]
+    if not change.connection.execute(rounds.update().where(*own), values).rowcount:
+        raise Superseded

@@ -95,11 +95,6 @@ def are_over(store: SqlStore, ids: Sequence[str]) -> bool:
         return connection.scalar(sa.select(rounds.c.id).where(*pending).limit(1)) is None
 
 
-def release(store: SqlStore, job: str) -> None:
-    with changing(store, job) as change:
-        change.connection.execute(claims.delete().where(claims.c.job == job))
-
-
 def outcome(store: SqlStore, wave: Wave) -> Outcome:
     """Once all its rounds are over."""
     if wave["borrowed"]:

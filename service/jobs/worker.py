@@ -5,24 +5,46 @@ import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
+from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target
 from tunewell.database.http import Client, Unavailable
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.executor import executor
-from tunewell.service.jobs.presence import Identity
+from tunewell.service.jobs.presence import Identity, beat, leave
 from tunewell.service.jobs.workflows import COMPILE_QUEUE, Link, round_queue
 from tunewell.service.settings import Settings
+
+_CHECK_SECONDS = 60
 
 
 @contextmanager
 def worker(settings: Settings, store: SqlStore, server: str) -> Iterator[Identity]:
     """Its token is $TUNEWELL_TOKEN. The server may be down: only compiling needs it."""
-    # An empty batch stores nothing, and takes the role that sending a program does.
-    with closing(Client(server)) as client, suppress(Unavailable):
-        client.call("POST", "/v1/records", {"workloads": [], "records": []})
     target = host_target()
     me = Identity(f"worker-{secrets.token_hex(6)}", platform.node(), target)
-    with executor(
-        settings, store, me, {round_queue(target): 1, COMPILE_QUEUE: 1}, Link(me.id, server)
-    ):
+    with closing(Client(server)) as client, suppress(Unavailable):
+        # An empty batch stores nothing, and takes the role that sending a program does.
+        client.call("POST", "/v1/records", {"workloads": [], "records": []})
+        _check_database(store, client, me)
+    queues = {round_queue(target): 1, COMPILE_QUEUE: 1}
+    with executor(settings, store, me, queues, Link(me.id, server)):
         yield me
+
+
+def _check_database(store: SqlStore, client: Client, me: Identity) -> None:
+    """On another database than the server's, a worker would idle for ever."""
+    beat(store, me, _CHECK_SECONDS)
+    try:
+        place: dict[str, str] = {}
+        while True:
+            page = client.call("GET", "/v1/workers", params=place)
+            if any(each["id"] == me.id for each in page["items"]):
+                return
+            if not page["next"]:
+                raise Error(
+                    f"the database {store.connector.location} is not that of the service at "
+                    f"{client.url}; give both the same --db"
+                )
+            place = {"cursor": page["next"]}
+    finally:
+        leave(store, me)

@@ -90,7 +90,9 @@ class Workflows(DBOSConfiguredInstance):
     @DBOS.workflow(name="round", max_recovery_attempts=None)
     async def round(self, job: str, round: str) -> None:
         async with self._failing(job):
-            await _step(self._run_round, job, round)
+            # A worker that only seemed dead may take the round back. DBOS stops it here.
+            while not await _step(self._run_round, job, round):
+                pass
 
     @DBOS.workflow(name="compile", max_recovery_attempts=None)
     async def compile(self, job: str) -> None:
@@ -105,7 +107,7 @@ class Workflows(DBOSConfiguredInstance):
             for round in wave["rounds"]:
                 with SetWorkflowID(round):
                     await DBOS.enqueue_workflow_async(queue, self.round, job, round)
-            outcome = await _step(self._await_wave, job, wave)
+            outcome = await _step(self._await_wave, wave)
             if wave["rounds"]:
                 reach += shares.pop(0)
             elif outcome != "abandoned":
@@ -124,25 +126,21 @@ class Workflows(DBOSConfiguredInstance):
         arguments = self._store, planner.job, number, stakes, reach
         return await asyncio.to_thread(waves.open_wave, *arguments)
 
-    async def _await_wave(self, job: str, wave: Wave) -> waves.Outcome:
-        await self._await_rounds(wave["rounds"])
-        await asyncio.to_thread(waves.release, self._store, job)
-        await self._await_rounds(wave["borrowed"])
-        return await asyncio.to_thread(waves.outcome, self._store, wave)
-
-    async def _await_rounds(self, ids: list[str]) -> None:
+    async def _await_wave(self, wave: Wave) -> waves.Outcome:
+        ids = wave["rounds"] + wave["borrowed"]
         while not await asyncio.to_thread(waves.are_over, self._store, ids):
             await asyncio.sleep(POLL_SECONDS)
+        return await asyncio.to_thread(waves.outcome, self._store, wave)
 
     async def _finish_tuning(self, planner: Planner) -> None:
         stakes = await planner.stakes()
         await asyncio.to_thread(waves.finish_tuning, self._store, planner.job, stakes)
 
-    async def _run_round(self, job: str, round: str) -> None:
+    async def _run_round(self, job: str, round: str) -> bool:
         logger.info("tuning", extra={"job": job, "round": round})
         request = {"settings": settings_to_json(self._settings), "job": job, "round": round}
         with job_child(_ROUND_CHILD, "tuning") as call:
-            await call("round", request)
+            return bool((await call("round", request))["done"])
 
     async def _run_compile(self, job: str) -> None:
         assert self._link

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
-from dbos.error import DBOSAwaitedWorkflowCancelledError
+from dbos import error as dbos_errors
 
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
@@ -98,7 +98,9 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
 
 def _is_no_cancel(record: logging.LogRecord) -> bool:
     """DBOS logs each cancelled workflow as an error, with a traceback."""
-    return not (record.exc_info and record.exc_info[0] is DBOSAwaitedWorkflowCancelledError)
+    return not (
+        record.exc_info and record.exc_info[0] is dbos_errors.DBOSAwaitedWorkflowCancelledError
+    )
 
 
 @dataclass(slots=True)

@@ -94,8 +94,8 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--records", type=int, nargs="+", default=[100_000, 1_000_000], help="the sizes to time at"
     )
-    parser.add_argument("--imported", type=int, default=20_000, help="records; default: 20000")
-    parser.add_argument("--repeats", type=int, default=60, help="of each request; default: 60")
+    parser.add_argument("--imported", type=int, default=10_000, help="records; default: 10000")
+    parser.add_argument("--repeats", type=int, default=50, help="of each request; default: 50")
     options = parser.parse_args()
     if not 100 <= options.workloads <= min(options.records) // 4 or options.repeats < 2:
         parser.error("give at least 100 workloads, 4 records for each, and 2 repeats")
@@ -196,11 +196,12 @@ def _pages(url: str, population: Population, repeats: int) -> dict[str, str]:
 
 
 def _write_export(path: Path, population: Population, count: int, each: int) -> Path:
+    """New workloads, with `each` records apiece."""
     with path.open("w") as file:
         print('{"tunewell_export":1}', file=file)
         for number in range(count):
-            workload = population.workloads[number // each % len(population.workloads)]
             if number % each == 0:
+                workload = population.new_workload()
                 print(codec.json_text({"workload": codec.workload_to_json(workload)}), file=file)
             record = population.record(workload, number)
             print(f'{{"record":{codec.record_to_text(record)}}}', file=file)

@@ -1,5 +1,6 @@
 """Workloads and records like a team's, for the database's benchmark."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from statistics import mean
@@ -31,7 +32,8 @@ class Population:
 
     def __init__(self, workloads: int) -> None:
         self._rng = random.Random(0)
-        self.workloads = [_convolution(number // 2, number % 2 == 0) for number in range(workloads)]
+        self._numbers = itertools.count()
+        self.workloads = [self.new_workload() for _ in range(workloads)]
         self.busiest = self.workloads[1]
         self.first_trace = self._trace(self.workloads[0])
         kinds = self.workloads[0], _softmax(after_dense=False), _softmax(after_dense=True)
@@ -45,6 +47,10 @@ class Population:
             f"{len(self.workloads):,} workloads; traces of {min(lengths)} to {max(lengths)} "
             f"instructions, {size:,.0f} bytes on average"
         )
+
+    def new_workload(self) -> Workload:
+        size, fused = divmod(next(self._numbers), 2)
+        return _convolution(size, relu=fused == 0)
 
     def record(self, workload: Workload, turn: int, *, may_fail: bool = True) -> Record:
         """The targets take turns."""

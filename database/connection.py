@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -130,7 +131,14 @@ def postgres_connector(url: sa.URL, location: str) -> Connector:
         raise Error(
             f"the database {location} has no usable driver: {error}; begin with postgresql://"
         ) from None
+    sa.event.listen(engine, "connect", _without_jit)
     return Connector(engine, location)
+
+
+def _without_jit(connection: Any, _: object) -> None:
+    """The server would spend longer compiling a large lookup than running it."""
+    connection.execute("SET jit = off")
+    connection.commit()
 
 
 def take_lock(connection: sa.Connection, name: str) -> None:

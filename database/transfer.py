@@ -80,6 +80,9 @@ def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
     """Merge an export into the store, all or nothing. `name` stands for the file in messages."""
     with store.connector.transaction(write=True) as connection:
         take_lock(connection, "import")  # Two that insert in different orders could deadlock.
+        if connection.dialect.name == "postgresql":
+            # The plans that check foreign keys are kept, however far the tables then grow.
+            connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
         batch = _Batch(connection)
         for number, size, item in _items(file, name):
             if isinstance(item, Workload):

@@ -48,7 +48,7 @@ class UnionStore:
     def history(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> dict[str, list[Record]]:
-        tried = defaultdict(list)
+        tried: dict[str, list[Record]] = defaultdict(list)
         for member in self._members:
             for key, records in member.history(workloads, target, dims).items():
                 tried[key] += records
@@ -57,7 +57,7 @@ class UnionStore:
     def other_targets(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> dict[str, list[Target]]:
-        others = defaultdict(list)
+        others: dict[str, list[Target]] = defaultdict(list)
         for member in self._members:
             for key, targets in member.other_targets(workloads, target, dims).items():
                 others[key] += targets

@@ -1,5 +1,6 @@
 """The server: the API, the coordinator of jobs, and workers of its own."""
 
+import gc
 import logging
 import secrets
 import socket
@@ -39,6 +40,8 @@ def running_server(settings: Settings, host: str, port: int, workers: int) -> It
         stack.enter_context(coordinator(settings, store))
         stack.enter_context(_answering(app, listener, stopping))
         stack.enter_context(local_workers(workers, settings.db, url, token))
+        # Otherwise each full collection walks all that was imported, and stalls a request 100 ms.
+        gc.freeze()
         _log.info(
             "serving",
             extra={"url": url, "database": store.connector.location, "data": settings.data},

@@ -195,6 +195,7 @@ print(*sys.modules)
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "llvmlite" in loaded
     assert not loaded & {"onnx", "sqlalchemy", "alembic", "huggingface_hub", "typer", "rich"}
+    assert not loaded & {"dbos", "fastapi", "httpx2", "psycopg", "pydantic", "uvicorn"}
 
 
 @pytest.mark.slow

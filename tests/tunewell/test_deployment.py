@@ -18,6 +18,7 @@ from tests.tunewell.manual import ROOT, shell_blocks
 pytestmark = pytest.mark.slow
 
 SUBMIT = ["submit", "model.onnx", *models.DIM_OPTIONS, "--json", "--server"]
+TUNE = ["--trials", "2", "--seconds", "600", "-o", "tuned.tw"]
 
 
 def test_compose_has_no_default_secret_no_root_and_only_loopback(tmp_path):
@@ -62,7 +63,7 @@ def test_compose_from_the_first_token_to_a_restored_backup(folder, command, monk
         token = first.shell(set_up).strip()
         assert "TUNEWELL_TOKEN" in command(*SUBMIT, first.url).stderr
         monkeypatch.setenv("TUNEWELL_TOKEN", token)
-        job = json.loads(command(*SUBMIT, first.url, "--trials", "3", "-o", "tuned.tw").stdout)
+        job = json.loads(command(*SUBMIT, first.url, *TUNE).stdout)
         first.shell(back_up)
 
         assert [process.stop() for process in reversed(first.started)] == [0, 0, 0]
@@ -84,7 +85,7 @@ def test_backing_up_sqlite(folder, command):
     (elsewhere := folder / "elsewhere").mkdir()
     with Processes(folder) as processes:
         server = processes.serve("team.db", TUNEWELL_DATA="")
-        job = json.loads(command(*SUBMIT, server.url, "--trials", "3", "-o", "tuned.tw").stdout)
+        job = json.loads(command(*SUBMIT, server.url, *TUNE).stdout)
         assert server.stop() == 0
     script = f"{back_up}rm -r team.db*\ntar -C elsewhere -xf backup.tar"
     subprocess.run(["bash", "-ec", script], check=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tunewell.cli.options import Db, Json
 from tunewell.cli.output import print_json, print_table
+from tunewell.cli.records import SqlDb
 
 if TYPE_CHECKING:
     from tunewell.compiler.target import Target
@@ -30,7 +31,7 @@ def targets(db: Db = None, as_json: Json = False) -> None:
     )
 
 
-def upgrade(db: Db = None, as_json: Json = False) -> None:
+def upgrade(db: SqlDb = None, as_json: Json = False) -> None:
     """Create a database's tables, or bring them up to date."""
     from tunewell import database
 

@@ -7,14 +7,23 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tunewell.cli.files import check_output, replacing
-from tunewell.cli.options import Db, Json
+from tunewell.cli.options import Json
 from tunewell.cli.output import print_json
 from tunewell.compiler.errors import Error
+
+SqlDb = Annotated[
+    str | None,
+    Option(
+        "--db",
+        metavar="DB",
+        help="A SQLite file or a PostgreSQL URL. Default: $TUNEWELL_DB, else your own file",
+    ),
+]
 
 
 def export(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write")],
-    db: Db = None,
+    db: SqlDb = None,
     as_json: Json = False,
 ) -> None:
     """Write all workloads and records as JSON Lines."""
@@ -33,7 +42,7 @@ def export(
 
 def merge(
     source: Annotated[Path, Argument(metavar="FILE", help="A file from `tunewell db export`")],
-    db: Db = None,
+    db: SqlDb = None,
     as_json: Json = False,
 ) -> None:
     """Add an export's records: all of them or, on an error, none."""
@@ -56,7 +65,7 @@ def merge(
 
 
 def prune(
-    db: Db = None,
+    db: SqlDb = None,
     keep: Annotated[
         int, Option(metavar="N", help="The fastest to keep of each workload and target")
     ] = 10,

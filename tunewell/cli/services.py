@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from tunewell.cli.options import Db, Json
+from tunewell.cli.options import Json
 from tunewell.cli.output import print_json
+from tunewell.cli.records import SqlDb
 
 Server = Annotated[
     str,
@@ -19,7 +20,7 @@ Server = Annotated[
 
 
 def serve(
-    db: Db = None,
+    db: SqlDb = None,
     host: Annotated[
         str, Option(metavar="H", help="Any but loopback needs `tunewell token create` first")
     ] = "127.0.0.1",
@@ -54,7 +55,7 @@ def serve(
 
 def worker(
     server: Server,
-    db: Db = None,
+    db: SqlDb = None,
     child: Annotated[bool, Option("--child", hidden=True)] = False,
     as_json: Json = False,
 ) -> None:
@@ -66,14 +67,15 @@ def worker(
     with stopped_by_signals():
         if child:
             stop_with_parent()
+        from tunewell.compiler.host import host_target
         from tunewell.database import open_sql
         from tunewell.service.jobs.worker import worker as working
         from tunewell.service.settings import load_settings
 
-        settings = load_settings(db)
+        settings, target = load_settings(db), host_target().id
         with open_sql(settings.db, create=False) as store, working(settings, store, server) as me:
             if as_json:
-                print_json({"id": me.id, "name": me.name, "target": me.target.id})
+                print_json({"id": me.id, "name": me.name, "target": target})
             elif not child:
-                print(f"Working as {me.name} for {me.target.id}; Ctrl-C stops it", flush=True)
+                print(f"Working as {me.name} for {target}; Ctrl-C stops it", flush=True)
             wait_for_signal()

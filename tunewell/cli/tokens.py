@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tunewell.cli.options import Db, Json
+from tunewell.cli.options import Json
 from tunewell.cli.output import print_json, print_table
+from tunewell.cli.records import SqlDb
 
 
 def create(
@@ -16,7 +17,7 @@ def create(
     role: Annotated[
         Literal["read", "write", "admin"], Option(help="Jobs and workers need write")
     ] = "write",
-    db: Db = None,
+    db: SqlDb = None,
     as_json: Json = False,
 ) -> None:
     """Make a token, and print its secret once."""
@@ -37,7 +38,7 @@ def create(
     print(secret)
 
 
-def show(db: Db = None, as_json: Json = False) -> None:
+def show(db: SqlDb = None, as_json: Json = False) -> None:
     """List the tokens, revoked ones too."""
     from tunewell.database import open_sql
     from tunewell.service.tokens import list_tokens
@@ -56,7 +57,7 @@ def show(db: Db = None, as_json: Json = False) -> None:
 
 def revoke(
     key: Annotated[str, Argument(metavar="TOKEN", help="Its id or its name")],
-    db: Db = None,
+    db: SqlDb = None,
     as_json: Json = False,
 ) -> None:
     """Revoke a token. A running service refuses it from its next request."""

@@ -1,0 +1,191 @@
+"""Jobs from end to end, through real processes on both databases."""
+
+import re
+
+import onnx
+import pytest
+import sqlalchemy as sa
+
+import tunewell
+from tests.onnx_graphs import Model, normal
+from tests.service.jobs.team import Network, Team
+from tests.services import wait_for
+from tunewell.compiler.host import host_target
+from tunewell.compiler.records import Status, new_record
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.target import Target
+from tunewell.database import open_sql
+from tunewell.service import client, jobs
+from tunewell.service.tokens import create_token
+
+pytestmark = pytest.mark.slow
+# For what does not depend on the database's kind.
+on_sqlite = pytest.mark.parametrize("_shared_team", ["sqlite"], indirect=True, scope="module")
+
+
+def schedules(report):
+    return {kernel["schedule"] for kernel in report["kernels"]}
+
+
+def test_one_tune_serves_the_whole_team(team, monkeypatch):
+    network = Network(team.folder, 20)
+    id = team.submit(network, trials=14)
+    events = list(client.follow_job(team.client, id))
+    job = team.succeeded(id, network)
+
+    assert job["trials"] == len(team.trials(network)) == 14
+    assert schedules(job["report"]) == {"exact"}
+    assert {record.author for record in team.records(network)} == {"ada"}
+    assert [wave["rounds"] for wave in team.events(id, "wave")] == [2, 2]
+    assert all(f'"round": "{id}-' in worker.log for worker in team.workers)
+    assert [event["id"] for event in events] == list(range(1, len(events) + 1))
+    assert [e["state"] for e in team.events(id, "state")] == ["queued", "running", "succeeded"]
+    last = team.events(id, "progress")[-1]
+    assert last["trials"] == 14 and last["latency"] > 0
+    team.await_no_children()
+
+    monkeypatch.setenv("TUNEWELL_TOKEN", create_token(team.store, "bob", "read")[1])
+    program = tunewell.compile(network.path, db=team.url, dims=network.dims, threads=1)
+    assert schedules(program.report) == {"exact"}
+    network.check(program)
+
+
+def test_a_compile_passes_a_long_tune_and_a_cancel_stops_that(team):
+    network = Network(team.folder, 21)
+    tune = team.submit(network)
+    wait_for(lambda: len({r.workload for r in team.records(network)}) == 3, "a record of each")
+
+    compiled = team.succeeded(team.submit(network, "compile"), network)
+    assert schedules(compiled["report"]) == {"exact"} and compiled["trials"] == 0
+    assert team.job(tune)["state"] == "running"
+
+    before = {record.id for record in team.records(network)}
+    assert team.children()
+    assert client.cancel_job(team.client, tune)["state"] == "cancelled"
+    team.await_no_children(seconds=5)
+    assert before <= {record.id for record in team.records(network)}
+    assert team.job(tune)["state"] == "cancelled"
+
+
+@on_sqlite
+def test_a_job_tunes_what_a_cancelled_job_had_claimed(team):
+    network = Network(team.folder, 22)
+    first = team.submit(network)
+    wait_for(lambda: team.events(first, "wave"), "the first job's claims")
+    second = team.submit(network, trials=3)
+    [wave] = wait_for(lambda: team.events(second, "wave"), "the second job's wave")
+    assert wave == {"wave": 1, "rounds": 0, "kernels": 3, "shared": 3}
+
+    client.cancel_job(team.client, first)
+    job = team.succeeded(second, network)
+    assert job["trials"] == 3
+
+
+def test_two_equal_jobs_share_one_budget(team):
+    network = Network(team.folder, 23)
+    ids = [team.submit(network, trials=12) for _ in range(2)]
+    ended = [team.succeeded(id, network) for id in ids]
+    assert sum(job["trials"] for job in ended) == len(team.trials(network)) < 24
+    assert all(schedules(job["report"]) == {"exact"} for job in ended)
+
+
+@on_sqlite
+def test_seconds_bound_a_job(team):
+    network = Network(team.folder, 24)
+    job = team.succeeded(team.submit(network, seconds=2, threads=None), network)
+    assert job["elapsed"] <= 2 * 1.1 + 5
+    assert job["report"]["threads"] == host_target().threads
+
+
+@on_sqlite
+def test_bad_models_and_dims_fail_with_the_cause(team):
+    network = Network(team.folder, 25)
+    bad_dims = team.submit(network, dims={"batch": 8, "bach": 1})
+    missing = team.submit(network, "compile", missing="error")
+    m = Model()
+    onnx.save(m.build(m.Frobnicate(m.input(normal(8), shape=["batch"]))), network.path)
+    bad_model = team.submit(network)
+
+    for id, cause in (bad_dims, "'bach'"), (missing, "no record"), (bad_model, "Frobnicate"):
+        job = team.ended(id)
+        assert job["state"] == "failed" and cause in job["error"]
+        assert str(team.folder) not in job["error"]
+    team.await_no_children()
+
+
+def test_a_job_for_another_cpu_says_that_no_worker_has_it(team):
+    network = Network(team.folder, 26)
+    other = Target("x86_64", "x86-64-v2", (), "Another CPU", 1)
+    record = new_record(network.workloads[0], other, Trace(()), (), Status.CRASH)
+    team.store.commit(network.workloads, [record])
+
+    id = team.submit(network, target=other.id)
+    job = team.job(id)
+    assert job["state"] == "queued" and "'Another CPU'" in job["waiting"]
+
+
+def test_a_job_outlives_a_killed_worker_and_a_killed_server(team):
+    network = Network(team.folder, 30)
+    id = team.submit(network, trials=40)
+    worker, server = team.workers[0], team.server
+    wait_for(lambda: len(worker.family()) > 2, "the worker to be measuring")
+    worker.kill()
+    before = wait_for(lambda: team.records(network), "a record")
+    server.kill()
+    assert jobs.get_job(team.store, id).state == "running"
+    wait_for(lambda: not worker.family() + server.family(), "their children to end", 30)
+    team.restart_server()
+    check_survived(team, id, network, before)
+
+
+@on_sqlite
+def test_a_stopped_worker_hands_its_round_back(team):
+    network = Network(team.folder, 31)
+    id = team.submit(network)
+    leaving, staying = team.workers
+    wait_for(lambda: all(len(w.family()) > 2 for w in team.workers), "both to be measuring")
+    assert leaving.stop() == 0
+    assert [worker.id for worker in jobs.list_workers(team.store)] == [staying.ready()["id"]]
+    wait_for(lambda: not leaving.family(), "its children to end", 30)
+
+    [round] = re.findall(f"{id}-1-[01]", leaving.log)
+    status = sa.text("SELECT status FROM workflow_status WHERE workflow_uuid = :round")
+
+    def is_queued():
+        with team.store.connector.transaction() as connection:
+            return connection.scalar(status, {"round": round}) == "ENQUEUED"
+
+    wait_for(lambda: is_queued() or round in staying.log, "the round to be handed on")
+    assert team.job(id)["state"] == "running"
+
+
+@pytest.mark.parametrize("_shared_team", ["postgresql"], indirect=True, scope="module")
+def test_a_job_outlives_a_restart_of_postgresql(team, postgres):
+    network = Network(team.folder, 27)
+    id = team.submit(network, trials=40)
+    before = wait_for(lambda: team.records(network), "a record")
+    postgres.stop(crash=True)
+    wait_for(lambda: all("cannot be used" in w.log for w in team.workers), "the workers to notice")
+    postgres.start()
+    check_survived(team, id, network, before)
+    assert all(process.running for process in (team.server, *team.workers))
+
+
+def check_survived(team, id, network, before):
+    job = team.succeeded(id, network)
+    assert job["trials"] == 40 and schedules(job["report"]) == {"exact"}
+    assert {record.id for record in before} <= {record.id for record in team.records(network)}
+    assert len(team.trials(network)) == 40
+    team.await_no_children()
+
+
+def test_a_job_gives_up_when_no_usable_worker_comes(tmp_path):
+    limits = {"TUNEWELL_WORKER_WAIT_SECONDS": 1}
+    with Team(tmp_path, str(tmp_path / "team.db"), workers=0, **limits) as team:
+        refused = team.start_worker(create_token(team.store, "reader", "read")[1])
+        with open_sql(tmp_path / "other.db"):
+            astray = team.start_worker(team.token, tmp_path / "other.db")
+        job = team.ended(team.submit(Network(tmp_path, 20)))
+        assert job["state"] == "failed" and "no worker is live" in job["error"]
+        assert refused.wait() == 2 and "403" in refused.log
+        assert astray.wait() == 2 and "give both the same --db" in astray.log

@@ -65,6 +65,14 @@ def needs(role: Role | None, *statuses: int, **openapi: Any) -> dict[str, Any]:
     }
 
 
+def gives(media_type: str, **description: object) -> dict[str, Any]:
+    """The `responses` of a route that answers with no JSON.
+
+    Its `response_class` must be `Response`, or FastAPI gives its failures that class's type.
+    """
+    return {"200": {"content": {media_type: description}}}
+
+
 class _ReadRequest(Request):
     """Hands FastAPI a body that has been read within the limits."""
 

@@ -25,6 +25,7 @@ from tunewell.service.routing import (
     Parts,
     Service,
     Who,
+    gives,
     needs,
     new_router,
     page_of,
@@ -37,7 +38,7 @@ router = new_router("jobs")
 _POLL_SECONDS = 0.25
 _QUIET_SECONDS = 15  # Proxies close a stream that says nothing for long.
 _EXAMPLE = 'id: 1\nevent: state\ndata: {"state":"queued","error":null}\n\n'
-_EVENTS_REPLY = {"200": {"content": {"text/event-stream": {"example": _EXAMPLE}}}}
+_EVENTS_REPLY = gives("text/event-stream", example=_EXAMPLE)
 
 
 @router.post(

@@ -16,7 +16,7 @@ from tunewell.service.blobs import Blobs
 from tunewell.service.bodies import check_batch_size, is_json, read_json, save_upload
 from tunewell.service.errors import NotFound
 from tunewell.service.replies import describe_faults
-from tunewell.service.routing import Cursor, Limit, Service, Who, needs, new_router
+from tunewell.service.routing import Cursor, Limit, Service, Who, gives, needs, new_router
 from tunewell.service.tokens import Role
 
 router = new_router("models")
@@ -25,7 +25,7 @@ _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "b
 _MANIFEST = {"application/json": {"schema": schemas.Manifest.model_json_schema()}}
 _Sha256 = Annotated[str, Path(pattern=schemas.DIGEST_PATTERN, examples=[examples.DIGEST])]
 _Name = Annotated[str, Query(pattern=schemas.TEXT_PATTERN, max_length=255, examples=["bert.onnx"])]
-FILE_REPLY = {"200": {"content": _BYTES}}
+FILE_REPLY = gives("application/octet-stream")
 
 
 class BlobResponse(FileResponse):

@@ -1,12 +1,12 @@
 """The service itself."""
 
 from fastapi import Request
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from tunewell.service import schemas
 from tunewell.service.replies import Json
-from tunewell.service.routing import Service, Who, needs, new_router
+from tunewell.service.routing import Service, Who, gives, needs, new_router
 from tunewell.service.tokens import Role, has_tokens
 
 router = new_router("service")
@@ -29,10 +29,10 @@ If the service has tokens, put yours in <code>TUNEWELL_TOKEN</code>.</p>
 """
 
 
-@router.get("/", response_class=HTMLResponse, **needs(None))
-def home() -> str:
+@router.get("/", response_class=Response, **needs(None, responses=gives("text/html")))
+def home() -> Response:
     """How to use the service."""
-    return _PAGE
+    return HTMLResponse(_PAGE)
 
 
 @router.get("/healthz", **needs(None))
@@ -42,11 +42,11 @@ def health(request: Request, service: Service) -> schemas.Health:
     return schemas.Health(status="ok", version=request.app.version)
 
 
-@router.get("/metrics", response_class=PlainTextResponse, **needs(Role.READ))
-def metrics(service: Service) -> PlainTextResponse:
+@router.get("/metrics", response_class=Response, **needs(Role.READ, responses=gives("text/plain")))
+def metrics(service: Service) -> Response:
     """In Prometheus's text format."""
     text = generate_latest(service.metrics.registry)
-    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/openapi.json", **needs(None))

@@ -15,15 +15,28 @@ CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance"
 )
-# The stream of a queued job never ends, so it is asked for that of a job that has ended.
+# Half of all ids name something that is stored. The stream of a queued job never ends, so only that
+# of a job that has ended is asked for. Another model is deleted, so that the artifact stays.
 CONFIG = """
+[dictionaries]
+hashes.values = ["{workload}", "{rewritten}"]
+blobs.values = ["{artifact}", "{model}"]
+jobs.values = ["{job}"]
+models.values = ["{model}"]
+
+[parameters]
+"path.hash" = {{ dictionary = "hashes", probability = 0.5 }}
+"path.sha256" = {{ dictionary = "blobs", probability = 0.5 }}
+"path.id" = {{ dictionary = "jobs", probability = 0.5 }}
+"body.model" = {{ dictionary = "models", probability = 0.5 }}
+
 [[operations]]
 include-path = "/v1/jobs/{{id}}/events"
 parameters = {{ id = "{job}" }}
 
 [[operations]]
-include-path = "/v1/jobs/{{id}}/artifact"
-parameters = {{ id = "{job}" }}
+include-method = "DELETE"
+parameters = {{ id = "{spare}" }}
 """
 
 
@@ -33,6 +46,14 @@ def test_the_examples_work(live):
     assert post(live, "/v1/records", records).json()["added"] == 1
     [found] = post(live, "/v1/workloads/query", question).json()["items"]
     assert found["records"] == schemas["Record"]["examples"]
+
+
+def test_every_failure_has_one_shape(live):
+    failure = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
+    for operations in live.app.openapi()["paths"].values():
+        for operation in operations.values():
+            for status, reply in operation["responses"].items():
+                assert status < "400" or reply["content"] == failure
 
 
 def test_the_page_loads_nothing(live):
@@ -55,11 +76,13 @@ def test_schemathesis_finds_no_fault(sql_live, tmp_path):
     live.store.commit([workload], [source, record(workload, None, status=Status.CRASH)])
     live.store.derive([(source, rewritten)])
     beat(live.store, Identity("w", "worker", source.target), 3600)
-    job, artifact = submit(live, upload(live)), put_blob(live, b"program")
+    model, spare = upload(live), upload(live, 8)
+    job, artifact = submit(live, model), put_blob(live, b"program")
     with changing(live.store, job) as change:
         change.end(State.SUCCEEDED, artifact=artifact, report='{"kernels": []}')
 
-    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(job=job))
+    ids = {"workload": workload.hash, "rewritten": rewritten.hash, "model": model, "spare": spare}
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(job=job, artifact=artifact, **ids))
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{live.url}/openapi.json"]
     command += ["--checks", CHECKS, "--seed", "3", "--max-examples", "10", "--no-color"]
     command += ["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]
@@ -67,4 +90,3 @@ def test_schemathesis_finds_no_fault(sql_live, tmp_path):
     command += ["--generation-database", "none", "--request-timeout", "120"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    print(result.stdout)

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from statistics import quantiles
@@ -72,7 +72,7 @@ def main() -> None:
             for name, db in dbs.items():
                 print(f"{time.monotonic() - started:.0f} s: {name} with {total:,}", flush=True)
                 with (
-                    redirect_stdout(io.StringIO()),
+                    redirect_stderr(io.StringIO()),
                     Processes(folder) as processes,
                 ):  # Hide its log.
                     url = processes.serve(db, workers=0, TUNEWELL_DATA=folder / name).url

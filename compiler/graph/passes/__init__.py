@@ -10,7 +10,9 @@ from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.passes.channels_last import put_channels_last
 from tunewell.compiler.graph.passes.common import merge_common
 from tunewell.compiler.graph.passes.dead_code import remove_dead_code
+from tunewell.compiler.graph.passes.epilogues import gather_epilogues
 from tunewell.compiler.graph.passes.fold import fold_constants
+from tunewell.compiler.graph.passes.parallel import combine_parallel
 from tunewell.compiler.graph.passes.recognise import recognise
 from tunewell.compiler.graph.passes.simplify import simplify
 from tunewell.compiler.graph.passes.weights import fold_into_weights
@@ -24,5 +26,8 @@ PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
     ("simplify layout changes", simplify),
     ("merge layout changes", merge_common),
     ("recognise layer norm and GELU", recognise),
+    ("gather epilogues", gather_epilogues),
+    ("simplify views", simplify),
     ("fold scales into weights", fold_into_weights),
+    ("combine parallel branches", combine_parallel),
 )

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from tunewell.compiler.graph.nodes import Call, Function, Node, rewrite
 from tunewell.compiler.graph.passes.fold import fold
 from tunewell.compiler.graph.passes.matching import is_call, shape_of
+from tunewell.compiler.graph.types import TupleType
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.registry import Kind, Operator
 from tunewell.compiler.ops.window import CHANNELS_FIRST, CHANNELS_LAST
@@ -26,7 +27,11 @@ def put_channels_last(function: Function) -> Function:
     ways_back: set[Node] = set()
 
     def rule(node: Node) -> Node:
-        if not isinstance(node, Call) or not isinstance(node.callee, Operator):
+        if (
+            not isinstance(node, Call)
+            or not isinstance(node.callee, Operator)
+            or isinstance(node.type, TupleType)
+        ):
             return node
         back = next((arg for arg in node.args if arg in ways_back), None)
         if node.attrs.get("layout") == CHANNELS_FIRST:

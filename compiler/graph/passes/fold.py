@@ -37,12 +37,20 @@ def fold(node: Node) -> Node:
     shape, given = node.type.fixed_shape, sum(array.size for array in arrays)
     if len(arrays) < len(node.args) or prod(shape) > max(given, _FREE_ELEMENTS):
         return node
+    if node.callee.view or _workload(node.callee, node, arrays).flops <= max(
+        given * _FLOPS_PER_ELEMENT, _FREE_FLOPS
+    ):
+        return evaluated(node)
+    return node
+
+
+def evaluated(node: Call) -> Constant:
+    """The value of an operator's call on constants, whatever it costs."""
+    assert isinstance(node.callee, Operator) and isinstance(node.type, TensorType)
+    arrays = [arg.data for arg in node.args if isinstance(arg, Constant)]
     if node.callee.view:
-        return Constant(arrays[0].reshape(shape))
-    workload = _workload(node.callee, node, arrays)
-    if workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS):
-        return node
-    return Constant(*evaluate(workload, arrays))
+        return Constant(arrays[0].reshape(node.type.fixed_shape))
+    return Constant(*evaluate(_workload(node.callee, node, arrays), arrays))
 
 
 def _workload(operator: Operator, node: Call, arrays: Sequence[Array]) -> tir.Function:

@@ -21,9 +21,10 @@ CONTEXT_FIELDS = (
     "parallel",  # the function above
     "threads",
     "scratch",  # `KernelCode.scratch_bytes` of memory, on an `ALIGNMENT` boundary
-    "status",  # 0, until a kernel stores `INDEX_OUT_OF_RANGE`
+    "status",  # 0, until a kernel stores one of the failures below
 )
 INDEX_OUT_OF_RANGE = 1
+OUTSIDE_FAILURE = 2
 
 
 def context_offset(name: str) -> int:
@@ -32,12 +33,16 @@ def context_offset(name: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class KernelCode:
-    """An object file that defines `symbol`, and needs nothing beyond libc and libm."""
+    """An object file that defines `symbol`, and needs nothing beyond libc and libm.
+
+    With a `backend`, it is a model that this outside back end runs instead.
+    """
 
     symbol: str
     object_code: bytes = field(repr=False)
     shared_scratch: int
     thread_scratch: int
+    backend: str | None = None
 
     def scratch_bytes(self, threads: int) -> int:
         return self.shared_scratch + threads * self.thread_scratch

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def vector_literal(numbers: Sequence[int], dtype: str) -> Value:
 class _Scope:
     floor: int  # Nothing is lifted above this depth: a branch's work stays in that branch.
     lines: list[str] = field(default_factory=list)
-    known: dict[str, Value] = field(default_factory=dict)
+    known: dict[Hashable, Value] = field(default_factory=dict)
 
 
 class Builder:
@@ -73,6 +73,11 @@ class Builder:
         self._scopes = [_Scope(0)]
         self._names = 0
         self._steps = 0
+
+    @property
+    def known_here(self) -> dict[Hashable, Value]:
+        """Values that stay valid for the rest of the innermost loop body or branch."""
+        return self._scopes[-1].known
 
     def define(self, header: str) -> str:
         body = "\n".join(self._allocas + self._scopes[0].lines)

@@ -89,6 +89,19 @@ class Lanes:
 
 def load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None) -> Value:
     """A scalar if all lanes read one element. Lanes that are off hold anything."""
+    if (
+        mask
+        and lanes.facts.lowest(offset) >= 0
+        and lanes.facts.highest(offset) < prod(storage.shape)
+    ):
+        mask = None
+    return load_or_zero(b, storage, offset, lanes, mask)
+
+
+def load_or_zero(
+    b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None
+) -> Value:
+    """As `load`, and all zeros where a scalar mask is off."""
     value = _load(b, storage, offset, lanes, mask)
     if storage.buffer.dtype == "bool":
         return b.binary("icmp ne", value, literal(0, "uint8"))
@@ -128,20 +141,16 @@ def store(
     storage.version = b.step()
 
 
-def prefetch(b: Builder, storage: Storage, offset: Index, lanes: Lanes, ahead: int) -> None:
+def prefetch(b: Builder, storage: Storage, offset: Index, lanes: Lanes) -> None:
     """A prefetch is only a hint: it may point past the buffer."""
-    if lanes.varies(offset) and (first := lanes.start(offset)) is not None:
-        pointer = _at(b, storage, first + ahead // ITEMSIZE[storage.buffer.dtype], lanes)
-        hints = [literal(n, "int32") for n in (0, 3, 1)]  # to read, kept close, data
-        b.hint(b.callee("llvm.prefetch.p0", "void", [pointer, *hints]))
+    hints = [literal(n, "int32") for n in (0, 2, 1)]  # to read, into the second cache, data
+    b.hint(b.callee("llvm.prefetch.p0", "void", [_at(b, storage, offset, lanes), *hints]))
 
 
 def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None) -> Value:
     dtype, size = _stored_type(storage), prod(storage.shape)
     if not size:
         return literal(0, dtype)
-    if mask and lanes.facts.lowest(offset) >= 0 and lanes.facts.highest(offset) < size:
-        mask = None
     width = lanes.width if lanes.varies(offset) else 1
     first = lanes.start(offset) if width > 1 else offset
     if first is not None:

@@ -101,6 +101,7 @@ def _write(point: Point, values: Sequence[Value]) -> None:
         so_far = [memory.load(frame.b, *place, point.lanes, point.mask) for place in places]
         values = point.combine(so_far, values)
     for place, value in zip(places, values, strict=True):
+        point.prefetch(*place)
         memory.store(frame.b, *place, value, point.lanes, point.mask)
 
 

@@ -11,13 +11,13 @@ from tunewell.compiler.codegen.arithmetic import cast, operate
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
+from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.expr import Buffer, Expr
-from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Index, Var, index
+from tunewell.compiler.tir.index import Index, Leaf, Var, atom_leaves, index
 from tunewell.compiler.tir.nodes import Realize
-from tunewell.compiler.tir.verify import out_of_bounds
+from tunewell.compiler.tir.verify import conditional_nodes
 
 CONTEXT = Value("%context", "ptr")
 
@@ -44,18 +44,20 @@ class BoundBlock:
         bindings = dict(zip(block.all_axes, stmt.bindings, strict=True))
         self.writes = [storage[b].offset(stmt.bindings[: len(block.axes)]) for b in block.writes]
         self.reducing = frozenset().union(*(bindings[axis].leaves for axis in block.reduce_axes))
+        self.streamed = _streamed(stmt, storage)
         self.indices: dict[Expr, Index] = {}
         self.from_data: dict[Expr, list[tuple[Var, Expr]]] = {}
-        self.conditional: set[Expr] = set()  # What may only be evaluated where it is chosen.
-        for expr in ex.walk(block.values if stmt.part != "init" else ()):
+        values = block.values if stmt.part != "init" else ()
+        self.conditional = conditional_nodes(values)
+        self.reads = block.reads if values else ()
+        self.loops: dict[Expr, frozenset[Leaf]] = {}  # The variables that each node depends on.
+        for expr in ex.walk(values):
             if isinstance(expr, ex.Load):
                 self.indices[expr] = storage[expr.buffer].offset(self._element(expr, bindings))
-                if ex.children(expr) or out_of_bounds(expr, Facts()) is not None:
-                    self.conditional.add(expr)
             elif isinstance(expr, ex.IndexValue | ex.NonNegative):
                 self.indices[expr] = expr.index.substitute(bindings)
-            elif not self.conditional.isdisjoint(ex.children(expr)):
-                self.conditional.add(expr)
+            own = self.indices[expr].leaves if expr in self.indices else frozenset()
+            self.loops[expr] = own.union(*(self.loops[child] for child in ex.children(expr)))
 
     def _element(self, load: ex.Load, bindings: Mapping[Var, Index]) -> list[Index]:
         element = []
@@ -67,6 +69,16 @@ class BoundBlock:
                 self.from_data[load].append((checked := Var("checked", size), position))
                 element.append(index(checked))
         return element
+
+
+def _streamed(stmt: Realize, storage: Mapping[Buffer, Storage]) -> list[Buffer]:
+    """The buffers to prefetch: a reduction's weights, or another block's largest parameters."""
+    if not stmt.prefetch.distance or stmt.part == "init":
+        return []
+    params = [b for b in stmt.block.reads + stmt.block.writes if not storage[b].allocation]
+    if stmt.block.reducer:
+        return [buffer for buffer in params if buffer.constant]
+    return [buffer for buffer in params if buffer.size == max(each.size for each in params)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +97,8 @@ class Point:
         if self.outer and expr not in self.bound.conditional:
             return self.outer.evaluate(expr)
         if (value := self.known.get(expr)) is None:
-            value = self.known[expr] = self._emit(expr)
+            shared = isinstance(expr, ex.Load | ex.Select) and expr in self.bound.loops
+            value = self.known[expr] = self._shared(expr) if shared else self._emit(expr)
         return value
 
     def combine(self, left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
@@ -94,6 +107,42 @@ class Point:
         operands = zip((*reducer.left, *reducer.right), (*left, *right), strict=True)
         point = replace(self, known=dict(operands))
         return [point.evaluate(expr) for expr in reducer.combine]
+
+    def prefetch(self, storage: Storage, offset: Index) -> None:
+        wanted = storage.buffer in self.bound.streamed and self.lanes.varies(offset)
+        if wanted and (first := self.lanes.start(offset)) is not None:
+            memory.prefetch(self.frame.b, storage, self._ahead(first, storage), self.lanes)
+
+    def _ahead(self, offset: Index, storage: Storage) -> Index:
+        stmt, itemsize = self.bound.stmt, ITEMSIZE[storage.buffer.dtype]
+        distance, turns = stmt.prefetch.distance // itemsize, stmt.prefetch.turns
+        if turns == 1:
+            return offset + distance
+        # The reduction walks a panel. This tile walks its share of the next one, as much slower.
+        terms = {
+            atom: scale if atom_leaves(atom).isdisjoint(self.bound.reducing) else -(-scale // turns)
+            for atom, scale in offset.terms.items()
+        }
+        line = abi.ALIGNMENT // itemsize
+        spatial = (at.substitute(self.steps) for at in stmt.bindings[: len(stmt.block.axes)])
+        rows = {
+            a: 1
+            for at in spatial
+            for a in at.terms
+            if a not in terms and not self.lanes.varies(index(a))
+        }
+        share = Index(rows) % turns * (distance // turns // line * line)
+        return Index(terms, offset.const // turns // line * line) + share + distance
+
+    def _shared(self, expr: Expr) -> Value:
+        """Unrolled steps that a node does not depend on need not even work out its indices."""
+        steps = tuple(at for var, at in self.steps.items() if var in self.bound.loops[expr])
+        versions = tuple(self.frame.storage[buffer].version for buffer in self.bound.reads)
+        key = self.bound, expr, steps, versions, self.mask, self.lanes.lane
+        known = self.frame.b.known_here
+        if key not in known:
+            known[key] = self._emit(expr)
+        return known[key]
 
     def _emit(self, expr: Expr) -> Value:
         b = self.frame.b
@@ -126,6 +175,16 @@ class Point:
         b, condition = self.frame.b, self.evaluate(expr.condition)
         if condition in (_TRUE, _FALSE):
             return self.evaluate(expr.then if condition == _TRUE else expr.otherwise)
+        match expr:
+            case ex.Select(_, ex.Load() as load, ex.Const(zero)) if (
+                str(zero) in ("0", "0.0")
+                and condition.lanes == 1
+                and not (self.mask or ex.children(load))
+            ):  # A border of zeros needs no blend: the load's address alone is chosen.
+                offset = self.bound.indices[load].substitute(self.steps)
+                return memory.load_or_zero(
+                    b, self.frame.storage[load.buffer], offset, self.lanes, condition
+                )
         sides = []
         for side, holds in ((expr.then, True), (expr.otherwise, False)):
             point = self
@@ -142,8 +201,7 @@ class Point:
         for var, position in positions:
             frame.variables[var] = self._checked(position, var.extent)
         offset = self.bound.indices[load].substitute(self.steps)
-        if self.bound.stmt.prefetch and load.buffer.constant:
-            memory.prefetch(frame.b, storage, offset, self.lanes, self.bound.stmt.prefetch)
+        self.prefetch(storage, offset)
         return memory.load(frame.b, storage, offset, self.lanes, self.mask)
 
     def _checked(self, position: Value, size: int) -> Value:

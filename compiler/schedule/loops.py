@@ -12,6 +12,7 @@ MAX_VECTOR_EXTENT = 1024
 MAX_UNROLL_EXTENT = 512
 MAX_LOOP_DEPTH = 64
 MAX_PREFETCH_BYTES = 2**24
+MAX_PREFETCH_TURNS = 64
 
 
 def split(state: State, loop: Loop, factor: int) -> tuple[Loop, Loop]:
@@ -97,11 +98,14 @@ def decompose_reduction(state: State, loop: Loop) -> None:
 
 
 def annotate(state: State, stage: Stage, key: str, value: int) -> None:
-    """Give the code generator a hint. `"prefetch"` is a distance in bytes, within weights."""
+    """Give the code generator a hint: the distance or the turns of a `Prefetch`."""
     state.require(stage)
-    if key != "prefetch" or not 0 <= value <= MAX_PREFETCH_BYTES:
+    if key == "prefetch" and 0 <= value <= MAX_PREFETCH_BYTES:
+        stage.prefetch = stage.prefetch._replace(distance=value)
+    elif key == "prefetch_turns" and 1 <= value <= MAX_PREFETCH_TURNS:
+        stage.prefetch = stage.prefetch._replace(turns=value)
+    else:
         raise ScheduleError(f"there is no annotation {key!r} with the value {value}")
-    stage.prefetch = value
 
 
 def _serial_owner(state: State, loops: Sequence[Loop]) -> Stage:

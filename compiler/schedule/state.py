@@ -14,7 +14,7 @@ from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.tir.expr import Buffer, Load, loads
 from tunewell.compiler.tir.index import Index, Var, index
 from tunewell.compiler.tir.layout import Layout
-from tunewell.compiler.tir.nodes import Block, Function, LoopKind
+from tunewell.compiler.tir.nodes import Block, Function, LoopKind, Prefetch
 
 
 @dataclass(eq=False, slots=True)
@@ -41,7 +41,7 @@ class Stage:
     at: Loop | None = None
     fresh: bool = True
     init_before: Loop | None = None
-    prefetch: int = 0
+    prefetch: Prefetch = field(default_factory=Prefetch)
     loops: list[Loop] = field(init=False)
     bindings: dict[Var, Index] = field(init=False)
     guards: list[Index] = field(init=False)

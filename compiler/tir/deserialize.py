@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn, TypeVar, cast
 
 from tunewell.compiler.dtypes import FLOATS, ITEMSIZE, extremes
@@ -53,7 +54,12 @@ def _function(data: object) -> Function:
         case {
             "version": int(),
             "names": {"function": name, "buffers": list(buffer_names), "blocks": list(block_names)},
-            "structure": {"inputs": list(params), "blocks": list(stages), "outputs": list(results)},
+            "structure": {
+                "inputs": list(params),
+                "blocks": list(stages),
+                "outputs": list(results),
+                **more,
+            },
         } if results and len(block_names) == len(stages):
             if max(len(buffer_names), len(results)) > MAX_BUFFERS:
                 raise Error(f"it has more than {MAX_BUFFERS} buffers; split the kernel")
@@ -64,7 +70,10 @@ def _function(data: object) -> Function:
                 blocks.append(_block(stage, iter(_list(own_names)), buffers, names))
                 buffers += blocks[-1].writes
             outputs = [_pick(buffers, number) for number in results]
-            return plain_function(_name(iter([name])), inputs, outputs, blocks)
+            function = plain_function(_name(iter([name])), inputs, outputs, blocks)
+            return replace(
+                function, backend=_name(iter([more["backend"]])) if "backend" in more else None
+            )
     _refuse("an object with a version, names and a structure", data)
 
 

@@ -94,7 +94,8 @@ def _values(
             case ex.Cast(value, dtype):
                 values[expr] = _cast(values[value], dtype)
             case ex.Apply(op, args):
-                values[expr] = _flush(_OPERATIONS[op](*(_flush(values[arg]) for arg in args)))
+                given = (values[a] if isinstance(a, ex.Apply) else _flush(values[a]) for a in args)
+                values[expr] = _flush(_OPERATIONS[op](*given))
             case ex.Select(condition, then, otherwise):
                 values[expr] = np.where(values[condition], values[then], values[otherwise])
                 if marks:

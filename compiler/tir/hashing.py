@@ -26,7 +26,7 @@ def anchor_hash(workload: Function) -> str:
     """
     blocks = workload.blocks
     reductions = [block for block in blocks if block.reduce_axes]
-    if not reductions:
+    if not reductions or workload.backend:
         return exact_hash(workload)
     # Of equals take the last, since it may need the others.
     anchor = max(reversed(reductions), key=lambda block: prod(a.extent for a in block.all_axes))

@@ -8,12 +8,22 @@ reads. A schedule turns that into any other arrangement of the same statements.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tunewell.compiler.dtypes import ITEMSIZE
-from tunewell.compiler.tir.expr import Apply, Buffer, Expr, Reducer, loads, walk
+from tunewell.compiler.tir.expr import (
+    Apply,
+    Buffer,
+    Expr,
+    NonNegative,
+    Reducer,
+    Select,
+    loads,
+    rewrite,
+    walk,
+)
 from tunewell.compiler.tir.index import Index, Var, index
 from tunewell.compiler.tir.layout import Layout
 
@@ -41,10 +51,29 @@ class Block:
 
     @property
     def flops(self) -> int:
-        """Arithmetic operations over the whole domain. A function such as exp counts as one."""
-        exprs = walk(self.values + (self.reducer.combine if self.reducer else ()))
+        """Arithmetic operations over the whole domain. A function such as exp counts as one, and
+        of the cases that a position chooses among, only the first counts."""
+
+        def first_case(expr: Expr) -> Expr:
+            match expr:
+                case Select(NonNegative(), then):
+                    return then
+            return expr
+
+        values = rewrite(self.values, first_case)
+        exprs = walk(values + (self.reducer.combine if self.reducer else ()))
         each = sum(isinstance(expr, Apply) and expr.dtype != "bool" for expr in exprs)
         return each * prod(axis.extent for axis in self.all_axes)
+
+
+class Prefetch(NamedTuple):
+    """Ask the cache for what lies `distance` bytes ahead of a block's vector loads and stores.
+
+    Where `turns` tiles in a row read the same weights, each asks for its share of the next ones.
+    """
+
+    distance: int = 0
+    turns: int = 1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,14 +82,13 @@ class Realize:
 
     In a plain function a reduction starts from its reducer's identity by itself. A scheduled
     function says when: its `"init"` part stores the identity, and its `"update"` part combines.
-    `prefetch` is how many bytes ahead of each vector load from a weight to ask the cache for.
     """
 
     block: Block
     bindings: tuple[Index, ...]
     guards: tuple[Index, ...] = ()
     part: Literal["whole", "init", "update"] = "whole"
-    prefetch: int = 0
+    prefetch: Prefetch = field(default_factory=Prefetch)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -110,12 +138,16 @@ Stmt: TypeAlias = Realize | For | Allocate | If
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Function:
-    """A kernel. It is called with its inputs, then its outputs, none of which overlap."""
+    """A kernel. It is called with its inputs, then its outputs, none of which overlap.
+
+    With a `backend`, that outside back end computes it, and the body only says what.
+    """
 
     name: str
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     body: tuple[Stmt, ...]
+    backend: str | None = None
 
     @property
     def params(self) -> tuple[Buffer, ...]:

@@ -84,7 +84,7 @@ class _Printer:
             self.write(depth, f"{target} = {self._values(reducer.identity, {}, loops, depth)}")
             return
 
-        note = f"  # prefetch {stmt.prefetch} bytes ahead" if stmt.prefetch else ""
+        note = f"  # prefetch {ahead} bytes ahead" if (ahead := stmt.prefetch.distance) else ""
         values = ex.substitute(block.values, bound)
         if reducer and stmt.part == "whole":
             self._start(block, bound, target, loops, depth)

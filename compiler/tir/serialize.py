@@ -47,6 +47,7 @@ def structure(workload: Function) -> dict[str, Any]:
         "inputs": [_input(buffer) for buffer in workload.inputs],
         "blocks": [_block(block, numbers) for block in workload.blocks],
         "outputs": [numbers[buffer] for buffer in workload.outputs],
+        **({"backend": workload.backend} if workload.backend else {}),
     }
 
 

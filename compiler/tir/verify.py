@@ -55,6 +55,18 @@ def out_of_bounds(load: Load, facts: Facts) -> int | None:
     return None
 
 
+def conditional_nodes(roots: Iterable[Expr]) -> set[Expr]:
+    """The nodes that hold a load which is not safe everywhere, so that a guard must choose it."""
+    found: set[Expr] = set()
+    for expr in ex.walk(roots):
+        unsafe = isinstance(expr, Load) and (
+            ex.children(expr) or out_of_bounds(expr, Facts()) is not None
+        )
+        if unsafe or not found.isdisjoint(ex.children(expr)):
+            found.add(expr)
+    return found
+
+
 def _verify_block(block: Block, ready: set[Buffer]) -> None:
     shape = tuple(axis.extent for axis in block.axes)
     stored = [(buffer.shape, buffer.dtype) for buffer in block.writes]
@@ -135,10 +147,10 @@ def _verify_index(position: Index, block: Block) -> None:
 
 def _verify_bounds(block: Block) -> None:
     stack = [(value, Facts()) for value in block.values]
-    seen = set()
+    seen, doubtful = set(), conditional_nodes(block.values)
     while stack:
         expr, facts = item = stack.pop()
-        if item in seen:
+        if item in seen or expr not in doubtful:
             continue
         seen.add(item)
         if len(seen) > _MAX_GUARDED_NODES:

@@ -1,5 +1,7 @@
 """Schedule rules. They look at access patterns, never at names."""
 
+from tunewell.compiler.schedule.rules.case_axes import case_periods
+from tunewell.compiler.schedule.rules.cases import schedule_cases, stagger_temporaries
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.inlining import inline_blocks
@@ -19,4 +21,8 @@ def apply_rules(ctx: Context) -> None:
             schedule_reduction(ctx, reduction, stage)
         else:
             place(ctx, stage)
-            schedule_elementwise(ctx, stage)
+            if periods := case_periods(ctx.state, stage):
+                schedule_cases(ctx, stage, periods)
+            else:
+                schedule_elementwise(ctx, stage)
+    stagger_temporaries(ctx)

@@ -4,18 +4,23 @@ from dataclasses import dataclass
 from math import prod
 
 from tunewell.compiler.tir import expr as ex
-from tunewell.compiler.tir.index import Index, Var, atom_leaves, flatten, index
+from tunewell.compiler.tir.index import Div, Index, Var, atom_leaves, flatten, index
 from tunewell.compiler.tir.nodes import Block
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Load `number` of a block. `scattered` holds the axes that its offset is not linear in."""
+    """Load `number` of a block. `scattered` holds the axes that its offset is not linear in.
+
+    The block's last axis may move it only once in every `period` steps, as a group's input is.
+    Within a tile whose width divides that, it does not use the axis at all.
+    """
 
     number: int
     load: ex.Load
     offset: Index
     scattered: frozenset[Var]
+    period: int
 
     def uses(self, axis: Var) -> bool:
         return axis in self.offset.leaves or axis in self.scattered
@@ -30,11 +35,19 @@ def accesses(block: Block) -> list[Access]:
     for number, load in enumerate(ex.loads(block.values)):
         element = [at if isinstance(at, Index) else index(0) for at in load.indices]
         offset = flatten(element, load.buffer.shape)
+        period = 0
+        for atom, scale in offset.terms.items():
+            if isinstance(atom, Div) and block.reduce_axes and _steps_slowly(atom, block):
+                period, offset = atom.divisor, offset - index(atom) * scale
         irregular = [atom_leaves(atom) for atom in offset.terms if not isinstance(atom, Var)]
         irregular += [at.leaves for e in ex.walk(ex.children(load)) for at in ex.indices(e)]
         scattered = frozenset(block.all_axes) & frozenset().union(*irregular)
-        found.append(Access(number, load, offset, scattered))
+        found.append(Access(number, load, offset, scattered, period))
     return found
+
+
+def _steps_slowly(atom: Div, block: Block) -> bool:
+    return [atom.value] == [index(axis) for axis in block.axes[-1:]] and atom.divisor % 16 == 0
 
 
 def points(block: Block) -> int:

@@ -23,6 +23,7 @@ class Context:
     sch: Schedule
     target: Target
     chooser: Chooser
+    bands: list[Loop] = field(default_factory=list)  # Loops made for producers to be computed at.
     _uses: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -55,7 +56,13 @@ class Context:
 
         A schedule for one thread does so too, since its program may be loaded with more.
         """
-        if stage.at or points < _MIN_PARALLEL_POINTS or prod(loop.extent for loop in loops) == 1:
+        count = prod(loop.extent for loop in loops)
+        if (
+            stage.at
+            or points < _MIN_PARALLEL_POINTS
+            or count == 1
+            or loops[0] is not stage.loops[0]
+        ):
             return
         wanted = _TASKS_PER_THREAD * max(self.target.threads, 2)
         count = 1

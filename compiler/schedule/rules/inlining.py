@@ -33,7 +33,7 @@ def _should_inline(ctx: Context, stage: Stage) -> bool:
     repeats = sum(n * points(consumer.block) for consumer, n in reads.items()) > points(block)
     if all(isinstance(value, ex.Load) for value in block.values):
         return not (repeats and any(access.scattered for access in accesses(block)))
-    if _is_border(stage) and any(consumer.block.reduce_axes for consumer in reads):
+    if _is_border(stage) and (repeats or any(consumer.block.reduce_axes for consumer in reads)):
         # A test for each load is cheap beside a vector of work, and dear beside one element.
         return all(_slides(c, stage) for c in reads) and bool(ctx.decide("inline_border", (1, 0)))
     return not repeats

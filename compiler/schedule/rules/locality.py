@@ -3,38 +3,49 @@
 from math import prod
 
 from tunewell.compiler.schedule.region import needed_region
+from tunewell.compiler.schedule.rules.case_axes import case_periods
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Loop, Stage
 
 _ROOT = 0
-_MAX_DEPTH = 24
+_MAX_DEPTH = 32
 _FREE, _BEARABLE = 1.05, 2.1  # How many times over a block is computed.
 
 
-def place(ctx: Context, stage: Stage, *, prefer_root: bool = False) -> None:
-    """By default, go as deep as repeats no work and leaves whole vectors to compute."""
-    state = ctx.state
+def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
+    """By default, go as deep as repeats no work and keeps a block's cases together.
+
+    A `coarse` block has register tiles of its own to fill, so it goes no deeper than a band.
+    """
+    state, block = ctx.state, stage.block
     consumers = state.consumers(stage)
     if state.is_output(stage) or not consumers:
         return
     nests = [state.around(consumer) for consumer in consumers]
     shared = [loop for loop in nests[0][:_MAX_DEPTH] if all(loop in nest for nest in nests)]
-    size = stage.block.writes[0].size
-    free: list[int] = []
-    bearable: list[int] = []
+    least = case_periods(state, stage)
+
+    bands, free, bearable = list[int](), list[int](), list[int]()
     for depth, loop in enumerate(shared, 1):
-        if loop.kind in ("vector", "unrolled") or not loop.extent:
+        if loop.kind in ("vector", "unrolled") or loop.reduces or not loop.extent:
             break
-        if loop.extent > 1:
-            repeats = (
-                _iterations(shared[:depth]) * prod(needed_region(state, stage, loop)[1]) / size
-            )
-            if repeats <= _BEARABLE:
-                (free if repeats <= _FREE else bearable).insert(0, depth)
-    order = [_ROOT, *free] if prefer_root else [*free, _ROOT]
-    if depth := ctx.decide("place", order + bearable):
+        if loop.extent == 1:
+            continue
+        extents = dict(zip(block.axes, needed_region(state, stage, loop)[1], strict=True))
+        # A ragged last iteration does less than the others, so it is not counted in full.
+        iterations = prod(each.extent for each in shared[:depth])
+        repeats = iterations * prod(extents.values()) / block.writes[0].size / _slack(ctx, loop)
+        if repeats <= _BEARABLE and all(extents[axis] >= size for axis, size in least.items()):
+            if loop in ctx.bands and (repeats <= _FREE or coarse):
+                bands.insert(0, depth)
+            (free if repeats <= _FREE else bearable).insert(0, depth)
+    order = [*bands, _ROOT] if coarse else [*free, _ROOT, *bearable]
+    if depth := ctx.decide("place", order):
         ctx.sch.compute_at(stage, shared[depth - 1])
 
 
-def _iterations(loops: list[Loop]) -> int:
-    return prod(loop.extent for loop in loops)
+def _slack(ctx: Context, loop: Loop) -> float:
+    """How many times over the loops of the nest cover their own block, guards aside."""
+    owner = ctx.state.owner(loop)
+    spatial = prod(each.extent for each in ctx.state.around(owner) if not each.reduces)
+    return max(spatial / owner.block.writes[0].size, 1)

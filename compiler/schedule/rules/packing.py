@@ -2,21 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
+from tunewell.compiler.dtypes import ITEMSIZE
+from tunewell.compiler.schedule.loops import MAX_PREFETCH_TURNS
 from tunewell.compiler.schedule.rules.access import Access, accesses, points
 from tunewell.compiler.schedule.rules.context import L1_BYTES, Context
 from tunewell.compiler.schedule.rules.register_model import is_packed_weight
-from tunewell.compiler.schedule.staging import can_cache, used_axes
+from tunewell.compiler.schedule.staging import MAX_TILE, can_cache, used_axes
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Var
 
-_PREFETCH_BYTES = (0, 1024, 4096, 16384)
+_PREFETCH_BYTES = (4160, 0, 16448)  # Whole lines, and an odd number of them, unlike most panels.
 _MIN_REUSE = 32  # How often a copy must be read to pay for itself, when the original would do.
 
 
+class Sweep(NamedTuple):
+    """How tiles pass over a reduction: `turns` of them in a row use one panel, and a `band` of
+    the vector axis is finished before the next begins."""
+
+    turns: int
+    band: int
+
+
 def pack_operands(
-    ctx: Context, stage: Stage, sizes: Mapping[Var, int], reducing: Sequence[Var]
+    ctx: Context, stage: Stage, sizes: Mapping[Var, int], reducing: Sequence[Var], sweep: Sweep
 ) -> None:
     """A weight is packed once, when compiling. Anything else is copied on each run, if it pays."""
     *row_axes, vector_axis = sizes
@@ -29,11 +40,41 @@ def pack_operands(
         if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
             dimensions = [at.leaves for at in ex.indices(access.load)]
             where = (stage.block.writes + stage.block.reads).index(buffer)
-            _tile(ctx, stage, where, dimensions, tiled, sizes[tiled], reducing)
+            band = sweep.band if tiled is vector_axis else tiled.extent
+            _tile(ctx, stage, where, dimensions, tiled, (band, sizes[tiled]), reducing)
             if tiled is vector_axis and buffer.nbytes > L1_BYTES:
-                ctx.sch.annotate(stage, "prefetch", ctx.decide("prefetch", _PREFETCH_BYTES))
+                panel = prod(axis.extent for axis in reducing if access.uses(axis)) * sizes[tiled]
+                _prefetch_weights(ctx, stage, panel * ITEMSIZE[buffer.dtype], sweep.turns)
         elif _should_copy(ctx, stage, access, tiled, tiled is vector_axis, reducing):
             _copy(ctx, stage, access, tiled, sizes[tiled], reducing)
+
+
+def _prefetch_weights(ctx: Context, stage: Stage, panel_bytes: int, turns: int) -> None:
+    """Only a panel's first tile waits for memory, unless all of them fetch the next panel."""
+    shared = [panel_bytes] * (turns > 1 and panel_bytes <= ctx.l2_bytes // 2)
+    distance = ctx.decide("prefetch", (*shared, *_PREFETCH_BYTES))
+    ctx.sch.annotate(stage, "prefetch", distance)
+    if distance in shared:
+        ctx.sch.annotate(stage, "prefetch_turns", min(turns, MAX_PREFETCH_TURNS))
+
+
+def pack_panels(ctx: Context, stage: Stage) -> None:
+    """A block that reads a narrow panel of a large weight gets each panel in one piece."""
+    axis, width = stage.block.axes[-1], stage.extents[-1]
+    for buffer in stage.block.reads:
+        reads = [access for access in accesses(stage.block) if access.load.buffer is buffer]
+        if (
+            width < min(axis.extent, MAX_TILE)
+            and buffer.nbytes > L1_BYTES
+            and buffer not in ctx.state.layouts
+            and all(is_packed_weight(ctx, a, axis) and a.stride(axis) == 1 for a in reads)
+        ):
+            *others, _ = ex.indices(reads[0].load)
+            last = len(others)
+            order = sorted(range(last), key=lambda dimension: not others[dimension].terms)
+            where = (stage.block.writes + stage.block.reads).index(buffer)
+            ctx.sch.transform_layout(stage, where, (last, width), (last, *order, last + 1))
+            ctx.sch.annotate(stage, "prefetch", ctx.decide("prefetch", _PREFETCH_BYTES))
 
 
 def _should_copy(
@@ -46,13 +87,15 @@ def _should_copy(
         return False
     if as_vector and access.stride(tiled) != 1:
         return True
-    if access.load.buffer.nbytes <= L1_BYTES or reuse < _MIN_REUSE // 4:
+    # A temporary can be computed close to where it is read, which a copy would undo.
+    if ctx.state.producer(access.load.buffer):
+        return False
+    nbytes = size * ITEMSIZE[access.load.dtype]
+    if nbytes <= L1_BYTES or reuse < _MIN_REUSE // 4:
         return False
     if not as_vector and access.stride(reducing[-1]) == 1:
         return False
-    pays = (
-        reuse >= _MIN_REUSE * (1 if as_vector else 4) and access.load.buffer.nbytes > 8 * L1_BYTES
-    )
+    pays = reuse >= _MIN_REUSE * (1 if as_vector else 4) and nbytes > 8 * L1_BYTES
     return bool(ctx.decide("copy_operand", (1, 0) if pays else (0, 1)))
 
 
@@ -62,7 +105,7 @@ def _copy(
     sch = ctx.sch
     axes = used_axes(stage.block, access.load)
     copy = sch.cache_read(stage, access.number)
-    _tile(ctx, copy, 0, [frozenset([axis]) for axis in axes], tiled, size, reducing)
+    _tile(ctx, copy, 0, [frozenset([axis]) for axis in axes], tiled, (tiled.extent, size), reducing)
     loops = dict(zip(axes, copy.loops, strict=True))
     loops[tiled], inner = sch.split(loops[tiled], size)
 
@@ -82,15 +125,23 @@ def _tile(
     buffer: int,
     dimensions: Sequence[frozenset[object]],
     tiled: Var,
-    size: int,
+    sizes: tuple[int, int],
     reducing: Sequence[Var],
 ) -> None:
-    """Lay a buffer out as `[others][panel][reduction axes][size]`, given each dimension's axes."""
+    """Lay a buffer out as `[band][others][panel][reduction axes][lanes]`, given each dimension's
+    axes and the sizes of a band and a panel."""
 
     def depth(dimension: int) -> int:
         inside = [n for n, axis in enumerate(reducing, 2) if axis in dimensions[dimension]]
         return 1 if tiled in dimensions[dimension] else max(inside, default=0)
 
     along = next(n for n, axes in enumerate(dimensions) if tiled in axes)
-    order = [*sorted(range(len(dimensions)), key=depth), len(dimensions)]
-    ctx.sch.transform_layout(stage, buffer, (along, size), order)
+    (band, size), rank = sizes, len(dimensions)
+    order = sorted(range(rank), key=depth)
+    if band < min(tiled.extent, MAX_TILE) and band % size == 0:
+        within = [rank if dimension == along else dimension for dimension in order]
+        ctx.sch.transform_layout(
+            stage, buffer, (along, band, rank, size), (along, *within, rank + 1)
+        )
+    else:
+        ctx.sch.transform_layout(stage, buffer, (along, size), (*order, rank))

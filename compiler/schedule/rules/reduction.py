@@ -2,6 +2,7 @@
 
 from tunewell.compiler.schedule.loops import MAX_VECTOR_EXTENT
 from tunewell.compiler.schedule.rules.access import accesses, operations, points
+from tunewell.compiler.schedule.rules.bands import split_bands
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
@@ -51,8 +52,9 @@ def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> No
     chosen = ctx.decide("vector_axis", (n for n in worthy if n >= last or ranked[0] != last))
     if chosen < len(block.axes):
         epilogue = epilogue or ctx.sch.cache_write(stage)
-        place(ctx, epilogue, prefer_root=True)
-        schedule_tiles(ctx, stage, epilogue, block.axes[chosen])
+        place(ctx, epilogue, coarse=True)
+        loops = split_bands(ctx, epilogue, epilogue.loops, stage)
+        schedule_tiles(ctx, stage, epilogue, loops, block.axes[chosen])
         return
     if epilogue:
         place(ctx, epilogue)

@@ -6,6 +6,7 @@ from math import gcd, prod
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
+from tunewell.compiler.schedule.rules.case_axes import case_periods
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.staging import can_cache, is_layout_free
 from tunewell.compiler.schedule.state import Stage
@@ -79,13 +80,17 @@ def ranked_tiles(
     spare = ctx.target.vector_registers - (1 if "fma" in ctx.target.features else 2)
     steps = prod(each.extent for each in block.reduce_axes)
 
+    fixed = [read for read in reads if not _is_staggered(ctx, read)]
+
     tiles = []
     for preference, row_axis in enumerate(row_axes):
         total_rows = extents[row_axis] if row_axis else 1
         repeats = prod(extents[each] for each in others if each is not row_axis)
         uses = [(bool(row_axis and r.uses(row_axis)), r.uses(axis)) for r in reads]
-        crowding = _crowding(reads, row_axis) if row_axis else 0
+        crowding = _crowding(fixed, row_axis) if row_axis else 0
         for vectors in range(1, min(total_vectors, _MAX_VECTORS, budget) + 1):
+            if any(read.period % (vectors * ctx.lanes(stage)) for read in reads):
+                continue
             most = min(total_rows, budget // vectors, (spare - vectors) // vectors)
             for rows in range(1, max(most, 1) + 1):
                 cycles = sum(
@@ -102,6 +107,11 @@ def ranked_tiles(
                     bias *= 1.3  # The registers are better spent on loads that steps share.
                 tiles.append(Tile(row_axis, rows, vectors, cycles * repeats * bias))
     return sorted(tiles, key=lambda tile: tile.cycles)
+
+
+def _is_staggered(ctx: Context, access: Access) -> bool:
+    producer = ctx.state.producer(access.load.buffer)
+    return bool(producer and case_periods(ctx.state, producer))
 
 
 def _crowding(reads: list[Access], row_axis: Var) -> float:

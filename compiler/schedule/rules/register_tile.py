@@ -6,12 +6,14 @@ for batch, row block, panel, row tile:        the epilogue's loops, shared among
     output[rows][vectors] = epilogue(tile)    unrolled
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
+from tunewell.compiler.dtypes import ITEMSIZE
+from tunewell.compiler.schedule.loops import MAX_PREFETCH_BYTES
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
 from tunewell.compiler.schedule.rules.context import Context
-from tunewell.compiler.schedule.rules.packing import pack_operands
+from tunewell.compiler.schedule.rules.packing import Sweep, pack_operands
 from tunewell.compiler.schedule.rules.register_model import (
     Tile,
     accumulators,
@@ -26,25 +28,39 @@ _MAX_BODY_OPERATIONS = 1600
 _MAX_WINDOW = 49
 
 
-def schedule_tiles(ctx: Context, stage: Stage, epilogue: Stage, axis: Var) -> None:
-    """Tile `epilogue`, and compute the reduction `stage` for each tile, in vectors along `axis`."""
+def schedule_tiles(
+    ctx: Context, stage: Stage, epilogue: Stage, loops: Sequence[Loop], axis: Var
+) -> None:
+    """Tile `loops`, the epilogue's for each axis, and compute the reduction `stage` for each tile,
+    in vectors along `axis`."""
     sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
     reads = accesses(block)
-    outer = dict(zip(block.axes, epilogue.loops, strict=True))
-    sizes = _choose_sizes(ctx, stage, epilogue, axis, reads)
+    outer = dict(zip(block.axes, loops, strict=True))
+    extents = {each: loop.extent for each, loop in outer.items()}
+    sizes = _choose_sizes(ctx, stage, operations(epilogue.block), extents, axis)
 
     inner = []
     for each, size in sizes.items():
         outer[each], loop = sch.split(outer[each], size)
         inner.append(loop)
-    panels = outer.pop(axis)
     shared = [access for access in reads if access.uses(axis)]
-    batch = [loop for each, loop in outer.items() if _is_batch(each, shared) and each not in sizes]
-    rows = [loop for loop in outer.values() if loop not in batch]
-    sch.reorder([*batch, *rows, panels, *inner])
-    tiles = [*batch, *_block_rows(ctx, stage, axis, rows, panels, reads)]
+    row_axes = [a for a in block.axes if a is not axis and (a in sizes or not _is_batch(a, shared))]
+    # A batch axis that lies inside the rows in memory, such as a group, counts with the panels.
+    first_row = min((block.axes.index(a) for a in row_axes if extents[a] > 1), default=len(outer))
+    early = [a for a in block.axes[:first_row] if a is not axis and a not in row_axes]
+    late = [a for a in block.axes[first_row:] if a is not axis and a not in row_axes]
+    batch, rows, panels = ([outer[a] for a in axes] for axes in (early, row_axes, [*late, axis]))
+    sch.reorder([*batch, *rows, *panels, *inner])
+    local = {a: n for a, n in extents.items() if a not in early} | {
+        a: a.extent for a in block.reduce_axes
+    }
+    by_panel = sum(_footprint(access, local) for access in reads if access.uses(axis))
+    local = {a: n for a, n in local.items() if a not in late}  # No panel needs another's rows.
+    by_row = sum(_footprint(access, local) for access in reads if not access.uses(axis))
+    ordered, turns = _block_rows(ctx, rows, panels, by_row, by_panel)
     _spread(ctx, inner)
-    ctx.parallelize(epilogue, tiles, points(block) // 4 + block.writes[0].size)
+    _prefetch_results(ctx, epilogue, stage, sizes)
+    ctx.parallelize(epilogue, [*batch, *ordered], points(block) // 4 + block.writes[0].size)
 
     sch.compute_at(stage, epilogue.loops[-len(inner) - 1])
     own = dict(zip(block.all_axes, stage.loops, strict=True))
@@ -61,15 +77,14 @@ def schedule_tiles(ctx: Context, stage: Stage, epilogue: Stage, axis: Var) -> No
 
     body = prod(sizes.values()) // lanes * operations(block)
     _unroll_reduction(ctx, [own[each] for each in reducing], body, is_window(reads, axis))
-    pack_operands(ctx, stage, sizes, reducing)
+    pack_operands(ctx, stage, sizes, reducing, Sweep(turns, extents[axis]))
 
 
 def _choose_sizes(
-    ctx: Context, stage: Stage, epilogue: Stage, axis: Var, reads: list[Access]
+    ctx: Context, stage: Stage, extra: int, extents: dict[Var, int], axis: Var
 ) -> dict[Var, int]:
     """The register tile's size along each of its axes. The vector axis comes last."""
-    block, extra = stage.block, operations(epilogue.block)
-    extents = {each: loop.extent for each, loop in zip(block.axes, epilogue.loops, strict=True)}
+    block, reads = stage.block, accesses(stage.block)
     ranked = ranked_tiles(ctx, stage, axis, extents, extra)
     tiles = [tile for tile in ranked if tile.cycles <= ranked[0].cycles * _WORTH_TRYING]
 
@@ -98,33 +113,56 @@ def _is_batch(axis: Var, vector_reads: Sequence[Access]) -> bool:
     return all(access.uses(axis) for access in vector_reads)
 
 
+def _footprint(access: Access, extents: Mapping[Var, int]) -> int:
+    """About how many bytes a load touches while these axes run."""
+    points = prod(extent for axis, extent in extents.items() if access.uses(axis))
+    return min(points * ITEMSIZE[access.load.dtype], access.load.buffer.nbytes)
+
+
+def _prefetch_results(
+    ctx: Context, epilogue: Stage, stage: Stage, sizes: Mapping[Var, int]
+) -> None:
+    """Ask for the next tile's lines of a large output, to arrive during its arithmetic."""
+    [output, *_], axes = epilogue.block.writes, stage.block.axes
+    if (
+        len(sizes) > 1
+        and output in ctx.state.workload.outputs
+        and output.nbytes > ctx.l2_bytes // 2
+    ):
+        *_, row_axis, axis = sizes
+        below, beside = (
+            min(
+                sizes[a] * prod(output.shape[axes.index(a) + 1 :]) * ITEMSIZE[output.dtype],
+                MAX_PREFETCH_BYTES,
+            )
+            for a in (row_axis, axis)
+        )
+        ctx.sch.annotate(epilogue, "prefetch", ctx.decide("prefetch_results", (below, 0, beside)))
+
+
 def _block_rows(
-    ctx: Context, stage: Stage, axis: Var, rows: list[Loop], panels: Loop, reads: list[Access]
-) -> list[Loop]:
-    """Order the tiles so that a block of rows stays in cache while every panel passes by it."""
+    ctx: Context, rows: list[Loop], panels: list[Loop], by_row: int, by_panel: int
+) -> tuple[list[Loop], int]:
+    """Order the tiles so that a block of rows stays in cache while every panel passes by it.
+
+    Also gives how many tiles in a row use one panel.
+    """
     count = prod(loop.extent for loop in rows)
-    if count == 1 or panels.extent == 1:
-        return [*rows, panels]
-    batches = prod(
-        each.extent
-        for each in stage.block.axes
-        if each is not axis and all(access.uses(each) for access in reads)
-    )
-    by_panel = sum(a.load.buffer.nbytes for a in reads if a.uses(axis)) // batches
-    by_row = sum(a.load.buffer.nbytes for a in reads if not a.uses(axis)) // batches
+    if count == 1 or prod(loop.extent for loop in panels) == 1:
+        return [*rows, *panels], 1
     blocks = -(-by_row // (ctx.l2_bytes // 2))
     best = count if by_panel <= ctx.l2_bytes // 4 or not by_row else blocks
     sizes = [-(-count // n) for n in (best, 1, count, 2, 4, 8, 16, 32, 3, 6, 64) if n <= count]
     size = ctx.decide("row_block", sizes)
     if size == 1:
-        return [*rows, panels]
+        return [*rows, *panels], 1
     if size == count:
-        order = [panels, *rows]
+        order = [*panels, *rows]
     else:
         first, second = ctx.sch.split(ctx.sch.fuse(rows), size)
-        order = [first, panels, second]
+        order = [first, *panels, second]
     ctx.sch.reorder(order)
-    return order
+    return order, size
 
 
 def _spread(ctx: Context, loops: Sequence[Loop]) -> None:

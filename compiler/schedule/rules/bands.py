@@ -1,0 +1,108 @@
+"""Bands: outer loops for a kernel with several heavy blocks, so that what passes between those is
+made and used a piece at a time, in cache.
+
+    for band of rows, panel of channels:        shared among threads
+        the producers, over what this piece needs
+        the block's own loops, over this piece
+"""
+
+from collections.abc import Sequence
+from math import log, prod
+
+from tunewell.compiler.schedule.rules.access import accesses
+from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.state import Loop, Stage
+from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.index import index
+
+_CHOICES = 7
+_LEAST_ROWS = 8  # Fewer positions than this in a band cannot fill a register tile.
+
+
+def split_bands(ctx: Context, stage: Stage, loops: Sequence[Loop], own: Stage | None) -> list[Loop]:
+    """Split bands off `loops`, the stage's leading ones, one for each axis. Gives what is left of
+    each. `own` is the reduction that the stage computes anyway, tile by tile."""
+    loops = list(loops)
+    upstream = _upstream(ctx, stage)
+    heavy = [each for each in upstream if each is not own and _is_contraction(each)]
+    if stage.at or not heavy or len(loops) < 2:
+        return loops
+    sch, (*rows, channels) = ctx.sch, loops
+    read = {buffer for each in upstream for buffer in each.block.reads}
+    weights = sum(buffer.nbytes for buffer in read if buffer.constant)
+    passing = sum(b.nbytes for each in heavy for b in each.block.writes) * 2
+
+    # Weights that do not stay in cache are read again for each band, so those had better be few.
+    streaming = weights > ctx.l2_bytes * 3 // 4
+    wanted = passing / (ctx.l2_bytes * (4 if streaming else 0.5))
+    panel_sizes = _panel_sizes(ctx, stage, own, channels.extent, streaming)
+    if not (streaming and len(panel_sizes) > 1):
+        wanted = max(wanted, ctx.target.threads)
+    options = sorted(_bandings(rows), key=lambda option: _misfit(ctx, rows, option, wanted))
+    depth = ctx.decide("band_axis", (depth for depth, _ in options[:_CHOICES]))
+    size = ctx.decide("band_size", [size for at, size in options if at == depth][:_CHOICES])
+    panel = ctx.decide("band_channels", panel_sizes)
+
+    outer = []
+    for n in range(depth + 1):
+        band, loops[n] = sch.split(loops[n], size if n == depth else 1)
+        outer.append(band)
+    panels, loops[-1] = sch.split(channels, panel)
+    sch.reorder([*outer, panels, *loops])
+    if prod(loop.extent for loop in outer) == 1:
+        bands = [sch.fuse([*outer, panels])]
+    else:
+        bands = [sch.fuse(outer), panels]
+    if bands[0].extent > 1:
+        sch.parallel(bands[0])
+    ctx.bands += bands
+    return loops
+
+
+def _upstream(ctx: Context, stage: Stage) -> list[Stage]:
+    """The temporaries that a stage depends on."""
+    found, needed = [], set(stage.block.reads)
+    for each in reversed(ctx.state.stages):
+        if not needed.isdisjoint(each.block.writes) and not ctx.state.is_output(each):
+            found.append(each)
+            needed.update(each.block.reads)
+    return found
+
+
+def _is_contraction(stage: Stage) -> bool:
+    reduced = stage.block.reduce_axes
+    return sum(any(map(access.uses, reduced)) for access in accesses(stage.block)) > 1
+
+
+def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
+    """Each way to cut: a loop's position and a size, with the loops outside it taken singly."""
+    found = [(0, rows[0].extent)]
+    for depth, loop in enumerate(rows):
+        counts = {2**n * odd for n in range(12) for odd in (1, 3, 7)} | {loop.extent}
+        sizes = {-(-loop.extent // count) for count in counts if 1 < count <= loop.extent}
+        found += [(depth, size) for size in sorted(sizes)]
+    return found
+
+
+def _misfit(ctx: Context, rows: Sequence[Loop], cut: tuple[int, int], wanted: float) -> float:
+    """How far a cut is from the wanted number of bands, with what unevenness would cost."""
+    (depth, size), extents = cut, [loop.extent for loop in rows]
+    count = prod(extents[:depth]) * -(-extents[depth] // size)
+    turns = -(-count // ctx.target.threads) * ctx.target.threads if count > 1 else 1
+    waste = turns * size / prod(extents[: depth + 1]) - 1
+    thin = size * prod(extents[depth + 1 :]) < _LEAST_ROWS
+    return abs(log(count / max(wanted, 1))) + 4 * waste + thin
+
+
+def _panel_sizes(
+    ctx: Context, stage: Stage, own: Stage | None, extent: int, streaming: bool
+) -> list[int]:
+    """Channels can be cut too, where each one needs only the same channel of the producers."""
+    block = (own or stage).block
+    reads = (load for load in ex.loads(block.values) if ctx.state.producer(load.buffer))
+    if not all(load.indices[-1:] == (index(block.axes[-1]),) for load in reads):
+        return [extent]
+    sizes = [n * ctx.lanes(stage) for n in (4, 2, 3, 1, 8) if n * ctx.lanes(stage) < extent]
+    if extent < 16 * ctx.lanes(stage):
+        sizes.sort(key=lambda size: size * 4 > extent)
+    return [*sizes, extent] if streaming else [extent, *sizes]

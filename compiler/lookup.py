@@ -11,7 +11,7 @@ from tunewell.compiler.schedule.generate import Scheduled, following, generate, 
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 
-Kind: TypeAlias = Literal["exact", "anchor", "other_threads", "default"]
+Kind: TypeAlias = Literal["exact", "anchor", "other_threads", "default", "external"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +29,13 @@ def lookup(
     """A schedule for every workload, by hash. It takes one call of the store, and a second if
     some workload's best record does not replay."""
     distinct = {workload.hash: workload for workload in workloads}
-    matches: dict[str, Match] = {}
+    matches = {
+        key: Match(Scheduled(workload.function, Trace(), {}), "external", None)
+        for key, workload in distinct.items()
+        if workload.outside
+    }
     refused: dict[str, dict[str, str]] = {key: {} for key in distinct}
-    pending = list(distinct.values())
+    pending = [workload for workload in distinct.values() if not workload.outside]
     for limit in (1, None):
         found = store.best(pending, target, limit, dims) if pending else {}
         for key, records in found.items():

@@ -16,6 +16,7 @@ from importlib.metadata import version
 from statistics import median
 from typing import Protocol, TypeAlias, runtime_checkable
 
+from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.errors import Error
 from tunewell.compiler.schedule.trace import TRACE_VERSION, Trace
 from tunewell.compiler.target import Target
@@ -35,9 +36,13 @@ DummyKey: TypeAlias = tuple[str, str]  # the source record's id, the rewritten w
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """A plain TIR function, with the hashes that key the database."""
+    """A plain TIR function, with the hashes that key the database.
+
+    `outside` is the code of one that an outside back end computes. It is never stored.
+    """
 
     function: tir.Function
+    outside: KernelCode | None = None
 
     @cached_property
     def hash(self) -> str:

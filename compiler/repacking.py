@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from tunewell.compiler import te
+from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, rewrite
 from tunewell.compiler.graph.types import TensorType, Type, tensors
@@ -38,6 +39,7 @@ class Choice:
     record: Record | None
     trace: Trace
     scheduled: tir.Function | None
+    outside: KernelCode | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +133,15 @@ def restore(rewritten: tir.Function) -> tir.Function:
 def _choice(workload: Workload, match: Match) -> Choice:
     scheduled = match.scheduled
     finished = None if scheduled.layouts else scheduled.function
-    return Choice(workload.name, workload.hash, match.kind, match.record, scheduled.trace, finished)
+    return Choice(
+        workload.name,
+        workload.hash,
+        match.kind,
+        match.record,
+        scheduled.trace,
+        finished,
+        workload.outside,
+    )
 
 
 def _with_packed_weights(

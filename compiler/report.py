@@ -1,33 +1,39 @@
 """The report that a program carries: plain JSON data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tunewell.compiler.graph.lower import anchor
-from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.lookup import Match
-from tunewell.compiler.records import Workload
+from tunewell.compiler.partition.contests import Pick
 from tunewell.compiler.target import Target
 
 
-def describe(
-    workloads: Mapping[Function, Workload], matches: Mapping[str, Match], target: Target
-) -> dict[str, Any]:
-    """`workloads` lists the kernels in execution order, and so does the report."""
-    kernels = [_kernel(kernel, w, matches[w.hash]) for kernel, w in workloads.items()]
+def describe(picks: Sequence[Pick], matches: Mapping[str, Match], target: Target) -> dict[str, Any]:
+    """`picks` lists the kernels in execution order, and so does the report."""
+    kernels = [_kernel(pick, matches[pick.candidate.workload.hash]) for pick in picks]
     return {"target": target.id, "threads": target.threads, "kernels": kernels}
 
 
-def _kernel(kernel: Function, workload: Workload, match: Match) -> dict[str, Any]:
-    operator, record = anchor(kernel), match.record
+def _kernel(pick: Pick, match: Match) -> dict[str, Any]:
+    candidate, record = pick.candidate, match.record
+    workload, operator = candidate.workload, anchor(candidate.form.function)
+    runner_up = {
+        "implementations": [rival.form.name for rival in pick.runner_up],
+        "seconds": pick.seconds + pick.margin,
+        "measured": pick.measured,
+    }
     return {
         "name": workload.name,
         "workload": workload.hash,
         "anchor": operator and operator.name,
-        "flops": workload.flops,
+        "implementation": candidate.form.name,
+        "flops": candidate.flops,
+        "executed_flops": workload.flops,
         "bytes": sum(buffer.nbytes for buffer in workload.function.params),
         "schedule": match.kind,
         "layout_rewritten": bool(match.scheduled.layouts),
         "record": record and record.id,
         "recorded_seconds": record and record.seconds,
+        "runner_up": runner_up if pick.runner_up else None,
     }

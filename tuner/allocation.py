@@ -10,12 +10,12 @@ _CALLS_PER_TRIAL = 8
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """A kernel that runs `count` times, and takes `seconds` at best after `trials` candidates.
+    """A kernel that is worth `weight` runs, and takes `seconds` at best after `trials` candidates.
 
     The last `fruitless` of them gained nothing. Trials of earlier tunes count too.
     """
 
-    count: int
+    weight: float
     seconds: float
     trials: int
     fruitless: int
@@ -33,4 +33,4 @@ def by_cost(standing: Standing) -> float:
     """
     trial_seconds = _BUILD_SECONDS + _CALLS_PER_TRIAL * standing.seconds
     spent = (1 + standing.trials + standing.fruitless) * trial_seconds
-    return standing.count * standing.seconds / spent
+    return standing.weight * standing.seconds / spent

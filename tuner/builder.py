@@ -67,6 +67,8 @@ class ProcessBuilder:
         return [job.result() for job in jobs]
 
     def _build(self, candidate: Candidate, deadline: float, child: Child) -> Build:
+        if code := candidate.workload.outside:
+            return Built(Trace(), Binary(code, {}))
         recipe = candidate.recipe
         request = {
             "workload": to_json(candidate.workload.function),

@@ -28,6 +28,10 @@ class Ring:
     def nbytes(self) -> int:
         return self._memory.size
 
+    def sweep(self) -> None:
+        """Read every line, which leaves nothing else in the caches."""
+        self._memory[::ALIGNMENT].sum()
+
     def take(self, shape: tuple[int, ...], dtype: str) -> Array:
         """The next stretch. If it has the pattern's size, it holds the pattern."""
         size = round_up(prod(shape) * np.dtype(dtype).itemsize, ALIGNMENT)

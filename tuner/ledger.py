@@ -50,6 +50,7 @@ class Ledger:
         seeds: Sequence[Wishes],
     ) -> None:
         self.workload, self.count, self.space = workload, count, space
+        self.weight: float = count
         self._search, self._seeds = search, list(seeds)
         self.best: list[Entry] = []
         self.default: Entry | None = None
@@ -78,7 +79,7 @@ class Ledger:
 
     @property
     def standing(self) -> Standing:
-        return Standing(self.count, self.seconds, len(self._tried), self._fruitless)
+        return Standing(self.weight, self.seconds, len(self._tried), self._fruitless)
 
     @property
     def progress(self) -> KernelProgress:
@@ -102,11 +103,15 @@ class Ledger:
         held = [entry.trace for entry in self.holders]
         return [entry for entry in self.best if entry.trace not in held][:_CHALLENGERS]
 
+    def suggest(self, wishes: Wishes) -> None:
+        """Try these next: they did well on a kernel with the same anchor."""
+        self._seeds.append(wishes)
+
     def has_tried(self, trace: Trace) -> bool:
         return _key(trace) in self._tried
 
     def propose(self, count: int) -> list[Wishes]:
-        seeds = [seed for seed in self._seeds if self.space.is_new(seed)][:count]
+        seeds = [seed for seed in self._seeds[::-1] if self.space.is_new(seed)][: min(count, 2)]
         self._seeds.clear()
         ranked = [path_of(entry.trace) for entry in self.best]
         return seeds + self._search.propose(self.space, ranked, count - len(seeds))

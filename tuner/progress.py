@@ -9,7 +9,10 @@ Stage: TypeAlias = Literal["search", "race", "waiting"]
 
 @dataclass(frozen=True, slots=True)
 class KernelProgress:
-    """A kernel that runs `count` times in the model. Times are of one call, where known."""
+    """A kernel that runs `count` times in the model, or 0 if a rival is faster.
+
+    Times are of one call, where known.
+    """
 
     name: str
     workload: str
@@ -35,7 +38,7 @@ class Progress:
     def latency(self) -> float | None:
         """The model's estimated seconds a run, once every kernel has a time."""
         times = [k.count * k.seconds for k in self.kernels if k.seconds is not None]
-        return sum(times) if len(times) == len(self.kernels) else None
+        return None if any(k.count and k.seconds is None for k in self.kernels) else sum(times)
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,11 +32,14 @@ _RACE_MARGIN = 1.5
 
 @dataclass(slots=True)
 class Contender:
-    """A kernel that passed its check. `weights` has each one's ring and packed shape."""
+    """A kernel that passed its check. `weights` has each one's ring and packed shape,
+    unless it is an outside back end's, and `keeps_weights` of its own.
+    """
 
     kernel: LoadedKernel
     weights: dict[int, tuple[Ring, tuple[int, ...]]]
     fastest: float
+    keeps_weights: bool
 
 
 class Bench:
@@ -73,14 +76,15 @@ class Bench:
         if mismatch := self._reference.mismatch(self._outputs):
             return {"mismatch": mismatch}
         weights = {}
-        for n, buffer in enumerate(self._function.inputs):
+        outside = binary.code.backend is not None
+        for n, buffer in enumerate(() if outside else self._function.inputs):
             if buffer.constant and buffer in self._indices:
                 weights[n] = self._index_ring(n, binary.layouts.get(n)), inputs[n].shape
             elif buffer.constant:
                 if inputs[n].nbytes > self._ring.nbytes:
                     self._ring = ordinary_numbers(2 * inputs[n].nbytes)
                 weights[n] = self._ring, inputs[n].shape
-        self._contenders[binary.digest] = Contender(kernel, weights, seconds)
+        self._contenders[binary.digest] = Contender(kernel, weights, seconds, outside)
         return {"seconds": seconds}
 
     def duel(self, digests: list[str]) -> Message:
@@ -119,6 +123,12 @@ class Bench:
         return [self._contenders[digest] for digest in digests]
 
     def _sample(self, contender: Contender) -> float:
+        if contender.keeps_weights:  # They cannot be swapped for cold ones, so push them out.
+            self._ring.sweep()
+            for array in self._arguments(contender):
+                array.sum()
+            contender.fastest = contender.kernel.time([self._arguments(contender)], 1)
+            return contender.fastest
         calls = ceil(_SAMPLE_SECONDS / max(contender.fastest, _SAMPLE_SECONDS / _MOST_CALLS))
         arg_sets = [self._arguments(contender) for _ in range(calls)]
         if calls > 1:  # Fetching the code would show in so short a time.

@@ -2,10 +2,11 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from tunewell.compiler.records import Record, Status, Store, new_record
 from tunewell.compiler.schedule.trace import Trace
@@ -19,6 +20,9 @@ from tunewell.tuner.progress import Progress, Stage, TuneResult
 from tunewell.tuner.runner import RACE_ROUNDS, Measurement, NoReference, Runner
 from tunewell.tuner.space import Wishes, path_of
 from tunewell.tuner.verdict import winner
+
+# Given the seconds of those measured, each workload's calls in the cheapest cover and its weight.
+Stakes: TypeAlias = Callable[[Mapping[str, float]], Mapping[str, tuple[int, float]]]
 
 # Batches do not grow with the cores, so that a seed means the same search on any machine.
 BATCH = 8
@@ -58,11 +62,13 @@ class Session:
     lock: Path
     budget: Budget
     progress: Callable[[Progress], None] | None
+    stakes: Stakes | None = None
     trials: int = 0
     failed: int = 0
     timed: int = 0
 
     def run(self) -> TuneResult:
+        self._restake()
         self._report("search")
         with suppress(OutOfTime):
             self._try_defaults()
@@ -73,14 +79,16 @@ class Session:
             trials=self.trials,
             failed=self.failed,
             seconds=time.monotonic() - self.budget.started,
-            untuned=tuple(ledger.workload.name for ledger in self.ledgers if not ledger.best),
+            untuned=tuple(k.workload.name for k in self.ledgers if k.count and not k.best),
             timed=self.timed,
             kernels=tuple(ledger.progress for ledger in self.ledgers),
         )
 
     def _try_defaults(self) -> None:
-        """Kernels with no record come first, and of those the heaviest."""
-        waiting = sorted(self.ledgers, key=lambda k: (bool(k.best), -k.count * k.seconds))
+        """Kernels with no record come first: those that the model would use now, heaviest first."""
+        waiting = sorted(
+            self.ledgers, key=lambda k: (bool(k.best), not k.count, -k.weight * k.seconds)
+        )
         while waiting and (size := self._room(_DEFAULTS_BATCH)):
             group, waiting = waiting[:size], waiting[size:]
             with self._batch("search", group, self.budget.deadline) as records:
@@ -93,15 +101,31 @@ class Session:
     def _search(self) -> None:
         while size := self._room(BATCH):
             reserve = min(sum(map(_race_seconds, self.ledgers)), _RACE_SHARE * self.budget.seconds)
-            searchable = [k for k in self.ledgers if k.searchable and k.checkable]
+            searchable = [k for k in self.ledgers if k.searchable and k.checkable and k.weight]
             if not searchable or time.monotonic() >= self.budget.deadline - reserve:
                 return
             ledger = max(searchable, key=lambda each: self.allocation(each.standing))
             with self._batch("search", [ledger], self.budget.deadline) as records:
                 if proposals := ledger.propose(size):
                     self._try([(ledger, wishes) for wishes in proposals], records)
+                    self._share_best(ledger)
                 else:
                     ledger.searchable = False
+
+    def _share_best(self, ledger: Ledger) -> None:
+        for other in self.ledgers:
+            if (
+                ledger.best
+                and other is not ledger
+                and other.workload.anchor == ledger.workload.anchor
+            ):
+                other.suggest(ledger.best[0].trace.decisions)
+
+    def _restake(self) -> None:
+        if self.stakes:
+            stakes = self.stakes({k.workload.hash: k.seconds for k in self.ledgers if k.best})
+            for ledger in self.ledgers:
+                ledger.count, ledger.weight = stakes[ledger.workload.hash]
 
     def _try(
         self, proposals: Sequence[tuple[Ledger, Wishes]], records: list[Record]
@@ -148,8 +172,8 @@ class Session:
         return self._record(ledger, build.trace, result)
 
     def _race_all(self) -> None:
-        waiting = [k for k in self.ledgers if k.unraced and k.checkable]
-        waiting.sort(key=lambda ledger: ledger.count * ledger.seconds)
+        waiting = [k for k in self.ledgers if _race_seconds(k) and k.checkable]
+        waiting.sort(key=lambda ledger: ledger.weight * ledger.seconds)
         while waiting:
             left = max(self.budget.deadline - time.monotonic(), 0)
             seconds = left * _race_seconds(waiting[-1]) / sum(map(_race_seconds, waiting))
@@ -220,6 +244,7 @@ class Session:
                 if records:
                     measured = {record.workload for record in records}
                     self.store.commit([w for w in workloads if w.hash in measured], records)
+        self._restake()
         self._report(stage)
 
     def _record(
@@ -244,7 +269,7 @@ class Session:
 
 def _race_seconds(ledger: Ledger) -> float:
     """About what a full race would take."""
-    if not ledger.unraced:
+    if not (ledger.unraced and ledger.weight):
         return 0.0
     lap = (len(ledger.holders) + len(ledger.challengers)) * max(ledger.seconds, _LEAST_TURN_SECONDS)
     return _RACE_SETUP_SECONDS + RACE_ROUNDS * lap

@@ -23,7 +23,7 @@ from tunewell.tuner.process import Child, open_pool
 from tunewell.tuner.progress import Progress, TuneResult
 from tunewell.tuner.runner import RUN_MODULE, ProcessRunner, Runner
 from tunewell.tuner.search import MutationSearch, Search
-from tunewell.tuner.session import BATCH, Budget, Session
+from tunewell.tuner.session import BATCH, Budget, Session, Stakes
 from tunewell.tuner.space import DecisionTree, Space
 
 
@@ -74,11 +74,13 @@ def tune_tasks(
     seed: int,
     started: float,
     progress: Callable[[Progress], None] | None = None,
+    stakes: Stakes | None = None,
     parts: Parts = _STANDARD,
 ) -> TuneResult:
     """Search until `seconds` after the `time.monotonic` reading `started`, or for `trials`.
 
     All that lasts is in the store, so a second call goes on where the first one stopped.
+    With `stakes`, the tasks are rivals, and time goes to those that may win.
     """
     check_request(target, seconds=seconds, trials=trials, seed=seed)
     budget = Budget(started, float(seconds), None if trials is None else int(trials))
@@ -87,7 +89,16 @@ def tune_tasks(
     patience = budget.seconds / 2 if len(ledgers) > 1 else math.inf
     with parts.workers(target, patience) as (builder, runner):
         return Session(
-            ledgers, target, store, builder, runner, parts.allocation, parts.lock, budget, progress
+            ledgers,
+            target,
+            store,
+            builder,
+            runner,
+            parts.allocation,
+            parts.lock,
+            budget,
+            progress,
+            stakes,
         ).run()
 
 

@@ -33,14 +33,17 @@ def encode_binary(binary: Binary) -> Message:
     return {
         "payload": code.object_code,
         "symbol": code.symbol,
+        "backend": code.backend,
         "scratch": [code.shared_scratch, code.thread_scratch],
         "layouts": [[position, *astuple(layout)] for position, layout in binary.layouts.items()],
     }
 
 
-def decode_binary(payload: bytes, symbol: str, scratch: list[int], layouts: list[Any]) -> Binary:
+def decode_binary(
+    payload: bytes, symbol: str, backend: str | None, scratch: list[int], layouts: list[Any]
+) -> Binary:
     return Binary(
-        KernelCode(symbol, payload, *scratch),
+        KernelCode(symbol, payload, scratch[0], scratch[1], backend),
         {
             position: Layout(tuple(map(tuple, tiles)), tuple(order))
             for position, tiles, order in sorted(layouts)

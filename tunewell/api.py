@@ -4,7 +4,7 @@ import time
 import warnings
 from contextlib import nullcontext
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.external import wants_backend
 from tunewell.compiler.frontend import hub
 from tunewell.compiler.host import host_target, resolve_target, thread_count
 from tunewell.compiler.missing import check_mode
@@ -35,12 +35,12 @@ def tune(
     It stops after `seconds`, downloads aside, or after `trials` candidates, and a later call goes
     on from there. `progress` shows a bar on standard error. The rest is as for `compile`.
     """
-    _check_external(external)
+    outside = wants_backend(external)
     check_request(host_target(threads), seconds=seconds, trials=trials, seed=seed)
     if isinstance(model, str) and model.startswith(hub.SCHEME):
         model = hub.download(model)
     started = time.monotonic()
-    tasks = extract_tasks(model, dims, shapes)
+    plan = prepare(model, dims, shapes, outside)
 
     # A target that is refused must leave no new file behind.
     with open_store(db, create=False) as store:
@@ -49,7 +49,7 @@ def tune(
 
     with open_store(db) as store, show_progress() if progress else nullcontext() as show:
         result = tune_tasks(
-            tasks,
+            extract_tasks(plan),
             chosen,
             store,
             seconds=seconds,
@@ -57,6 +57,7 @@ def tune(
             seed=seed,
             started=started,
             progress=show,
+            stakes=plan.stakes,
         )
     if result.untuned:
         warnings.warn(
@@ -91,18 +92,14 @@ def compile(
         target: "host", a target id from the database, or an LLVM CPU name.
         missing: A kernel without a record gets the "default" schedule, gets it and a "warn"ing
             with its IR, or is an "error".
-        external: Outside back ends that may take sub-graphs. There are none to choose from.
+        external: With ["onnxruntime"], ONNX Runtime takes the sub-graphs where a tune found
+            it faster, and the operators that Tunewell lacks.
     """
-    _check_external(external)
+    outside = wants_backend(external)
     check_mode(missing)
     thread_count(threads)
-    prepared = prepare(model, dims, shapes)
+    prepared = prepare(model, dims, shapes, outside)
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
         executable = compile_model(prepared, None, None, chosen, store, missing)
     return Program(executable)
-
-
-def _check_external(external: object) -> None:
-    if external not in (None, [], ()):
-        raise Error(f"external is {external!r}, and Tunewell has no outside back end; leave it out")

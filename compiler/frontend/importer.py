@@ -11,6 +11,7 @@ import onnx
 
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
+from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.files import element_type, read_tensor
 from tunewell.compiler.frontend.naming import naming
@@ -35,7 +36,7 @@ _DEFAULT_DOMAIN = ("", "ai.onnx")
 
 
 def import_model(
-    model: onnx.ModelProto, path: Path | None, dims: object, shapes: object
+    model: onnx.ModelProto, path: Path | None, dims: object, shapes: object, external: bool
 ) -> Function:
     """`path` is the model's file, beside which its external data lies."""
     graph = model.graph
@@ -45,7 +46,8 @@ def import_model(
     if graph.sparse_initializer:
         raise Error("sparse initializers are not supported; export the model with dense ones")
     nodes = _needed_nodes(graph, outputs)
-    _refuse_unsupported(nodes)
+    if not external:
+        _refuse_unsupported(nodes)
     opset = _opset(model)
 
     weights = {tensor.name: tensor for tensor in graph.initializer}
@@ -65,12 +67,19 @@ def import_model(
     for node in nodes:
         with naming(f"the {node.op_type} node {node.name or node.output[0]!r}"):
             inputs = [lookup(name) if name else None for name in node.input]
-            results = _convert(node, inputs, opset, path, folded)
-            for position, name in enumerate(node.output):
-                if position < len(results):
-                    values[name] = results[position]
-                elif name and name in used:
+            try:
+                results = _convert(node, inputs, opset, path, folded)
+                for name in used.intersection(filter(None, node.output[len(results) :])):
                     raise Error(f"its output {name!r} is not supported; export it without that")
+            except Error:
+                if not external:
+                    raise
+                known = [each and _value_of(folded, each) for each in inputs]
+                given = [
+                    each if data is None else data for each, data in zip(inputs, known, strict=True)
+                ]
+                results = foreign_call(node, model, given)
+            values.update(zip(node.output, results, strict=False))
     return Function(params, Tuple(tuple(map(lookup, outputs))), {"outputs": outputs})
 
 
@@ -102,7 +111,8 @@ def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
     if unsupported := sorted(map(str, names.difference(CONVERTERS))):
         raise Error(
             f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
-            "them (docs/operators.md lists those that are supported)"
+            "them (docs/operators.md lists those that are supported), or leave them to ONNX "
+            'Runtime with external=["onnxruntime"]'
         )
 
 
@@ -141,6 +151,7 @@ def _convert(
     path: Path | None,
     folded: dict[Node, Node],
 ) -> Sequence[Node]:
+    _refuse_unsupported([node])
     if not onnx.defs.has(node.op_type, opset):
         raise Error(f"opset {opset} has no such operator; export the model with a later opset")
     schema = onnx.defs.get_schema(node.op_type, opset)

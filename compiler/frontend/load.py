@@ -16,16 +16,19 @@ from tunewell.compiler.graph.passes.infer_types import infer_types
 from tunewell.compiler.graph.passes.matching import tensor_type
 
 
-def load_graph(model: object, dims: object = None, shapes: object = None) -> Function:
+def load_graph(
+    model: object, dims: object = None, shapes: object = None, external: bool = False
+) -> Function:
     """The graph of a path, an `hf://` address, an `onnx.ModelProto` or a graph function.
 
     Its parameters are named as the model's inputs, its body is a tuple, and its attribute
-    `outputs` names that tuple's fields.
+    `outputs` names that tuple's fields. With `external`, a node that Tunewell cannot convert
+    is left to the outside back end.
     """
     if isinstance(model, Function):
         return _with_sizes(model, dims, shapes)
     if isinstance(model, onnx.ModelProto):
-        return import_model(model, None, dims, shapes)
+        return import_model(model, None, dims, shapes, external)
     if not isinstance(model, str | os.PathLike):
         raise Error(
             f"a {type(model).__name__} is not a model; give a path, an hf:// address, an "
@@ -34,7 +37,7 @@ def load_graph(model: object, dims: object = None, shapes: object = None) -> Fun
     name = os.fsdecode(model)
     path = hub.download(name) if name.startswith(hub.SCHEME) else Path(name)
     with naming(name):
-        return import_model(read_model(path), path, dims, shapes)
+        return import_model(read_model(path), path, dims, shapes, external)
 
 
 def _with_sizes(function: Function, dims: object, shapes: object) -> Function:

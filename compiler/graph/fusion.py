@@ -6,8 +6,8 @@ Every group has one exit, so groups never wait for each other and no operator is
 from collections.abc import Callable, Container
 from heapq import heapify, heappop, heappush
 
-from tunewell.compiler.graph.dataflow import Dataflow, is_scalar, number_nodes
-from tunewell.compiler.graph.extract import extract, partition
+from tunewell.compiler.graph.dataflow import Dataflow, is_scalar
+from tunewell.compiler.graph.extract import extract
 from tunewell.compiler.graph.lower import lower_function
 from tunewell.compiler.graph.nodes import (
     Call,
@@ -32,13 +32,6 @@ MAX_NODES = 64  # Depth alone does not bound a wide group, whose code would be s
 
 # Opaque operators that read their input row by row, and so can compute it as they go.
 _ROW_WISE = frozenset({"softmax", "log_softmax", "layer_norm"})
-
-
-def fuse(function: Function) -> Function:
-    """The graph with every operator but the views inside a `primitive` function."""
-    weights: dict[Node, Node] = {}
-    graph = number_nodes(rewrite(function, lambda node: _unshare_weights(node, weights)))
-    return rewrite(partition(graph, fusion_groups(graph)), lambda node: weights.get(node, node))
 
 
 def fusion_groups(graph: Dataflow) -> list[SubGraph]:
@@ -153,15 +146,20 @@ def _only_moves_data(graph: Dataflow, number: int) -> bool:
     )
 
 
-def _unshare_weights(node: Node, originals: dict[Node, Node]) -> Node:
-    """Give each use of a weight a node, and so a parameter, of its own.
+def unshare_weights(function: Function) -> tuple[Function, dict[Node, Node]]:
+    """Give each use of a weight a node, and so a parameter, of its own. Also gives the originals.
 
     Two weights that happen to be equal are merged by an earlier pass, and that must not change
     a kernel's workload. Each use can then have its own layout, too.
     """
-    own = list(operands(node))
-    for position, operand in enumerate(own):
-        if isinstance(operand, Constant) and not is_scalar(operand):
-            own[position] = Constant(operand.data)
-            originals[own[position]] = operand
-    return with_operands(node, own)
+    originals: dict[Node, Node] = {}
+
+    def unshare(node: Node) -> Node:
+        own = list(operands(node))
+        for position, operand in enumerate(own):
+            if isinstance(operand, Constant) and not is_scalar(operand):
+                own[position] = Constant(operand.data)
+                originals[own[position]] = operand
+        return with_operands(node, own)
+
+    return rewrite(function, unshare), originals

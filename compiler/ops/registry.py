@@ -60,7 +60,18 @@ def declare(
     build: Callable[..., Any],
     view: bool = False,
 ) -> None:
-    """Register an operator from tensors to one tensor.
+    """Register an operator that graphs may name."""
+    register(define(name, kind, rule, build, view))
+
+
+def define(
+    name: str,
+    kind: Kind,
+    rule: Callable[..., TensorType],
+    build: Callable[..., Any],
+    view: bool = False,
+) -> Operator:
+    """An operator from tensors to one tensor.
 
     `rule(*types, **attrs)` is its type rule, whose signature declares the arguments and the
     attributes. `build(result_shape, *tensors, **attrs)` is its TE.
@@ -89,4 +100,4 @@ def declare(
         result = rule(*(TensorType(tensor.shape, tensor.dtype) for tensor in tensors), **attrs)
         return [build(result.fixed_shape, *tensors, **{**defaults, **attrs})]
 
-    register(Operator(name, kind, infer, {"default": implement}, view=view, defaults=defaults))
+    return Operator(name, kind, infer, {"default": implement}, view=view, defaults=defaults)

@@ -25,7 +25,7 @@ from tunewell.compiler.ops.checks import (
     same_size,
 )
 from tunewell.compiler.ops.movement import padded
-from tunewell.compiler.ops.registry import Kind, declare
+from tunewell.compiler.ops.registry import Kind, declare, define
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.reduction import ReduceAxis
 from tunewell.compiler.tir.index import Dim, dim
@@ -135,6 +135,28 @@ def _conv(result: Shape, x: Tensor, w: Tensor, groups: int, **attrs: Any) -> Any
 
 
 declare("conv", Kind.OUTPUT_FUSABLE, _conv_type, _conv)
+
+
+def _grouped_type(x: TensorType, w: TensorType, **attrs: Any) -> TensorType:
+    """Channels last, split in two: data is [n, *space, g, ci] and weights [*kernel, ci, g, co]."""
+    window = _window(len(x.shape) - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
+    return TensorType((*window.result(x.shape[:-1], w.shape[-2]), w.shape[-1]), x.dtype)
+
+
+def _grouped(result: Shape, x: Tensor, w: Tensor, **attrs: Any) -> Any:
+    window = _window(x.ndim - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
+    data = padded(x, ((0, 0), *window.pads, (0, 0), (0, 0)), 0)
+    taps, ci = window.taps(), te.reduce_axis(x.shape[-1], "ci")
+
+    def body(*element: Value) -> Any:
+        n, *place, group, co = element
+        pixel = data[n, *window.under(place, taps), group, ci]
+        return te.sum(pixel * w[*taps, ci, group, co], [*taps, ci])
+
+    return te.compute(result, body, "conv")
+
+
+GROUPED_CONV = define("grouped_conv", Kind.OUTPUT_FUSABLE, _grouped_type, _grouped)
 
 
 def _pool(

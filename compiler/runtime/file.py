@@ -77,6 +77,7 @@ def _encode(executable: Executable) -> list[bytes | memoryview]:
             "object": section,
             "shared_scratch": code.shared_scratch,
             "thread_scratch": code.thread_scratch,
+            **({"backend": code.backend} if code.backend else {}),
         }
 
     entry, *kernels = map(stored, (executable.entry, *executable.kernels))
@@ -115,7 +116,9 @@ def _decode(header: dict[str, Any], body: Array) -> Executable:
 
     def code(kernel: dict[str, Any]) -> KernelCode:
         scratch = kernel["shared_scratch"], kernel["thread_scratch"]
-        return KernelCode(kernel["symbol"], section(kernel["object"]).tobytes(), *scratch)
+        return KernelCode(
+            kernel["symbol"], section(kernel["object"]).tobytes(), *scratch, kernel.get("backend")
+        )
 
     def spec(tensor: dict[str, Any]) -> TensorSpec:
         return TensorSpec(tensor["name"], canonical(tensor["dtype"]), tuple(tensor["shape"]))

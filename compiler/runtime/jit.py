@@ -6,6 +6,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tunewell.compiler.codegen.abi import KernelCode
+from tunewell.compiler.runtime.outside import OutsideKernel
+
 
 class Image:
     """Machine code that stays loaded for as long as this object lives.
@@ -18,8 +21,21 @@ class Image:
         llvm.initialize_native_asmprinter()
         self._jit = llvm.create_lljit_compiler(suppress_errors=True)
         self._libraries: list[Any] = []
+        self._outside: list[OutsideKernel] = []
         self._unload = weakref.finalize(self, _unload, self._jit, self._libraries)
         self._unload.atexit = False  # Other threads may still be in the code at exit.
+
+    @property
+    def failures(self) -> str:
+        """Why the outside back end's kernels last failed."""
+        return "; ".join(kernel.failure for kernel in self._outside if kernel.failure)
+
+    def add_kernel(self, code: KernelCode, threads: int) -> int:
+        """A kernel's address, whoever computes it."""
+        if code.backend is None:
+            return self.add(code.object_code, [code.symbol])[0]
+        self._outside.append(OutsideKernel(code.object_code, threads))
+        return self._outside[-1].address
 
     def add(
         self, object_code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None

@@ -20,7 +20,7 @@ class LoadedKernel:
 
     def __init__(self, code: KernelCode, threads: int) -> None:
         self._image = Image()
-        [self._address] = self._image.add(code.object_code, [code.symbol])
+        self._address = self._image.add_kernel(code, threads)
         self._context = Context(threads, code.scratch_bytes(threads))
         self._calls_timed = 0
 
@@ -46,7 +46,10 @@ class LoadedKernel:
     def _check_status(self) -> None:
         if self._context.status:
             self._context.status = 0
-            raise Error("an index in the kernel's data is out of range; check its integer inputs")
+            raise Error(
+                self._image.failures
+                or "an index in the kernel's data is out of range; check its integer inputs"
+            )
 
 
 def _addresses(arrays: Sequence[Array]) -> "ctypes.Array[c_void_p]":

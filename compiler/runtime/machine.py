@@ -6,6 +6,7 @@ from ctypes import c_void_p
 
 import numpy as np
 
+from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE
 from tunewell.compiler.dtypes import INTEGERS, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import Executable, kernel_symbol
@@ -23,7 +24,7 @@ class Machine:
         self._call = runtime().run
         self._image = Image()
         imports = {
-            kernel_symbol(position): self._image.add(code.object_code, [code.symbol])[0]
+            kernel_symbol(position): self._image.add_kernel(code, threads)
             for position, code in enumerate(executable.kernels)
         }
         entry = executable.entry
@@ -46,11 +47,15 @@ class Machine:
         status, step = context.status, context.step
         self._idle.append(frame)
         if status:
-            raise self._bad_index(step)
+            raise self._failure(status, step)
         return outputs
 
-    def _bad_index(self, step: int) -> Error:
+    def _failure(self, status: int, step: int) -> Error:
         kernel = self._executable.report["kernels"][step]["name"]
+        if status == OUTSIDE_FAILURE:
+            return Error(
+                f"kernel {step} ({kernel}) failed: {self._image.failures}; check the inputs"
+            )
         suspects = [repr(spec.name) for spec in self._executable.inputs if spec.dtype in INTEGERS]
         return Error(
             f"an index is out of range in kernel {step} ({kernel}); check the values of "

@@ -1,13 +1,14 @@
 """The child that holds a job's model: it plans a tune on the server, or compiles on a worker."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.pipeline import Prepared, compile_model, extract_tasks, prepare
+from tunewell.compiler.partition.plan import Plan
+from tunewell.compiler.pipeline import compile_model, extract_tasks, prepare
 from tunewell.compiler.runtime.file import write_executable
 from tunewell.database import open_sql
 from tunewell.database.codec import json_text, workload_to_json
@@ -27,19 +28,11 @@ from tunewell.tuner.machine import MACHINE_LOCK, take_turn
 from tunewell.tuner.process import Message, serve
 
 
-def stakes(plan: Prepared, best: Mapping[str, float]) -> dict[str, tuple[int, float]]:
-    """By workload hash: how often the model runs it, and its weight in the next wave.
-
-    `best` has the best seconds so far. With one way to partition a model, they decide nothing.
-    """
-    return {task.workload.hash: (task.count, task.count) for task in extract_tasks(plan)}
-
-
 @dataclass(slots=True)
 class _Planner:
     """Keeps the plan from wave to wave, so that workers do not wait for the model to load."""
 
-    plan: Prepared | None = None
+    plan: Plan | None = None
 
     def kernels(self, settings: Message, request: Message, path: str, name: str) -> Message:
         limits, job = confine(settings), JobRequest(**request)
@@ -52,7 +45,7 @@ class _Planner:
     def stakes(self, best: dict[str, float], seconds: float) -> Message:
         assert self.plan
         with time_limit(seconds):
-            return {"stakes": stakes(self.plan, best)}
+            return {"stakes": self.plan.stakes(best)}
 
 
 def compile_job(settings: Message, job: str, worker: str, server: str, folder: str) -> Message:

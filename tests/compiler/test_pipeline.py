@@ -36,7 +36,10 @@ def test_the_report_lists_kernels_in_execution_order():
         "name": "fused_matmul",
         "workload": extract_tasks(model)[0].workload.hash,
         "anchor": "matmul",
+        "implementation": "direct",
         "flops": 2 * 4 * 4 * 32,
+        "executed_flops": 2 * 4 * 4 * 32,
+        "runner_up": None,
         "bytes": 4 * (4 * 4 + 4 * 32 + 4 * 32),
         "schedule": "exact",
         "layout_rewritten": True,
@@ -94,7 +97,7 @@ def test_the_dump_shows_each_stages_time_and_only_the_ir_that_changed(monkeypatc
     stages = [part.split(" ms\n") for part in capsys.readouterr().err.split("=== ")[1:]]
     shown = {title.split(":")[0]: text for title, text in stages}
     assert shown["inline"] == shown["link"] == ""
-    assert "primitive" in shown["fusion"]
+    assert "primitive" in shown["partitioning"]
     assert "fused_matmul_relu" in shown["lowering"]
     assert "unpack" in shown["layout rewrite"]
     assert "unpack" not in shown["final lowering"]

@@ -11,6 +11,7 @@ from tunewell import te
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant, post_order
 from tunewell.compiler.lookup import lookup
+from tunewell.compiler.partition.plan import choose, partitioned
 from tunewell.compiler.pipeline import compile_model, extract_tasks, prepare
 from tunewell.compiler.records import Workload, new_record
 from tunewell.compiler.repacking import final_schedules, pack_weights, restore
@@ -25,9 +26,10 @@ EXPECTED = np.maximum(X @ W, 0)
 
 
 def first_step(model, store):
-    prepared = prepare(model)
-    matches = lookup(list(prepared.workloads.values()), TARGET, store)
-    return pack_weights(prepared.graph, prepared.workloads, matches, store)
+    plan = prepare(model)
+    graph, picks = partitioned(plan, choose(plan, TARGET, store))
+    workloads = {kernel: pick.candidate.workload for kernel, pick in picks.items()}
+    return pack_weights(graph, workloads, lookup(list(workloads.values()), TARGET, store), store)
 
 
 def rewritten(packed):

@@ -171,7 +171,7 @@ def test_a_program_for_instructions_that_this_cpu_lacks(refuses_program):
                 ({"threads": 0}, "threads"),
                 ({"threads": "2"}, "threads"),
                 ({"target": "pentium9"}, "pentium9"),
-                ({"external": ["onnxruntime"]}, "external"),
+                ({"external": ["tensorrt"]}, "external"),
                 ({"dims": {"batch": -1, "length": 9}}, "batch"),
                 ({"dims": {"batch": [1, 2], "length": 9}}, "batch"),
                 ({"dims": [2, 9]}, "dims"),

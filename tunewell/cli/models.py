@@ -13,6 +13,7 @@ from tunewell.cli.files import check_output
 from tunewell.cli.options import (
     Db,
     Dims,
+    External,
     Json,
     Model,
     Shapes,
@@ -31,6 +32,7 @@ def tune(
     shapes: Shapes = None,
     threads: Threads = None,
     target: TargetName = "host",
+    external: External = None,
     seconds: Annotated[float, Option(metavar="S", help="Stop after this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or after this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -40,7 +42,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Measure schedules for a model's kernels, into the database."""
-    common = _common(db, dims, shapes, threads, target)
+    common = _common(db, dims, shapes, threads, target, external)
     if output:
         check_output(output, model, db)
     try:
@@ -67,22 +69,25 @@ def compile(
     shapes: Shapes = None,
     threads: Threads = None,
     target: TargetName = "host",
+    external: External = None,
     missing: Annotated[
         Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
     ] = "default",
     as_json: Json = False,
 ) -> None:
     """Compile a model with the best schedules in the database."""
-    common = _common(db, dims, shapes, threads, target)
+    common = _common(db, dims, shapes, threads, target, external)
     check_output(output, model, db)
     summary = _save(tunewell.compile(model, **common, missing=missing), output, as_json)
     if as_json:
         print_json(summary)
 
 
-def _common(db: Db, dims: Dims, shapes: Shapes, threads: Threads, target: str) -> dict[str, Any]:
+def _common(
+    db: Db, dims: Dims, shapes: Shapes, threads: Threads, target: str, external: External
+) -> dict[str, Any]:
     sizes = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
-    return {"db": db, "threads": threads, "target": target, **sizes}
+    return {"db": db, "threads": threads, "target": target, "external": external, **sizes}
 
 
 def _save(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, Any]:

@@ -31,6 +31,9 @@ Threads = Annotated[
 TargetName = Annotated[
     str, Option(metavar="T", help="host, an id from `tunewell targets`, or an LLVM CPU name")
 ]
+External = Annotated[
+    list[str] | None, Option(metavar="NAME", help="An outside back end that may help: onnxruntime")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output")]
 
 

@@ -4,9 +4,12 @@ from hypothesis import given, settings
 
 from tests.random_graphs import graphs, interpret, matrices
 from tunewell import graph as g
-from tunewell.compiler.graph.fusion import LIMITS, MAX_NODES, fuse
+from tunewell.compiler.graph.dataflow import number_nodes
+from tunewell.compiler.graph.extract import partition
+from tunewell.compiler.graph.fusion import LIMITS, MAX_NODES, fusion_groups, unshare_weights
 from tunewell.compiler.graph.lower import lower_function
 from tunewell.compiler.graph.nodes import Call, Function, If, Tuple, post_order
+from tunewell.compiler.partition.plan import make_plan, partitioned
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
 
@@ -17,6 +20,11 @@ WEIGHT, BIAS = np.ones((4, 4), "float32"), np.ones(4, "float32")
 
 def calls(function):
     return [node for node in post_order([function.body]) if isinstance(node, Call)]
+
+
+def fuse(function):
+    graph = number_nodes(unshare_weights(function)[0])
+    return partition(graph, fusion_groups(graph))
 
 
 def steps(*results):
@@ -114,7 +122,8 @@ def test_no_kernel_crosses_a_branch():
 
 def test_each_use_of_a_weight_is_a_parameter_but_the_graph_holds_it_once():
     weight = g.constant(WEIGHT)
-    [call] = calls(fuse(Function((X,), g.call("add", g.call("matmul", X, weight), weight))))
+    plan = make_plan(Function((X,), g.call("add", g.call("matmul", X, weight), weight)))
+    [call] = calls(partitioned(plan, plan.contests[0].decide({}))[0])
     assert call.args == (X, weight, weight)
 
 

@@ -1,0 +1,184 @@
+"""Winograd's F(m, 3) for 3x3 convolutions of stride 1, channels last.
+
+Each m x m tile of outputs takes (m + 2)^2 products for a pair of channels, in place of 9 m^2:
+`A [(G g G') * (B d B')] A'`. The matrices come from interpolating at 0, infinity and pairs of
+opposite points, and each row is spelled out, so that no zero or one is ever multiplied.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from math import prod
+from typing import Any, TypeAlias
+
+from tunewell.compiler import te
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.checks import Pads, Shape
+from tunewell.compiler.ops.movement import padded
+from tunewell.compiler.ops.registry import Kind, define
+from tunewell.compiler.te import Tensor, Value
+
+Row: TypeAlias = tuple[Fraction, ...]
+
+# The positive points for each tile size. Reciprocal ones near 1 keep rounding errors small.
+POINTS = {2: ("1",), 4: ("2/3", "3/2"), 6: ("1", "1/2", "2")}
+
+
+@dataclass(frozen=True, slots=True)
+class Matrices:
+    data: tuple[Row, ...]
+    weights: tuple[Row, ...]
+    results: tuple[Row, ...]
+
+
+@cache
+def matrices(tile: int) -> Matrices:
+    zero, one = Fraction(0), Fraction(1)
+    points = [zero, *(sign * Fraction(point) for point in POINTS[tile] for sign in (1, -1))]
+    others = [[other for other in points if other != point] for point in points]
+    scales = [
+        prod(point - other for other in rest) for point, rest in zip(points, others, strict=True)
+    ]
+    weights = [
+        tuple(p**k / scale for k in range(3)) for p, scale in zip(points, scales, strict=True)
+    ]
+    return Matrices(
+        data=(*((*_with_roots(rest), zero) for rest in others), _with_roots(points)),
+        weights=(*weights, (zero, zero, one)),
+        results=tuple((*(p**i for p in points), Fraction(i == tile - 1)) for i in range(tile)),
+    )
+
+
+def _with_roots(roots: Sequence[Fraction]) -> Row:
+    """The coefficients of the product of `x - root`, lowest power first."""
+    row, zero = [Fraction(1)], Fraction(0)
+    for root in roots:
+        row = [low - root * high for low, high in zip([zero, *row], [*row, zero], strict=True)]
+    return tuple(row)
+
+
+def _dot(row: Sequence[Fraction], values: Sequence[Value]) -> Value:
+    terms = sorted((t for t in zip(row, values, strict=True) if t[0]), key=lambda t: t[0] != 1)
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * float(terms[0][0])
+    for scale, value in terms[1:]:
+        total = (
+            total - value
+            if scale == -1
+            else total + (value if scale == 1 else value * float(scale))
+        )
+    return total
+
+
+def _to_points(matrix: Sequence[Row], values: Sequence[Value]) -> list[Value]:
+    """The rows for opposite points share their even and their odd powers."""
+
+    @cache
+    def part(monic: Row, parity: int) -> Value:
+        return _dot(monic, values[parity::2])
+
+    results = []
+    for row in matrix:
+        halves = [(row[parity::2], parity) for parity in (0, 1) if any(row[parity::2])]
+        leads = [next(filter(None, reversed(half))) for half, _ in halves]
+        parts = [
+            part(tuple(scale / lead for scale in half), parity)
+            for (half, parity), lead in zip(halves, leads, strict=True)
+        ]
+        results.append(_dot(leads, parts))
+    return results
+
+
+def _from_points(matrix: Sequence[Row], values: Sequence[Value]) -> list[Value]:
+    """Even rows take the sums of opposite points' values, and odd rows their differences."""
+    first, *paired, last = values
+    pairs = list(zip(paired[::2], paired[1::2], strict=True))
+    mixed = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    return [
+        _dot((row[0], *row[1:-1:2], row[-1]), (first, *mixed[power % 2], last))
+        for power, row in enumerate(matrix)
+    ]
+
+
+def _case(axis: Value, options: Sequence[Value]) -> Value:
+    """`options[axis]`. Unrolling the axis leaves just that option."""
+    chosen = options[-1]
+    for position in reversed(range(len(options) - 1)):
+        chosen = te.select(axis <= position, options[position], chosen)
+    return chosen
+
+
+def _weights_type(w: TensorType, *, tile: int) -> TensorType:
+    return TensorType((tile + 2, tile + 2, *w.shape[2:]), w.dtype)
+
+
+def _weights(result: Shape, w: Tensor, tile: int) -> Any:
+    """`a` only looks numbers up, so that a kernel can make one row of points at a time."""
+    matrix = matrices(tile).weights
+
+    def body(a: Value, b: Value, ci: Value, co: Value) -> Value:
+        g = [_case(a, [te.const(float(row[i]), w.dtype) for row in matrix]) for i in range(3)]
+        row = [
+            g[0] * w[0, j, ci, co] + g[1] * w[1, j, ci, co] + g[2] * w[2, j, ci, co]
+            for j in range(3)
+        ]
+        return _case(b, _to_points(matrix, row))
+
+    return te.compute(result, body, "weights")
+
+
+def _conv_type(x: TensorType, w: TensorType, *, tile: int, pads: Pads) -> TensorType:
+    space = (size + sum(pair) - 2 for size, pair in zip(x.shape[1:3], pads, strict=True))
+    return TensorType((x.shape[0], *space, w.shape[3]), x.dtype)
+
+
+def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
+    """`w` is transformed already, or is 3x3 and is transformed here. Its shape gives the groups."""
+    size, rules = tile + 2, matrices(tile)
+    batch, height, width, outputs = result
+    down, across = -(-height // tile), -(-width // tile)
+    tiles, inputs = batch * down * across, x.shape[3]
+    whole = [
+        (before, after + -n % tile) for (before, after), n in zip(pads, result[1:3], strict=True)
+    ]
+    data = padded(x, ((0, 0), *whole, (0, 0)), 0)
+    u = w if w.shape[0] == size else _weights((size, size, *w.shape[2:]), w, tile)
+
+    def line(read: Callable[[int], Value]) -> list[Value]:
+        return list(map(read, range(size)))
+
+    def columns(t: Value, a: Value, j: Value, c: Value) -> Value:
+        n, top, left = t // (down * across), t // across % down * tile, t % across * tile
+        return _case(a, _to_points(rules.data, line(lambda i: data[n, top + i, left + j, c])))
+
+    half = te.compute((tiles, size, size, inputs), columns, "data_columns")
+    v = te.compute(
+        half.shape,
+        lambda t, a, b, c: _case(b, _to_points(rules.data, line(lambda j: half[t, a, j, c]))),
+        "data",
+    )
+    ci, per_group = te.reduce_axis(w.shape[2], "ci"), outputs * w.shape[2] // inputs
+
+    def product(t: Value, a: Value, b: Value, co: Value) -> Any:
+        return te.sum(v[t, a, b, co // per_group * w.shape[2] + ci] * u[a, b, ci, co], ci)
+
+    products = te.compute((tiles, size, size, outputs), product, "products")
+    rows = te.compute(
+        (tiles, tile, size, outputs),
+        lambda t, i, b, co: _case(
+            i, _from_points(rules.results, line(lambda a: products[t, a, b, co]))
+        ),
+        "result_columns",
+    )
+
+    def element(n: Value, y: Value, z: Value, co: Value) -> Value:
+        t = (n * down + y // tile) * across + z // tile
+        return _case(
+            z % tile, _from_points(rules.results, line(lambda b: rows[t, y % tile, b, co]))
+        )
+
+    return te.compute(result, element, "conv")
+
+
+WINOGRAD_WEIGHTS = define("winograd_weights", Kind.OPAQUE, _weights_type, _weights)
+WINOGRAD_CONV = define("winograd", Kind.OUTPUT_FUSABLE, _conv_type, _conv)

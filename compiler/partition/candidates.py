@@ -1,0 +1,108 @@
+"""The rules' proposals: sub-graphs, each with a way to compute it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from tunewell.compiler.external.export import export
+from tunewell.compiler.external.foreign import foreign_model
+from tunewell.compiler.graph.extract import extract
+from tunewell.compiler.graph.nodes import Call, Function, Node
+from tunewell.compiler.graph.subgraph import SubGraph
+from tunewell.compiler.partition.calls import blank, call_form
+from tunewell.compiler.partition.chains import chains
+from tunewell.compiler.partition.estimate import BALANCES, USUAL_BALANCE, estimate
+from tunewell.compiler.partition.forms import Form, forms
+from tunewell.compiler.partition.outsiders import foreign_workload, outside_workload
+from tunewell.compiler.records import Workload
+from tunewell.compiler.runtime.outside import BACKEND
+from tunewell.compiler.workloads import WorkloadCache
+
+# On each kind of processor, this many algorithms are proposed if within this factor of the best.
+_RIVALS, _WORTH_MEASURING = 2, 1.25
+# A chain is proposed if it might save this share of its parts' time. An estimate knows nothing of
+# the work that bands repeat, so only a far larger saving is believed without a measurement.
+_LEAST_SAVING, _SURE_SAVING = 0.05, 0.3
+# What keeps an unmeasured candidate from being chosen.
+_UNPROVEN = 1.1
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate:
+    """`groups` numbers the rule-based groups that it covers. `flops` is what those take when
+    computed directly, and `estimate` is its own time in seconds."""
+
+    subgraph: SubGraph
+    groups: tuple[int, ...]
+    form: Form
+    workload: Workload
+    flops: int
+    estimate: float
+
+
+def propose(groups: Sequence[SubGraph], external: bool) -> list[Candidate]:
+    """Each group's plainest form, and after all of those their rivals."""
+    proposer = _Proposer()
+    own = [proposer.implementations(group, number) for number, group in enumerate(groups)]
+    plain = [first for first, *_ in own]
+    rivals = [rival for _, *rest in own for rival in rest]
+    runs = [(group, [number]) for number, group in enumerate(groups)]
+    for name, members, union in chains(groups):
+        runs.append((union, members))
+        chain = proposer.candidate(union, members, Form(name, extract(union)))
+        apart = sum(plain[member].estimate for member in members)
+        if chain.estimate <= (1 - _SURE_SAVING) * apart:
+            rivals.append(chain)
+        elif chain.estimate <= (1 - _LEAST_SAVING) * apart:
+            rivals.append(replace(chain, estimate=apart * _UNPROVEN))
+    for subgraph, members in runs if external else ():
+        if outsider := proposer.outsider(subgraph, members):
+            apart = sum(plain[member].estimate for member in members)
+            rivals.append(replace(outsider, estimate=apart * _UNPROVEN))
+    return plain + rivals
+
+
+class _Proposer:
+    """Lowers and estimates each distinct workload once."""
+
+    def __init__(self) -> None:
+        self._cache = WorkloadCache()
+        self._outside: dict[str, Workload] = {}
+        self._guess = cache(lambda workload, balance: estimate(workload.function, balance))
+
+    def candidate(self, subgraph: SubGraph, members: Sequence[int], form: Form) -> Candidate:
+        workload = self._cache.lower(_call(subgraph, form))
+        seconds = self._guess(workload, USUAL_BALANCE)
+        return Candidate(subgraph, tuple(members), form, workload, workload.flops, seconds)
+
+    def implementations(self, group: SubGraph, number: int) -> list[Candidate]:
+        """The plainest, and then those that some processor might run fastest."""
+        kernel = extract(group)
+        if model := foreign_model(kernel):
+            workload = foreign_workload(model, kernel)
+            return [Candidate(group, (number,), Form(BACKEND, kernel), workload, 0, 0)]
+        every = [self.candidate(group, [number], form) for form in forms(kernel, _inputs(group))]
+        kept = set()
+        for balance in BALANCES:
+            seconds = {each: self._guess(each.workload, balance) for each in every}
+            leaders = sorted(every, key=seconds.__getitem__)[:_RIVALS]
+            kept.update(c for c in leaders if seconds[c] <= _WORTH_MEASURING * seconds[leaders[0]])
+        return [every[0], *(replace(c, flops=every[0].flops) for c in every[1:] if c in kept)]
+
+    def outsider(self, subgraph: SubGraph, members: Sequence[int]) -> Candidate | None:
+        form = Form(BACKEND, extract(subgraph))
+        call = _call(subgraph, form)
+        assert isinstance(call.callee, Function)
+        if not (model := export(call.callee, call.args)):
+            return None
+        own = self.candidate(subgraph, members, form)
+        workload = outside_workload(model, own.workload.function)
+        return replace(own, workload=self._outside.setdefault(workload.hash, workload))
+
+
+def _call(subgraph: SubGraph, form: Form) -> Call:
+    return call_form(form, _inputs(subgraph), blank)[0]
+
+
+def _inputs(subgraph: SubGraph) -> list[Node]:
+    return [subgraph.graph.nodes[number] for number in subgraph.inputs]

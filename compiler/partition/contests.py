@@ -1,0 +1,141 @@
+"""Choosing among candidates by their costs.
+
+Every candidate has one exit, so any disjoint ones can run in the order of those exits: a cover
+never has a cycle.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tunewell.compiler.partition.candidates import Candidate
+from tunewell.compiler.partition.cover import Option, cheapest_cover
+
+# Costs are whole picoseconds, and each step of doubt outweighs any time.
+_PER_SECOND = 10**12
+_DOUBT = 10**20
+_ESTIMATED = 10**9
+# A loser this much slower than it would need to be gets no more tuning.
+_HOPELESS = 1.4
+
+
+class Timing(NamedTuple):
+    """A measured time. `doubt` is 0 for this very workload and target, and grows with distance."""
+
+    seconds: float
+    doubt: int = 0
+
+
+class Stake(NamedTuple):
+    """How often the cheapest cover calls a workload, and how many calls' tuning it merits."""
+
+    calls: int
+    weight: float
+
+
+@dataclass(frozen=True, slots=True)
+class Pick:
+    """A chosen candidate. `runner_up` is what would take over its nodes without it, and `margin`
+    how many seconds that would cost the model. Unless `measured`, an estimate is in that."""
+
+    candidate: Candidate
+    seconds: float
+    runner_up: tuple[Candidate, ...]
+    margin: float
+    measured: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Contest:
+    """Candidates that overlap only one another. `units` holds each one's groups as bits."""
+
+    candidates: tuple[Candidate, ...]
+    units: tuple[int, ...]
+
+    def decide(self, timings: Mapping[str, Timing]) -> list[Pick]:
+        """A measured cover always beats one that needs an estimate."""
+        options = self._options(timings)
+        chosen = cheapest_cover(options, self._all)
+        assert chosen is not None
+        picks = []
+        for n in chosen:
+            rest = [Option(0, 0) if m == n else option for m, option in enumerate(options)]
+            second = cheapest_cover(rest, self._all) or chosen
+            rivals = (m for m in second if m != n and self.units[m] & self.units[n])
+            margin = self._seconds(second, timings) - self._seconds(chosen, timings)
+            runner_up = tuple(self.candidates[m] for m in rivals)
+            measured = all(c.workload.hash in timings for c in (self.candidates[n], *runner_up))
+            picks.append(
+                Pick(self.candidates[n], self._seconds([n], timings), runner_up, margin, measured)
+            )
+        return picks
+
+    def stakes(self, timings: Mapping[str, Timing]) -> list[Stake]:
+        """Each candidate's. A loser's weight falls with the gain that it would need to win."""
+        options = self._options(timings)
+        chosen = cheapest_cover(options, self._all) or []
+        best = self._seconds(chosen, timings)
+        stakes = []
+        for n, candidate in enumerate(self.candidates):
+            weight = 1.0
+            if n not in chosen and candidate.workload.hash in timings:
+                around = cheapest_cover(options, self._all & ~self.units[n]) or []
+                room = max(best - self._seconds(around, timings), 1e-12)
+                needed = self._seconds([n], timings) / room
+                weight = min(max((_HOPELESS - needed) / (_HOPELESS - 1), 0), 1)
+            stakes.append(Stake(int(n in chosen), weight))
+        return stakes
+
+    @property
+    def _all(self) -> int:
+        return (1 << max(self.units).bit_length()) - 1
+
+    def _options(self, timings: Mapping[str, Timing]) -> list[Option]:
+        options = []
+        for candidate, units in zip(self.candidates, self.units, strict=True):
+            seconds, doubt = timings.get(candidate.workload.hash, (candidate.estimate, _ESTIMATED))
+            cost = round(seconds * _PER_SECOND) + doubt * units.bit_count() * _DOUBT
+            options.append(Option(units, cost))
+        return options
+
+    def _seconds(self, positions: Sequence[int], timings: Mapping[str, Timing]) -> float:
+        chosen = (self.candidates[n] for n in positions)
+        return sum(timings.get(c.workload.hash, Timing(c.estimate)).seconds for c in chosen)
+
+
+def contests(candidates: Sequence[Candidate]) -> list[Contest]:
+    """Split the search into its independent parts, which keeps it linear in the graph."""
+    leaders: dict[int, int] = {}
+
+    def leader(group: int) -> int:
+        while (above := leaders.get(group, group)) != group:
+            leaders[group] = leaders.get(above, above)
+            group = above
+        return group
+
+    for candidate in candidates:
+        for group in candidate.groups[1:]:
+            leaders[leader(group)] = leader(candidate.groups[0])
+    parts: dict[int, list[Candidate]] = {}
+    for candidate in candidates:
+        parts.setdefault(leader(candidate.groups[0]), []).append(candidate)
+
+    found = []
+    for members in parts.values():
+        bits = {g: 1 << n for n, g in enumerate(sorted({g for c in members for g in c.groups}))}
+        found.append(
+            Contest(tuple(members), tuple(sum(map(bits.__getitem__, c.groups)) for c in members))
+        )
+    return found
+
+
+def total_stakes(every: Sequence[Contest], timings: Mapping[str, Timing]) -> dict[str, Stake]:
+    """The stakes of all candidates, summed for each workload."""
+    counts: Counter[str] = Counter()
+    weights: dict[str, float] = {}
+    for contest in every:
+        for candidate, stake in zip(contest.candidates, contest.stakes(timings), strict=True):
+            counts[key := candidate.workload.hash] += stake.calls
+            weights[key] = weights.get(key, 0) + stake.weight
+    return {key: Stake(counts[key], weight) for key, weight in weights.items()}

@@ -9,13 +9,16 @@ from pathlib import Path
 import torch
 import transformers
 
+from benchmarks.models import MODELS
+
 
 def export(name: str, path: Path, *, dynamo: bool = True) -> None:
     """Write one file, by either of PyTorch's exporters. An interrupted export leaves none."""
     partial = path.with_suffix(".partial")
+    network, shape = MODELS[name]
     torch.onnx.export(
-        _Logits(_network(name)).eval(),
-        (torch.zeros(1, 3, 224, 224),),
+        _Logits(_network(network)).eval(),
+        (torch.zeros(shape),),
         partial,
         input_names=["pixel_values"],
         output_names=["logits"],
@@ -27,11 +30,18 @@ def export(name: str, path: Path, *, dynamo: bool = True) -> None:
 
 
 def _network(name: str) -> torch.nn.Module:
-    if name != "mobilenet-v2":
+    if name == "vit-b16":
+        return transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    if name.startswith("resnet"):
         return transformers.ResNetForImageClassification.from_pretrained(f"microsoft/{name}")
     torch.manual_seed(0)
-    config = transformers.MobileNetV2Config(num_labels=1000)
-    network = transformers.MobileNetV2ForImageClassification(config)
+    if name == "regnet-y":
+        network = transformers.RegNetForImageClassification(
+            transformers.RegNetConfig(num_labels=1000)
+        )
+    else:
+        config = transformers.MobileNetV2Config(num_labels=1000)
+        network = transformers.MobileNetV2ForImageClassification(config)
     # With the library's initialisation, activations vanish and any output would pass the check.
     for layer in network.modules():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):

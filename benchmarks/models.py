@@ -13,14 +13,28 @@ from platformdirs import user_cache_path
 
 from tunewell.compiler.dtypes import Array
 
-MODELS = ("resnet-18", "resnet-50", "mobilenet-v2", "minilm")
-_TOKENS = 128
+# Each model's network, and the shape of its input.
+HEADLINE = {
+    "resnet-18": ("resnet-18", (1, 3, 224, 224)),
+    "resnet-50": ("resnet-50", (1, 3, 224, 224)),
+    "mobilenet-v2": ("mobilenet-v2", (1, 3, 224, 224)),
+    "minilm": ("minilm", (1, 128)),
+}
+# These watch that the gains are general.
+OTHERS = {
+    "resnet-18-batch-8": ("resnet-18", (8, 3, 224, 224)),
+    "resnet-18-odd": ("resnet-18", (3, 3, 157, 203)),
+    "regnet-y": ("regnet-y", (1, 3, 224, 224)),
+    "vit-b16": ("vit-b16", (1, 3, 224, 224)),
+    "minilm-odd": ("minilm", (1, 77)),
+}
+MODELS = HEADLINE | OTHERS
 _VOCABULARY = 30522
 
 
 def fetch(name: str) -> Path:
     """The model's ONNX file, downloaded or exported on first use."""
-    if name == "minilm":
+    if MODELS[name][0] == "minilm":
         return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     path = user_cache_path("tunewell-benchmarks", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
@@ -32,14 +46,15 @@ def fetch(name: str) -> Path:
 
 
 def dims(name: str) -> dict[str, int]:
-    return {"batch_size": 1, "sequence_length": _TOKENS} if name == "minilm" else {}
+    network, shape = MODELS[name]
+    return {"batch_size": shape[0], "sequence_length": shape[1]} if network == "minilm" else {}
 
 
 def inputs(name: str) -> dict[str, Array]:
-    rng = np.random.default_rng(0)
-    if name != "minilm":
-        return {"pixel_values": rng.standard_normal((1, 3, 224, 224), dtype=np.float32)}
-    ids = rng.integers(_VOCABULARY, size=(1, _TOKENS), dtype=np.int64)
+    (network, shape), rng = MODELS[name], np.random.default_rng(0)
+    if network != "minilm":
+        return {"pixel_values": rng.standard_normal(shape, dtype=np.float32)}
+    ids = rng.integers(_VOCABULARY, size=shape, dtype=np.int64)
     return {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),

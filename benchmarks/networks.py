@@ -23,9 +23,15 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
             path, db=db, dims=dims, threads=threads, seconds=seconds, progress=True
         )
         tuning = {"timed": result.timed, "failed": result.failed, "seconds": result.seconds}
-    fresh = _fresh_compile(path, db, threads, dims)
+    fresh = _in_new_process("fresh_compile", path, db, threads, json.dumps(dims))
     tuned = tunewell.compile(path, db=db, dims=dims, threads=threads)
     untuned = tunewell.compile(path, db=":memory:", dims=dims, threads=threads)
+    tuned.save(saved := db.with_suffix(".tw"))
+    memory = {
+        runtime: _in_new_process("fresh_run", runtime, file, name, threads)
+        for runtime, file in (("tunewell", saved), ("onnxruntime", path))
+    }
+    memory["weight growth"] = saved.stat().st_size - path.stat().st_size
 
     theirs = peers(path, inputs, threads)
     ours = {"tuned": tuned, "untuned": untuned}
@@ -39,6 +45,7 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
         "threads": threads,
         "tuning": tuning,
         "compile": fresh,
+        "memory": memory,
         "seconds": {key: median(turns) for key, turns in times.items()},
         "speedup": {key: min(speedup(times[key], times[peer]) for peer in theirs) for key in ours},
         "errors": {key: relative_error(arrays, expected) for key, arrays in outputs.items()},
@@ -46,7 +53,6 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
     }
 
 
-def _fresh_compile(path: Path, db: Path, threads: int, dims: dict[str, int]) -> Any:
-    arguments = [str(path), str(db), str(threads), json.dumps(dims)]
-    command = [sys.executable, "-m", "benchmarks.fresh_compile", *arguments]
+def _in_new_process(module: str, *arguments: object) -> Any:
+    command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
     return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))

@@ -16,16 +16,17 @@ def kernel_table(result: Result, peak: float) -> str:
     rows = []
     for key in sorted(spent, key=spent.__getitem__, reverse=True):
         kernel, count = calls[key][0], len(calls[key])
-        rate = kernel["flops"] * count / spent[key]
+        rate, executed = (kernel[n] * count / spent[key] for n in ("flops", "executed_flops"))
         rows.append(
             {
                 "Kernel": kernel["name"],
+                "Implementation": kernel["implementation"],
                 "Schedule": kernel["schedule"],
                 "Calls": str(count),
                 "ms a call": f"{spent[key] / count * 1e3:.3f}",
                 "Of the time": f"{spent[key] / sum(spent.values()):.1%}",
                 "GFLOP/s": f"{rate / 1e9:.1f}",
-                "Of the peak": f"{rate / (peak * result['threads']):.0%}",
+                "Of the peak": f"{executed / (peak * result['threads']):.0%}",
             }
         )
     return _markdown(rows)
@@ -59,6 +60,7 @@ def cost_table(results: Sequence[Result]) -> str:
                 "Failed": str(tuning["failed"]) if tuning else "-",
                 "Compile, s": f"{result['compile']['seconds']:.1f}",
                 "Compile, GB": f"{result['compile']['peak_bytes'] / 1e9:.2f}",
+                **{f"{name}, MB": f"{size / 1e6:.0f}" for name, size in result["memory"].items()},
             }
         )
     return _markdown(rows)

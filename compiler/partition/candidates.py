@@ -82,7 +82,7 @@ class _Proposer:
             workload = foreign_workload(model, kernel)
             return [Candidate(group, (number,), Form(BACKEND, kernel), workload, 0, 0)]
         every = [self.candidate(group, [number], form) for form in forms(kernel, _inputs(group))]
-        kept = set()
+        kept: set[Candidate] = set()
         for balance in BALANCES:
             seconds = {each: self._guess(each.workload, balance) for each in every}
             leaders = sorted(every, key=seconds.__getitem__)[:_RIVALS]

@@ -136,7 +136,9 @@ class Question(_Request):
 
     workloads: list[Digest | WorkloadKey]
     target: Text | Target = Field(description="A target, or its id")
-    dims: dict[Text, Count] = Field({}, description="The sizes of symbolic dimensions")
+    dims: dict[Text, Count] = Field(
+        {}, description="Sizes of the workloads' own symbolic dimensions. Empty for fixed shapes"
+    )
 
 
 class BestQuestion(Question):

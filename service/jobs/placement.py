@@ -53,6 +53,7 @@ def tuners(target: Target, workers: Sequence[Worker]) -> list[Worker]:
         for worker in workers
         if worker.target.cpu_model == target.cpu_model
         and set(target.features) <= set(worker.target.features)
+        and worker.target.threads >= target.threads
     ]
 
 
@@ -68,5 +69,6 @@ def _only_machine(workers: Sequence[Worker]) -> Target:
 def _no_worker_for(target: Target) -> str:
     return (
         f"no live worker can measure for {target.machine}; start `tunewell worker` on a machine "
-        f"whose CPU is {target.cpu_model!r} and has the instructions of {target.cpu}"
+        f"whose CPU is {target.cpu_model!r}, with the instructions of {target.cpu} and at least "
+        f"{target.threads} core{'s' * (target.threads > 1)}"
     )

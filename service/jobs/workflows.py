@@ -109,9 +109,10 @@ class Workflows(DBOSConfiguredInstance):
                     await DBOS.enqueue_workflow_async(queue, self.round, job, round)
             outcome = await _step(self._await_wave, wave)
             if wave["rounds"]:
-                reach += shares.pop(0)
-            elif outcome != "abandoned":
-                shares.pop(0)  # Another job has spent this share on the same workloads.
+                reach += shares[0]
+            # Workloads that a cancelled job had claimed still need a wave, even after the last.
+            if outcome != "abandoned" or (wave["rounds"] and len(shares) > 1):
+                shares.pop(0)
             if not shares or outcome == "dry":
                 return
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tunewell import te
 from tunewell.compiler.lookup import lookup
+from tunewell.compiler.partition.plan import choose, partitioned
 from tunewell.compiler.pipeline import prepare
 from tunewell.compiler.records import Status, Workload, new_record
 from tunewell.compiler.repacking import pack_weights
@@ -51,8 +52,10 @@ def packed_matmul(**options):
     source, store = matmul(**options), Mock(wraps=MemoryStore())
     trace = generate(source.function, HERE).trace
     store.commit([source], [record(source, 1, trace=trace)])
-    prepared = prepare(matmul_function(**options))
-    pack_weights(prepared.graph, prepared.workloads, lookup([source], HERE, store), store)
+    plan = prepare(matmul_function(**options))
+    graph, picks = partitioned(plan, choose(plan, HERE, store))
+    kernels = {kernel: pick.candidate.workload for kernel, pick in picks.items()}
+    pack_weights(graph, kernels, lookup([source], HERE, store), store)
     [(_, rewritten)] = store.derive.call_args.args[0]
     return trace, rewritten
 

@@ -36,6 +36,12 @@ def test_an_instruction_set_is_measured_on_the_workers_cpu():
         choose([OLD], target="x86-64-v4")
 
 
+def test_a_tune_needs_a_worker_with_a_core_for_each_thread():
+    with pytest.raises(Unserved, match="at least 5 cores"):
+        choose([OLD], threads=5)
+    assert choose([OLD], kind="compile", threads=5).threads == 5
+
+
 def test_any_worker_compiles_but_only_its_own_cpu_tunes():
     assert choose([NEW], [OLD], "compile", target=OLD.machine) == OLD
     with pytest.raises(Unserved, match="Old CPU"):

@@ -15,6 +15,7 @@ from tunewell.compiler.records import Status, new_record
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.database import open_sql
+from tunewell.database.service_tables import claims
 from tunewell.service import client, jobs
 from tunewell.service.tokens import create_token
 
@@ -79,6 +80,22 @@ def test_a_job_tunes_what_a_cancelled_job_had_claimed(team):
     client.cancel_job(team.client, first)
     job = team.succeeded(second, network)
     assert job["trials"] == 3
+
+
+@on_sqlite
+def test_a_last_wave_that_shared_some_kernels_with_a_cancelled_job_is_repeated(team):
+    network = Network(team.folder, 27)
+    first, claimed = team.submit(network), network.workloads[0].hash
+    wait_for(lambda: team.events(first, "wave"), "the first job's claims")
+    with team.store.connector.transaction(write=True) as connection:
+        connection.execute(claims.delete().where(claims.c.workload != claimed))
+    second = team.submit(network, seconds=8)
+    [wave] = wait_for(lambda: team.events(second, "wave"), "the second job's wave")
+    assert wave["shared"] == 1 and wave["rounds"]
+
+    client.cancel_job(team.client, first)
+    assert schedules(team.succeeded(second, network)["report"]) == {"exact"}
+    assert [wave["shared"] for wave in team.events(second, "wave")] == [1, 0]
 
 
 def test_two_equal_jobs_share_one_budget(team):

@@ -23,11 +23,11 @@ from threading import Barrier
 import psycopg
 
 from benchmarks.population import TARGETS, Population
-from benchmarks.tables import _markdown
+from benchmarks.tables import markdown
 from tests.postgres import running_server
 from tests.services import Processes
 from tunewell.compiler.host import host_target
-from tunewell.compiler.records import Record, Workload
+from tunewell.compiler.records import Record, Store, Workload
 from tunewell.compiler.target import Target
 from tunewell.database import codec, open_sql, open_store, rows, tables
 from tunewell.database.http import Client, HttpStore
@@ -84,7 +84,7 @@ def main() -> None:
                         "Twenty clients, HTTP: records lost": _crowd(url, population),
                     }
     figures = next(iter(columns.values()))
-    print(_markdown([{"": f} | {name: c[f] for name, c in columns.items()} for f in figures]))
+    print(markdown([{"": f} | {name: c[f] for name, c in columns.items()} for f in figures]))
     print(f"{time.monotonic() - started:.0f} s in all")
 
 
@@ -165,7 +165,17 @@ def _lookups(db: str, url: str, workloads: Sequence[Workload], repeats: int) -> 
             "`POST /v1/workloads/query`": query,
             "HTTP store": lambda: best(HttpStore(client)),
         }
-        return {f"Best of 100, {name}: p95 ms": _p95(f, repeats) for name, f in calls.items()}
+        figures = {f"Best of 100, {name}: p95 ms": _p95(f, repeats) for name, f in calls.items()}
+        for name, asked in (("store", store), ("HTTP store", HttpStore(client))):
+            figures[f"Start of a tune, {name}: s"] = _tune_start(asked, rng.sample(workloads, 50))
+        return figures
+
+
+def _tune_start(store: Store, workloads: Sequence[Workload]) -> str:
+    """All that a tune of these kernels reads before its first batch."""
+    started = time.perf_counter()
+    assert store.history(workloads, TARGETS[0]) and store.similar(workloads, TARGETS[0])
+    return f"{time.perf_counter() - started:.2f}"
 
 
 def _pages(url: str, population: Population, repeats: int) -> dict[str, str]:

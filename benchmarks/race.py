@@ -14,15 +14,20 @@ _TURN_SECONDS = 0.25
 _PAUSE_SECONDS = 0.1
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int,
+    turn: float = _TURN_SECONDS,
+    pause: float = _PAUSE_SECONDS,
+) -> dict[str, list[float]]:
     """Each contender's median seconds a call, in each round after one to warm up."""
     names = list(contenders)
     times: dict[str, list[float]] = {name: [] for name in names}
     for count in range(rounds + 1):
         first = count % len(names)
         for name in names[first:] + names[:first]:
-            time.sleep(_PAUSE_SECONDS)
-            times[name].append(_turn(contenders[name]))
+            time.sleep(pause)
+            times[name].append(_turn(contenders[name], turn))
     return {name: seconds[1:] for name, seconds in times.items()}
 
 
@@ -43,9 +48,9 @@ def relative_error(outputs: Sequence[Array], expected: Sequence[Array]) -> float
     return float(np.max(errors))
 
 
-def _turn(call: Callable[[], object]) -> float:
+def _turn(call: Callable[[], object], seconds: float) -> float:
     stamps = [time.perf_counter()]
-    while stamps[-1] - stamps[0] < _TURN_SECONDS:
+    while stamps[-1] - stamps[0] < seconds:
         call()
         stamps.append(time.perf_counter())
     return float(np.median(np.diff(stamps)))

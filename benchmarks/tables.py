@@ -29,11 +29,11 @@ def kernel_table(result: Result, peak: float) -> str:
                 "Of the peak": f"{executed / (peak * result['threads']):.0%}",
             }
         )
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def latency_table(results: Sequence[Result]) -> str:
-    return _markdown(
+    return markdown(
         [
             {
                 "Model": result["model"],
@@ -63,11 +63,11 @@ def cost_table(results: Sequence[Result]) -> str:
                 **{f"{name}, MB": f"{size / 1e6:.0f}" for name, size in result["memory"].items()},
             }
         )
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def contraction_table(results: Sequence[Result]) -> str:
-    return _markdown(
+    return markdown(
         [
             {
                 "Contraction": f"`{result['formula']}`",
@@ -84,7 +84,7 @@ def contraction_table(results: Sequence[Result]) -> str:
     )
 
 
-def _markdown(rows: Sequence[dict[str, str]]) -> str:
+def markdown(rows: Sequence[dict[str, str]]) -> str:
     widths = [max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]]
     lines = [list(rows[0]), ["-" * width for width in widths], *(row.values() for row in rows)]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

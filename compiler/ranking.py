@@ -1,8 +1,11 @@
 """Which record is better. Every store ranks with these."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
+import numpy as np
+
+from tunewell.compiler.dtypes import Array
 from tunewell.compiler.target import Target
 
 
@@ -24,6 +27,10 @@ class Ranked(Protocol):
 
 
 R = TypeVar("R", bound=Ranked)
+T = TypeVar("T")
+
+# How much less another target's record says, in doublings of a workload's extents.
+_OTHER_THREADS, _OTHER_MACHINE = 1.5, 6.0
 
 
 def oldest_first(records: Iterable[R]) -> list[R]:
@@ -52,3 +59,24 @@ def lookup_order(records: Iterable[R], workload: str, threads: int) -> list[R]:
         return abs(other - threads), -other, record.workload != workload
 
     return sorted(rank(records), key=distance)
+
+
+def spread(ranked: Sequence[T], count: int) -> list[T]:
+    """At most `count`, evenly spaced from the first on."""
+    if len(ranked) <= count:
+        return list(ranked)
+    return [ranked[n * len(ranked) // count] for n in range(count)]
+
+
+def distances(
+    others: Sequence[tuple[Sequence[int], Target]], target: Target
+) -> Callable[[Sequence[int]], Array]:
+    """Gives how far each of a family's members is from the one with some extents on `target`."""
+    sizes = np.log2(np.array([extents for extents, _ in others], float).clip(1))
+    penalties = {
+        other: _OTHER_THREADS * abs(np.log2(other.threads / target.threads))
+        + _OTHER_MACHINE * (other.machine != target.machine)
+        for other in {other for _, other in others}
+    }
+    apart = np.array([penalties[other] for _, other in others])
+    return lambda extents: apart + np.abs(sizes - np.log2(np.array(extents, float).clip(1))).sum(1)

@@ -21,6 +21,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.schedule.trace import TRACE_VERSION, Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir import nodes as tir
+from tunewell.compiler.tir.family import family_extents, family_hash
 from tunewell.compiler.tir.hashing import anchor_hash, exact_hash
 
 # Raise this when times stop being comparable with those that earlier releases stored.
@@ -51,6 +52,14 @@ class Workload:
     @cached_property
     def anchor(self) -> str:
         return anchor_hash(self.function)
+
+    @cached_property
+    def family(self) -> str:
+        return family_hash(self.function)
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        return family_extents(self.function)
 
     @cached_property
     def flops(self) -> int:
@@ -122,6 +131,18 @@ class Record:
         return median(self.run_secs) if self.status == Status.OK else math.inf
 
 
+@dataclass(frozen=True, slots=True)
+class Precedent:
+    """Some ok records of a workload on one target: the best, and then others from fast to slow."""
+
+    workload: Workload
+    records: tuple[Record, ...]
+
+    @property
+    def target(self) -> Target:
+        return self.records[0].target
+
+
 def new_record(
     workload: Workload,
     target: Target,
@@ -165,8 +186,8 @@ class Store(Protocol):
     """Each call serves a whole model, so that a remote store needs few round trips.
 
     Results are keyed by workload hash, and leave out the workloads that have nothing. Only
-    `dummies` returns dummy entries. `best`, `history` and `other_targets` see only records of the
-    current timing method, at the sizes `dims`.
+    `dummies` returns dummy entries. The lookups that take `dims` see only records of the current
+    timing method, at those sizes.
     """
 
     def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
@@ -189,6 +210,12 @@ class Store(Protocol):
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> dict[str, list[Target]]:
         """The targets of other machines on which these workloads have ok records, by id."""
+
+    def similar(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> list[Precedent]:
+        """A bounded sample of what is nearest to these workloads on this target, among their
+        families' members on all targets. A workload's own history is not near to it."""
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         """Commit the `dummy_entry` of each source record and rewritten workload.

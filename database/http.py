@@ -4,15 +4,16 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx2
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Dims, DummyKey, Record, Workload, dummy_entry
+from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload, dummy_entry
 from tunewell.compiler.target import Target
 from tunewell.database import codec
+from tunewell.database.precedents import Kin
 from tunewell.database.store import Hashed, Stats, TargetStats, check_batch
 
 # Every reply has this header, by which a client tells a service from any other server.
@@ -144,6 +145,17 @@ class HttpStore:
     ) -> dict[str, list[Target]]:
         found = self._ask("other-targets", workloads, target, dims)
         return {i["workload"]: list(map(codec.target_from_json, i["targets"])) for i in found}
+
+    def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
+        keys = [{"hash": w.hash, "family": w.family, "extents": w.extents} for w in workloads]
+        rest = {"target": codec.target_to_json(target), "dims": dict(dims)}
+        replies = self._post("/v1/workloads/similar", keys, lambda part: {"workloads": part} | rest)
+        found = []
+        for item in _items(replies):
+            with suppress(Error):  # Another release's workload is no loss to a search.
+                if records := tuple(self._readable(item["records"])):
+                    found.append(Precedent(codec.workload_from_json(item["workload"]), records))
+        return found
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         def body(part: Sequence[tuple[Record, Workload]]) -> object:

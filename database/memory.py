@@ -9,12 +9,16 @@ from tunewell.compiler.records import (
     TIMING_VERSION,
     Dims,
     DummyKey,
+    Precedent,
     Record,
     Status,
     Workload,
     dummy_entry,
 )
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.deserialize import from_json
+from tunewell.compiler.tir.serialize import to_json
+from tunewell.database.precedents import nearest_pairs, sample
 from tunewell.database.store import Stats, TargetStats, check_batch
 
 
@@ -22,17 +26,19 @@ class MemoryStore:
     def __init__(self, location: str = ":memory:") -> None:
         self._location = location
         self._lock = Lock()
-        self._anchors: dict[str, str] = {}  # by workload hash
+        self._workloads: dict[str, Workload] = {}
         self._records: dict[str, dict[str, Record]] = defaultdict(dict)  # by anchor, then by id
         self._dummies: dict[DummyKey, Record] = {}
 
     def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
-        anchors = {workload.hash: workload.anchor for workload in workloads}
+        # Their weights' data would stay alive with them.
+        new = [w for w in workloads if w.hash not in self._workloads]
+        bare = {w.hash: Workload(from_json(to_json(w.function))) for w in new}
         with self._lock:
-            check_batch(records, anchors.keys() | self._anchors.keys())
-            self._anchors.update(anchors)
+            check_batch(records, bare.keys() | self._workloads.keys())
+            self._workloads.update(bare)
             for record in records:
-                self._records[self._anchors[record.workload]][record.id] = record
+                self._records[self._workloads[record.workload].anchor][record.id] = record
 
     def best(
         self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
@@ -62,6 +68,19 @@ class MemoryStore:
             if others := [other for other in known if other.machine != target.machine]:
                 found[workload.hash] = others
         return found
+
+    def similar(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> list[Precedent]:
+        groups = defaultdict(list)
+        for record in _ok(self._all()):
+            if (record.timing_version, record.dims) == (TIMING_VERSION, dims):
+                groups[record.workload, record.target].append(record)
+        measured = ((self._workloads[hash], other) for hash, other in groups)
+        return [
+            Precedent(self._workloads[kin.hash], tuple(sample(groups[kin.hash, other])))
+            for kin, other in nearest_pairs(workloads, target, measured)
+        ]
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         derived = {(source.id, new.hash): dummy_entry(source, new) for source, new in entries}

@@ -85,6 +85,24 @@ def other_targets(hashes: Sequence[str], machine: str, dims: Dims) -> Query:
     return chosen.where(workloads.c.hash.in_(hashes), measured)
 
 
+def measured_kin(families: Sequence[str], dims: Dims) -> Query:
+    """Each member of these families, once for each target on which it has an ok record."""
+    measured = sa.exists().where(_of_pair(dims), records.c.seconds >= 0)
+    kin = workloads.c["hash", "family", "extents"]
+    pairs = sa.select(*kin, targets.c.key).join_from(workloads, targets, sa.true())
+    return pairs.where(workloads.c.family.in_(families), measured)
+
+
+def fastest(hash: str, target_key: int, dims: Dims, limit: int) -> Query:
+    """One workload's `limit` fastest records and its newest final one, without their traces."""
+    key = sa.select(workloads.c.key).where(workloads.c.hash == hash).scalar_subquery()
+    summary = sa.select(*records.c["id", "seconds", "final", "created"])
+    own = summary.where(_of_pair(dims, key, sa.literal(target_key)))
+    fast = own.where(records.c.seconds >= 0).order_by(records.c.seconds).limit(limit)
+    final = own.where(records.c.final == sa.true()).order_by(records.c.created.desc()).limit(1)
+    return sa.union(fast.subquery().select(), final.subquery().select())
+
+
 def dummies(sources: Sequence[str]) -> Query:
     return _WHOLE_RECORDS.where(records.c.derived_from.in_(sources))
 

@@ -21,6 +21,8 @@ def workload_row(workload: Workload) -> dict[str, Any]:
     return {
         "hash": workload.hash,
         "anchor": workload.anchor,
+        "family": workload.family,
+        "extents": json_text(workload.extents),
         "name": storable(workload.name[:MAX_NAME]),
         "flops": float(workload.flops),
         "function": json_text(to_json(workload.function)),

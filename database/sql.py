@@ -12,11 +12,12 @@ import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.ranking import lookup_order, oldest_first
-from tunewell.compiler.records import Dims, DummyKey, Record, Workload, dummy_entry
+from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload, dummy_entry
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import from_json
-from tunewell.database import queries, rows, tables
+from tunewell.database import precedents, queries, rows, tables
 from tunewell.database.connection import Connector, ReadOnlyError
+from tunewell.database.precedents import Kin, KinKey
 from tunewell.database.store import Hashed, Stats, TargetStats, WorkloadKey, check_batch
 
 _MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
@@ -99,6 +100,23 @@ class SqlStore:
                 others[row["hash"]].append(rows.read_target(row))
         return {key: sorted(found, key=lambda other: other.id) for key, found in others.items()}
 
+    def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
+        with self.connector.transaction() as connection:
+            samples = _nearest_samples(connection, workloads, target, dims)
+            ids = (contender.id for sample in samples for contender in sample)
+            found = self._records(connection, queries.by_id, ids)
+            stored = _select(connection, queries.functions, (r.workload for r in found.values()))
+        functions = {}
+        for row in stored:
+            with suppress(Error, ValueError):  # Another release's workload is no loss to a search.
+                functions[row["hash"]] = Workload(from_json(json.loads(row["function"])))
+        readable = (tuple(found[c.id] for c in sample if c.id in found) for sample in samples)
+        return [
+            Precedent(functions[records[0].workload], records)
+            for records in readable
+            if records and records[0].workload in functions
+        ]
+
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         # A repeated compile finds them all, and so never waits for the write lock.
         wanted = {(source.id, new.hash): (source, new) for source, new in entries}
@@ -172,6 +190,28 @@ class SqlStore:
             for row in found
             if (record := rows.read_record(row, row["hash"], targets[row["target_key"]], location))
         }
+
+
+def _nearest_samples(
+    connection: sa.Connection, workloads: Sequence[Kin], target: Target, dims: Dims
+) -> list[list[_Contender]]:
+    found = _select(
+        connection,
+        lambda families: queries.measured_kin(families, dims),
+        (workload.family for workload in workloads),
+    )
+    targets = stored_targets(connection)
+    keys = {other: key for key, other in targets.items()}
+    measured = (
+        (KinKey(row["hash"], row["family"], tuple(json.loads(row["extents"]))), targets[row["key"]])
+        for row in found
+    )
+    samples = []
+    for kin, other in precedents.nearest_pairs(workloads, target, measured):
+        query = queries.fastest(kin.hash, keys[other], dims, precedents.CONSIDERED)
+        fast = (_Contender(id, kin.hash, other, *rest) for id, *rest in connection.execute(query))
+        samples.append(precedents.sample(fast))
+    return samples
 
 
 def _select(

@@ -19,11 +19,14 @@ workloads = sa.Table(
     sa.Column("key", _KEY, primary_key=True),
     sa.Column("hash", sa.String(64), nullable=False),
     sa.Column("anchor", sa.String(64), nullable=False),
+    sa.Column("family", sa.String(64), nullable=False),
+    sa.Column("extents", sa.Text, nullable=False),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("flops", sa.Double, nullable=False),
     sa.Column("function", sa.Text, nullable=False),
     sa.Index("workloads_by_hash", "hash", unique=True),
     sa.Index("workloads_by_anchor", "anchor", "hash"),
+    sa.Index("workloads_by_family", "family"),
 )
 
 targets = sa.Table(

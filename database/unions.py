@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 from tunewell.compiler.ranking import lookup_order, oldest_first
-from tunewell.compiler.records import Dims, DummyKey, Record, Workload
+from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload
 from tunewell.compiler.target import Target
+from tunewell.database.precedents import nearest_pairs
 from tunewell.database.store import Database, Stats, TargetStats
 
 Pick: TypeAlias = Literal["first", "fastest"]
@@ -62,6 +63,16 @@ class UnionStore:
             for key, targets in member.other_targets(workloads, target, dims).items():
                 others[key] += targets
         return {key: _by_id(targets) for key, targets in others.items()}
+
+    def similar(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> list[Precedent]:
+        found: dict[tuple[str, Target], Precedent] = {}
+        for member in self._members:
+            for precedent in member.similar(workloads, target, dims):
+                found.setdefault((precedent.workload.hash, precedent.target), precedent)
+        pairs = nearest_pairs(workloads, target, ((p.workload, p.target) for p in found.values()))
+        return [found[kin.hash, other] for kin, other in pairs]
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         self._members[0].derive(entries)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tunewell.compiler.host import MAX_THREADS
 from tunewell.compiler.records import Status
+from tunewell.compiler.tir.deserialize import MAX_BUFFERS
 from tunewell.compiler.tir.index import MAX_DIMENSION
 from tunewell.compiler.tir.verify import MAX_RANK
 from tunewell.service import examples
@@ -145,6 +146,28 @@ class BestQuestion(Question):
     limit: Annotated[int, Field(strict=True, ge=1, le=10**6)] | None = Field(
         1, description="Records for each workload. Null is all"
     )
+
+
+class Kin(_Request):
+    hash: Digest
+    family: Digest = Field(description="Its hash without sizes, arithmetic and elementwise blocks")
+    extents: list[Count] = Field(max_length=MAX_BUFFERS * 2 * MAX_RANK)
+
+
+class KinQuestion(_Request):
+    model_config = _example(
+        workloads=[{"hash": examples.DIGEST, "family": examples.DIGEST, "extents": [8, 64, 32]}],
+        target=examples.TARGET,
+    )
+
+    workloads: list[Kin]
+    target: Target
+    dims: dict[Text, Count] = {}
+
+
+class Precedent(BaseModel):
+    workload: Workload
+    records: list[Record] = Field(description="Of one target: the best, then from fast to slow")
 
 
 class WorkloadRecords(BaseModel):

@@ -1,4 +1,4 @@
-"""Which kernel gets the next batch."""
+"""Which kernel gets the next batch, and when one has had enough."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -6,19 +6,33 @@ from typing import Protocol
 # What a trial roughly costs. The clock is not asked, so that a seed reproduces a search.
 _BUILD_SECONDS = 0.05
 _CALLS_PER_TRIAL = 8
+_NEAR_LIMIT = 1.02
+_CONVERGED = 192  # trials without a gain
+_LEAST_TRIALS = 16
+# Few kernels can reach their limit, and few gain more than this share of their time.
+_LEAST_GAIN, _MOST_GAIN = 0.02, 0.3
 
 
 @dataclass(frozen=True, slots=True)
 class Standing:
     """A kernel that is worth `weight` runs, and takes `seconds` at best after `trials` candidates.
 
-    The last `fruitless` of them gained nothing. Trials of earlier tunes count too.
+    The last `fruitless` of them gained nothing, and `recent` are this tune's own. The hardware
+    needs at least `limit` seconds.
     """
 
     weight: float
     seconds: float
+    limit: float
     trials: int
     fruitless: int
+    recent: int
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has nothing left to gain. Every tune has a short try of its own first."""
+        spent = self.seconds <= _NEAR_LIMIT * self.limit or self.fruitless >= _CONVERGED
+        return spent and self.recent >= _LEAST_TRIALS
 
 
 class Allocation(Protocol):
@@ -26,11 +40,13 @@ class Allocation(Protocol):
         """A priority. The kernel with the highest goes next."""
 
 
-def by_cost(standing: Standing) -> float:
-    """The kernel's time in the model, over the tuning time that it has had.
+def by_gain(standing: Standing) -> float:
+    """What the model may still gain from a kernel, over the tuning time that it has had.
 
-    Tuning time then follows cost, and counts double since the last gain.
+    Tuning time counts double since the last gain.
     """
-    trial_seconds = _BUILD_SECONDS + _CALLS_PER_TRIAL * standing.seconds
-    spent = (1 + standing.trials + standing.fruitless) * trial_seconds
-    return standing.weight * standing.seconds / spent
+    seconds = standing.seconds
+    room = min(max(seconds - standing.limit, _LEAST_GAIN * seconds), _MOST_GAIN * seconds)
+    trial_seconds = _BUILD_SECONDS + _CALLS_PER_TRIAL * seconds
+    spent = (4 + standing.trials + standing.fruitless) * trial_seconds
+    return standing.weight * room / spent

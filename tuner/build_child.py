@@ -1,14 +1,16 @@
 """The child process that schedules and compiles candidates, and computes references."""
 
+import gc
+
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.generate import following, generate, replay
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.tir.deserialize import from_json
+from tunewell.tuner.features import features
 from tunewell.tuner.process import Message, serve
 from tunewell.tuner.reference import compute_reference
 from tunewell.tuner.space import Decision, Wishes
-from tunewell.tuner.wire import Binary, decode_target, encode_arrays, encode_binary
+from tunewell.tuner.wire import Binary, decode_target, decode_workload, encode_arrays, encode_binary
 
 
 class Workshop:
@@ -16,12 +18,12 @@ class Workshop:
 
     def schedule(
         self,
-        workload: Message,
+        workload: str,
         target: Message,
         wishes: Wishes | None = None,
-        trace: Message | None = None,
+        trace: str | None = None,
     ) -> Message:
-        function, follow = from_json(workload), following(wishes or {})
+        function, follow = decode_workload(workload), following(wishes or {})
         path: list[Decision] = []
 
         def choose(name: str, choices: tuple[int, ...]) -> int:
@@ -33,22 +35,25 @@ class Workshop:
             if trace is None:
                 self._scheduled = generate(function, self._target, choose)
             else:
-                self._scheduled = replay(function, Trace.from_json(trace))
+                self._scheduled = replay(function, Trace.from_text(trace))
         except ScheduleError as error:
             return {"path": path, "refused": str(error)}
-        return {"trace": self._scheduled.trace.to_json()}
+        found = features(self._scheduled.function, self._target)
+        return {"trace": self._scheduled.trace.to_text(), "features": found}
 
     def compile(self) -> Message:
         code = build_kernel(self._scheduled.function, self._target)
         return encode_binary(Binary(code, self._scheduled.layouts))
 
 
-def reference(workload: Message, target: Message) -> Message:
-    found = compute_reference(from_json(workload), decode_target(target))
+def reference(workload: str, target: Message) -> Message:
+    found = compute_reference(decode_workload(workload), decode_target(target))
     payload = encode_arrays([*found.inputs, *found.outputs])
     return {"payload": payload, "tolerances": found.tolerances, "seconds": found.seconds}
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Building makes much garbage, and each collection would search all the modules.
+    gc.set_threshold(50_000)
     workshop = Workshop()
     serve({"schedule": workshop.schedule, "compile": workshop.compile, "reference": reference})

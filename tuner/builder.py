@@ -1,17 +1,19 @@
 """From decisions to machine code."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 from tunewell.compiler.records import Workload
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir.serialize import to_json
+from tunewell.tuner.features import Features
 from tunewell.tuner.process import Child, Failure, Pool
-from tunewell.tuner.space import Decision, Path, Wishes
-from tunewell.tuner.wire import Binary, decode_binary, encode_target
+from tunewell.tuner.space import Decision, Path, Wishes, path_of, wishes_of
+from tunewell.tuner.wire import Binary, decode_binary, encode_target, encode_workload
+
+T = TypeVar("T")
 
 BUILD_MODULE = "tunewell.tuner.build_child"
 _BUILD_SECONDS = 30.0
@@ -34,16 +36,35 @@ class Refused:
 
 
 @dataclass(frozen=True, slots=True)
+class Sketch:
+    """A schedule that has no machine code yet."""
+
+    path: Path
+    features: Features = field(compare=False)
+
+    @property
+    def wishes(self) -> Wishes:
+        return wishes_of(self.path)
+
+    @property
+    def fits(self) -> bool:
+        """Whether its sums can stay in registers."""
+        return self.features.get("registers", 0) <= 1
+
+
+@dataclass(frozen=True, slots=True)
 class Broken:
     """A schedule that did not compile."""
 
     trace: Trace
+    features: Features
     error: str
 
 
 @dataclass(frozen=True, slots=True)
 class Built:
     trace: Trace
+    features: Features
     binary: Binary
 
 
@@ -51,8 +72,12 @@ Build: TypeAlias = Refused | Broken | Built
 
 
 class Builder(Protocol):
-    def build(self, candidates: Sequence[Candidate], deadline: float) -> list[Build]:
-        """What came of each, in order. Raises `OutOfTime` at the deadline."""
+    """Gives what came of each candidate, in order, or raises `OutOfTime` at the deadline."""
+
+    def sketch(self, candidates: Sequence[Candidate], deadline: float) -> list[Refused | Sketch]:
+        """Only schedules them, at about a tenth of the cost."""
+
+    def build(self, candidates: Sequence[Candidate], deadline: float) -> list[Build]: ...
 
 
 class ProcessBuilder:
@@ -62,20 +87,35 @@ class ProcessBuilder:
         self._pool = pool
         self._target = encode_target(target)
 
+    def sketch(self, candidates: Sequence[Candidate], deadline: float) -> list[Refused | Sketch]:
+        return [
+            each if isinstance(each, Refused) else Sketch(path_of(each[0]), each[1])
+            for each in self._map(self._schedule, candidates, deadline)
+        ]
+
     def build(self, candidates: Sequence[Candidate], deadline: float) -> list[Build]:
-        jobs = [self._pool.submit(partial(self._build, each, deadline)) for each in candidates]
+        return self._map(self._build, candidates, deadline)
+
+    def _map(
+        self,
+        work: Callable[[Candidate, float, Child], T],
+        candidates: Sequence[Candidate],
+        deadline: float,
+    ) -> list[T]:
+        jobs = [self._pool.submit(partial(work, each, deadline)) for each in candidates]
         return [job.result() for job in jobs]
 
-    def _build(self, candidate: Candidate, deadline: float, child: Child) -> Build:
-        if code := candidate.workload.outside:
-            return Built(Trace(), Binary(code, {}))
+    def _schedule(
+        self, candidate: Candidate, deadline: float, child: Child
+    ) -> Refused | tuple[Trace, Features]:
+        if candidate.workload.outside:
+            return Trace(), {}
         recipe = candidate.recipe
         request = {
-            "workload": to_json(candidate.workload.function),
+            "workload": encode_workload(candidate.workload),
             "target": self._target,
-            **({"trace": recipe.to_json()} if isinstance(recipe, Trace) else {"wishes": recipe}),
+            **({"trace": recipe.to_text()} if isinstance(recipe, Trace) else {"wishes": recipe}),
         }
-        # Two steps, so that the trace is known even if LLVM takes the child down.
         try:
             reply = child.call("schedule", request, _BUILD_SECONDS, deadline)
         except Failure as failure:
@@ -83,9 +123,17 @@ class ProcessBuilder:
         if "refused" in reply:
             path = (Decision(name, tuple(among), taken) for name, among, taken in reply["path"])
             return Refused(tuple(path), reply["refused"])
-        trace = Trace.from_json(reply["trace"])
+        return Trace.from_text(reply["trace"]), reply["features"]
+
+    def _build(self, candidate: Candidate, deadline: float, child: Child) -> Build:
+        # Two steps, so that the trace is known even if LLVM takes the child down.
+        scheduled = self._schedule(candidate, deadline, child)
+        if isinstance(scheduled, Refused):
+            return scheduled
+        if code := candidate.workload.outside:
+            return Built(*scheduled, Binary(code, {}))
         try:
             reply = child.call("compile", {}, _BUILD_SECONDS, deadline)
         except Failure as failure:
-            return Broken(trace, str(failure))
-        return Built(trace, decode_binary(**reply))
+            return Broken(*scheduled, str(failure))
+        return Built(*scheduled, decode_binary(**reply))

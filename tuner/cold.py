@@ -1,5 +1,6 @@
 """Weights that are in no cache, as a model meets them."""
 
+import time
 from functools import cache
 from math import prod
 from pathlib import Path
@@ -12,6 +13,7 @@ from tunewell.compiler.runtime.memory import aligned_empty, round_up
 
 _LEAST_BYTES = 64 << 20
 _MOST_BYTES = 512 << 20  # A larger cache is shared by many cores.
+_PARTS = 8
 
 
 class Ring:
@@ -31,6 +33,15 @@ class Ring:
     def sweep(self) -> None:
         """Read every line, which leaves nothing else in the caches."""
         self._memory[::ALIGNMENT].sum()
+
+    def bytes_per_second(self) -> float:
+        """How fast one core reads it, at best."""
+        times = []
+        for part in np.array_split(self._memory.view("uint32"), _PARTS):
+            started = time.perf_counter()
+            part.max()
+            times.append(time.perf_counter() - started)
+        return self.nbytes / _PARTS / min(times)
 
     def take(self, shape: tuple[int, ...], dtype: str) -> Array:
         """The next stretch. If it has the pattern's size, it holds the pattern."""

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from math import inf
+from statistics import median
 
 from tunewell.compiler.records import Record, Status, Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.tir.hashing import digest
 from tunewell.tuner.allocation import Standing
 from tunewell.tuner.builder import Built
+from tunewell.tuner.guide import Guide
 from tunewell.tuner.progress import KernelProgress
 from tunewell.tuner.runner import Measurement
 from tunewell.tuner.search import Search
@@ -19,6 +20,7 @@ from tunewell.tuner.verdict import ratio
 _RELEASE = version("tunewell")
 _KEPT = 8
 _CHALLENGERS = 3
+_OUTRUN = 1.15
 _GAIN = 0.98
 # For a first guess at a kernel's time.
 _FLOPS_PER_SECOND, _BYTES_PER_SECOND = 5e10, 1e10
@@ -28,13 +30,19 @@ _FLOPS_PER_SECOND, _BYTES_PER_SECOND = 5e10, 1e10
 class Entry:
     """A schedule that worked. `score` is its time with the machine's drift taken out.
 
-    One from the database has no machine code until it is needed.
+    One from the database has no machine code until it is needed. If it is `busy`, so was the
+    machine, and its times may be too long.
     """
 
     trace: Trace
-    seconds: float
+    run_secs: tuple[float, ...]
     score: float
     built: Built | None = None
+    busy: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return median(self.run_secs) if self.run_secs else inf
 
 
 class Ledger:
@@ -47,19 +55,19 @@ class Ledger:
         space: Space,
         search: Search,
         history: Sequence[Record],
-        seeds: Sequence[Wishes],
     ) -> None:
         self.workload, self.count, self.space = workload, count, space
         self.weight: float = count
-        self._search, self._seeds = search, list(seeds)
+        self.history, self._search = history, search
+        self.limit = 0.0  # the seconds that the hardware needs, once that is known
         self.best: list[Entry] = []
         self.default: Entry | None = None
         self.incumbent: Entry | None = None  # the winner of the last race
         self.by_code: dict[str, Measurement] = {}
         self.trials = 0
         self.searchable = self.checkable = True
-        self.unraced = False
-        self._tried: dict[str, float] = {}  # each trace's digest, with its seconds
+        self.searched = self.unraced = False
+        self._tried: dict[Trace, Entry] = {}
         self._fruitless = 0
         self._crowned = -inf
         for record in history:
@@ -79,7 +87,9 @@ class Ledger:
 
     @property
     def standing(self) -> Standing:
-        return Standing(self.weight, self.seconds, len(self._tried), self._fruitless)
+        return Standing(
+            self.weight, self.seconds, self.limit, len(self._tried), self._fruitless, self.trials
+        )
 
     @property
     def progress(self) -> KernelProgress:
@@ -91,6 +101,7 @@ class Ledger:
             trials=self.trials,
             seconds=self.seconds if self.best else None,
             default_seconds=self.default.seconds if self.default else None,
+            limit_seconds=self.limit or None,
         )
 
     @property
@@ -99,26 +110,24 @@ class Ledger:
         return list({e.trace: e for e in (self.incumbent, self.default) if e}.values())
 
     @property
-    def challengers(self) -> list[Entry]:
+    def finalists(self) -> list[Entry]:
+        """The holders, and then the challengers. A kernel that cannot win has only one."""
         held = [entry.trace for entry in self.holders]
-        return [entry for entry in self.best if entry.trace not in held][:_CHALLENGERS]
-
-    def suggest(self, wishes: Wishes) -> None:
-        """Try these next: they did well on a kernel with the same anchor."""
-        self._seeds.append(wishes)
+        others = [entry for entry in self.best if entry.trace not in held]
+        near = [entry for entry in others if entry.score <= _OUTRUN * self.best[0].score]
+        return self.holders + near[: _CHALLENGERS if self.weight else 1]
 
     def has_tried(self, trace: Trace) -> bool:
-        return _key(trace) in self._tried
+        return trace in self._tried
 
-    def propose(self, count: int) -> list[Wishes]:
-        seeds = [seed for seed in self._seeds[::-1] if self.space.is_new(seed)][: min(count, 2)]
-        self._seeds.clear()
+    def propose(self, guide: Guide, count: int) -> list[Wishes]:
+        self.searched = True
         ranked = [path_of(entry.trace) for entry in self.best]
-        return seeds + self._search.propose(self.space, ranked, count - len(seeds))
+        return self._search.propose(guide, ranked, self._fruitless, count)
 
     def absorb(self, record: Record) -> None:
         """Learn from a stored record. One that is already known changes nothing."""
-        entry = Entry(record.trace, record.seconds, record.seconds)
+        entry = Entry(record.trace, record.run_secs, record.seconds)
         if not self.has_tried(record.trace):
             self._note(entry)
             if record.status == Status.OK:
@@ -129,30 +138,26 @@ class Ledger:
         if record.final and record.created > self._crowned:
             self.incumbent, self._crowned = entry, record.created
 
-    def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> None:
-        """Count a new trace. `timed` is its build, if that was what ran."""
+    def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> float:
+        """Count a new trace, and give its score. `timed` is its build, if that was what ran."""
         self.trials += 1
-        entry = Entry(trace, result.seconds, result.seconds if timed else inf, timed)
-        if self.best and result.status != Status.OK:
-            self._search.observe(path_of(trace), path_of(self.best[0].trace), inf)
-        elif timed and result.rival_secs:
-            slowdown = ratio(result.run_secs, result.rival_secs)
-            self._search.observe(path_of(trace), path_of(self.best[0].trace), slowdown)
-            entry.score = self.best[0].score * slowdown
+        entry = Entry(trace, result.run_secs, result.seconds if timed else inf, timed, result.busy)
+        if timed and result.rival_secs:
+            entry.score = self.best[0].score * ratio(result.run_secs, result.rival_secs)
         self._note(entry)
         if timed:
             self.by_code[timed.binary.digest] = result
             if result.status == Status.OK:
                 self.unraced = True
                 self._enter(entry)
+        return entry.score
 
     def set_default(self, built: Built) -> None:
         """Name the default schedule, once it has been tried."""
-        if (seconds := self._tried[_key(built.trace)]) < inf:
-            self.default = Entry(built.trace, seconds, seconds, built)
-            for entry in self.best:
-                if entry.trace == built.trace:
-                    entry.built = built
+        if (tried := self._tried[built.trace]).seconds < inf:
+            self.default, tried.built = tried, built
+            if self.incumbent and self.incumbent.trace == built.trace:
+                self.incumbent.built = built
 
     def crown(self, entry: Entry) -> None:
         self.incumbent, self.unraced = entry, False
@@ -165,12 +170,16 @@ class Ledger:
             self.incumbent, self.unraced = None, True
 
     def _note(self, entry: Entry) -> None:
-        self._tried[_key(entry.trace)] = entry.seconds
+        self._tried[entry.trace] = entry
         gained = entry.score < (_GAIN * self.best[0].score if self.best else inf)
         self._fruitless = 0 if gained else self._fruitless + 1
 
     def _enter(self, entry: Entry) -> None:
-        self.best = sorted([*self.best, entry], key=lambda each: each.score)[:_KEPT]
+        ranked = sorted([*self.best, entry], key=lambda each: each.score)
+        self.best = ranked[:_KEPT]
+        for other in ranked[_KEPT:]:
+            if other not in (self.default, self.incumbent):
+                other.built = None
 
     def _rank_behind_incumbent(self) -> None:
         assert self.incumbent
@@ -178,7 +187,3 @@ class Ledger:
         for entry in others:
             entry.score = max(entry.score, self.incumbent.score)
         self.best = [self.incumbent, *others][:_KEPT]
-
-
-def _key(trace: Trace) -> str:
-    return digest(trace.to_json())

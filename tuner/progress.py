@@ -11,7 +11,7 @@ Stage: TypeAlias = Literal["search", "race", "waiting"]
 class KernelProgress:
     """A kernel that runs `count` times in the model, or 0 if a rival is faster.
 
-    Times are of one call, where known.
+    Times are of one call, where known. The hardware needs at least `limit_seconds`.
     """
 
     name: str
@@ -21,6 +21,7 @@ class KernelProgress:
     trials: int
     seconds: float | None
     default_seconds: float | None
+    limit_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,8 @@ class TuneResult:
     """`trials` distinct candidates were tried in `seconds` of wall time, and `failed` failed.
 
     `timed` were checked and timed; the rest had the same machine code as an earlier one.
-    `untuned` names the kernels that are left without a usable record.
+    `untuned` names the kernels that are left without a usable record. `busy` were timed while
+    the machine was busy with something else, and stayed so.
     """
 
     trials: int
@@ -55,3 +57,4 @@ class TuneResult:
     untuned: tuple[str, ...]
     timed: int
     kernels: tuple[KernelProgress, ...]
+    busy: int = 0

@@ -1,23 +1,27 @@
 """Checking and timing machine code."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from statistics import median
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from tunewell.compiler.records import Status, Workload
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir.serialize import to_json
 from tunewell.tuner.process import Child, Failure, Hung, Message, OutOfTime, Pool
-from tunewell.tuner.wire import Binary, encode_binary, encode_target
+from tunewell.tuner.wire import Binary, encode_binary, encode_target, encode_workload
+from tunewell.tuner.yardstick import Limits
 
 RUN_MODULE = "tunewell.tuner.run_child"
 RACE_ROUNDS = 30
 
-_REFERENCE_BYTES = 512 << 20
+_REFERENCE_BYTES = 256 << 20
+_HELD_BYTES = 768 << 20  # The child keeps this many bytes of workloads' arrays,
+_HELD_BINARIES = 8  # and this many checked binaries of each, as the race will want them again.
+_LOSER = 1.1
 # A kernel counts as hung once it is this much slower than the reference or than its rival...
 _REFERENCE_FACTOR, _RIVAL_FACTOR = 3, 100
 # ...beyond an allowance for a busy machine, and for copying and comparing arrays.
@@ -25,15 +29,21 @@ _GRACE_SECONDS = 3.0
 _BYTES_PER_SECOND = 20e6
 _UNCUT_ROUNDS = 8  # A timing's own time limit may let this many rounds through.
 
+Entrant: TypeAlias = tuple[Workload, Binary]
+
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """`rival_secs[n]` is the time that the rival took right after `run_secs[n]`."""
+    """`rival_secs[n]` is the time that the rival took right after `run_secs[n]`.
+
+    If the machine was `busy`, the times may be too long.
+    """
 
     status: Status
     run_secs: tuple[float, ...] = ()
     error: str | None = None
     rival_secs: tuple[float, ...] = ()
+    busy: bool = False
 
     @property
     def seconds(self) -> float:
@@ -43,9 +53,16 @@ class Measurement:
 class NoReference(Exception):
     """Nothing can be checked for this workload, for the reason in the message."""
 
+    def __init__(self, workload: Workload, reason: str) -> None:
+        super().__init__(reason)
+        self.workload = workload
+
 
 class Runner(Protocol):
     """Any call may raise `OutOfTime`, and the last two `NoReference`."""
+
+    def limits(self, deadline: float) -> Limits:
+        """What this machine can do."""
 
     def prepare(self, workloads: Sequence[Workload], deadline: float) -> None:
         """These are measured next. Work towards that may go on while their candidates build."""
@@ -55,30 +72,41 @@ class Runner(Protocol):
     ) -> Measurement:
         """Check a binary, and time it briefly in turns with its rival."""
 
-    def race(
-        self, workload: Workload, binaries: Sequence[Binary], seconds: float, deadline: float
-    ) -> list[Measurement]:
-        """Check binaries, and time them in turns for about `seconds` at most."""
+    def race(self, field: Sequence[Entrant], seconds: float, deadline: float) -> list[Measurement]:
+        """Check binaries, and time them in turns for about `seconds` at most.
+
+        Times of different workloads can then be compared too. A workload's binaries are adjacent.
+        """
 
 
 class ProcessRunner:
     """Measures in a child that runs `RUN_MODULE`.
 
-    References are computed in the builders' pool, each within `patience` seconds. They are kept
-    here, so a crash does not cost one.
+    References are computed in the builders' pool, each within `patience` seconds. The latest are
+    kept here too, so a crash does not cost them.
     """
 
     def __init__(self, child: Child, pool: Pool, target: Target, patience: float) -> None:
         self._child, self._pool, self._target, self._patience = child, pool, target, patience
         self._references: dict[Workload, Future[Message]] = {}  # the longest unused first
         self._failures: dict[tuple[Workload, str], Measurement] = {}
-        # What the child holds: a workload, and the seconds of each binary's checking run.
-        self._open: Workload | None = None
-        self._checked: dict[str, float] = {}
+        # What the child holds, the longest unused first, with the seconds of each checking run.
+        self._held: dict[Workload, dict[str, float]] = {}
+        self._reference_seconds: dict[Workload, float] = {}
+        self._limits: Limits | None = None
+
+    def limits(self, deadline: float) -> Limits:
+        if not self._limits:
+            self._await_references()
+            request = {"target": encode_target(self._target)}
+            self._limits = Limits(**self._call("limits", request, inf, deadline))
+        return self._limits
 
     def prepare(self, workloads: Sequence[Workload], deadline: float) -> None:
         self._child.start()
         for workload in workloads:
+            if workload in self._held:
+                continue
             known = self._references.pop(workload, None)
             if known and known.done() and isinstance(known.exception(), OutOfTime):
                 known = None  # This deadline may be a later one.
@@ -97,85 +125,108 @@ class ProcessRunner:
         if failure := self._check(workload, binary, deadline):
             return failure
         try:
-            times = self._time("duel", workload, [binary, *rivals], {}, deadline)
+            field = [(workload, each) for each in (binary, *rivals)]
+            own, *others = self._time("duel", field, {}, deadline)
         except Failure as error:
             return self._fail(workload, binary, error)
-        return Measurement(Status.OK, times[0], rival_secs=times[1] if rivals else ())
+        if others and own.seconds > _LOSER * others[0].seconds:
+            del self._held[workload][binary.digest]
+        return replace(own, rival_secs=others[0].run_secs if others else ())
 
-    def race(
-        self, workload: Workload, binaries: Sequence[Binary], seconds: float, deadline: float
-    ) -> list[Measurement]:
-        if not binaries:
+    def race(self, field: Sequence[Entrant], seconds: float, deadline: float) -> list[Measurement]:
+        end, results = time.monotonic() + seconds, list[Measurement]()
+        for heat in _heats(field):
+            left = max(end - time.monotonic(), 0) * len(heat) / (len(field) - len(results))
+            results += self._heat(heat, time.monotonic() + left, deadline)
+        return results
+
+    def _heat(self, field: Sequence[Entrant], end: float, deadline: float) -> list[Measurement]:
+        if not field:
             return []
-        for position, binary in enumerate(binaries):
-            if failure := self._check(workload, binary, deadline):
-                others = [*binaries[:position], *binaries[position + 1 :]]
-                results = self.race(workload, others, seconds, deadline)
+        self.prepare(list(dict.fromkeys(workload for workload, _ in field)), deadline)
+        for position, entrant in enumerate(field):
+            if failure := self._check(*entrant, deadline):
+                results = self._heat([*field[:position], *field[position + 1 :]], end, deadline)
                 return [*results[:position], failure, *results[position:]]
-        terms = {"rounds": RACE_ROUNDS, "seconds": seconds}
+        terms = {"rounds": RACE_ROUNDS, "seconds": max(end - time.monotonic(), 0)}
         try:
-            times = self._time("race", workload, binaries, terms, deadline)
+            return self._time("race", field, terms, deadline)
         except Failure as error:
-            if len(binaries) == 1:
-                return [self._fail(workload, binaries[0], error)]
-            share = seconds / len(binaries)  # Each alone, to find out which it was.
-            return [self.race(workload, [binary], share, deadline)[0] for binary in binaries]
-        return [Measurement(Status.OK, own) for own in times]
+            if len(field) == 1:
+                return [self._fail(*field[0], error)]
+            # Each alone and briefly, to find out which it was.
+            return [self._heat([entrant], 0, deadline)[0] for entrant in field]
 
     def _compute_reference(self, workload: Workload, deadline: float, child: Child) -> Message:
-        request = {"workload": to_json(workload.function), "target": encode_target(self._target)}
+        request = {"workload": encode_workload(workload), "target": encode_target(self._target)}
         try:
             return child.call("reference", request, self._patience, deadline)
         except Failure as failure:
-            raise NoReference(f"its unscheduled form gave no reference: {failure}") from None
+            reason = f"its unscheduled form gave no reference: {failure}"
+            raise NoReference(workload, reason) from None
 
     def _check(self, workload: Workload, binary: Binary, deadline: float) -> Measurement | None:
         """Get a binary into the child, ready to be timed, or say how it failed."""
         if failure := self._failures.get((workload, binary.digest)):
             return failure
-        reference = self._open_workload(workload, deadline)
-        if binary.digest in self._checked:
+        self._open_workload(workload, deadline)
+        checked = self._held[workload]
+        if binary.digest in checked:
+            checked[binary.digest] = checked.pop(binary.digest)
             return None
-        quickest = min(self._checked.values(), default=inf)
-        slowest = min(_REFERENCE_FACTOR * reference["seconds"], _RIVAL_FACTOR * quickest)
+        quickest = min(checked.values(), default=inf)
+        slowest = min(
+            _REFERENCE_FACTOR * self._reference_seconds[workload], _RIVAL_FACTOR * quickest
+        )
+        for digest in list(checked)[: 1 - _HELD_BINARIES]:
+            del checked[digest]
+        request = {"key": workload.hash, "keep": list(checked), **encode_binary(binary)}
         try:
-            limit = _grace(workload) + slowest
-            reply = self._call("check", encode_binary(binary), limit, deadline)
+            reply = self._call("check", request, _grace(workload) + slowest, deadline)
         except Failure as error:
             return self._fail(workload, binary, error)
         if "mismatch" in reply:
             return self._fail(workload, binary, reply["mismatch"])
-        self._checked[binary.digest] = reply["seconds"]
+        checked[binary.digest] = reply["seconds"]
         return None
 
-    def _open_workload(self, workload: Workload, deadline: float) -> Message:
+    def _await_references(self) -> None:
+        """Nothing else may run during a timing."""
         for job in self._references.values():
-            job.exception()  # Waits, since nothing else may run during a timing.
+            job.exception()
+
+    def _open_workload(self, workload: Workload, deadline: float) -> None:
+        self._await_references()
+        if workload in self._held:
+            self._held[workload] = self._held.pop(workload)
+            return
+        self.prepare([workload], deadline)
+        self._await_references()
         reference = self._references[workload].result()
-        if self._open is not workload:
-            self._open, self._checked = None, {}
-            request = {"workload": to_json(workload.function), "threads": self._target.threads}
-            try:
-                self._call("open", request | reference, inf, deadline)
-            except Failure as failure:
-                raise NoReference(f"its inputs could not be loaded: {failure}") from None
-            self._open = workload
-        return reference
+        while self._held and sum(map(_nbytes, [workload, *self._held])) > _HELD_BYTES:
+            del self._held[next(iter(self._held))]
+        request = {
+            "key": workload.hash,
+            "keep": [each.hash for each in self._held],
+            "workload": encode_workload(workload),
+            "target": encode_target(self._target),
+        }
+        try:
+            self._call("open", request | reference, inf, deadline)
+        except Failure as failure:
+            raise NoReference(workload, f"its inputs could not be loaded: {failure}") from None
+        self._held[workload], self._reference_seconds[workload] = {}, reference["seconds"]
 
     def _time(
-        self,
-        verb: str,
-        workload: Workload,
-        binaries: Sequence[Binary],
-        terms: Message,
-        deadline: float,
-    ) -> list[tuple[float, ...]]:
-        digests = [binary.digest for binary in binaries]
-        self._checked = {digest: self._checked[digest] for digest in digests}
-        lap = sum(self._checked.values())
-        limit = _grace(workload) + 2 * _UNCUT_ROUNDS * lap + terms.get("seconds", 0)
-        reply = self._call(verb, {"digests": digests, **terms}, limit, deadline)
-        return list(map(tuple, reply["times"]))
+        self, verb: str, field: Sequence[Entrant], terms: Message, deadline: float
+    ) -> list[Measurement]:
+        lap = sum(self._held[workload][binary.digest] for workload, binary in field)
+        grace = max(_grace(workload) for workload, _ in field)
+        limit = grace + 2 * _UNCUT_ROUNDS * lap + 2 * terms.get("seconds", 0)
+        keys = [(workload.hash, binary.digest) for workload, binary in field]
+        reply = self._call(verb, {"field": keys, **terms}, limit, deadline)
+        outcomes = zip(reply["times"], reply["busy"], strict=True)
+        return [Measurement(Status.OK, tuple(times), busy=busy) for times, busy in outcomes]
 
     def _call(self, verb: str, request: Message, limit: float, deadline: float) -> Message:
         try:
@@ -198,7 +249,21 @@ class ProcessRunner:
 
     def _restart(self) -> None:
         self._child.stop()
-        self._open = None
+        self._held = {}
+
+
+def _heats(field: Sequence[Entrant]) -> Iterator[list[Entrant]]:
+    """Runs of entrants whose arrays the child can hold at once."""
+    heat: list[Entrant] = []
+    nbytes = 0
+    for workload, binary in field:
+        if not heat or workload is not heat[-1][0]:
+            if heat and nbytes + _nbytes(workload) > _HELD_BYTES:
+                yield heat
+                heat, nbytes = [], 0
+            nbytes += _nbytes(workload)
+        heat.append((workload, binary))
+    yield heat
 
 
 def _nbytes(workload: Workload) -> int:

@@ -1,72 +1,105 @@
 """Which candidates to try next for one kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
 from random import Random
 from typing import Protocol
 
-from tunewell.tuner.space import Path, Space, Wishes, near_front
+from tunewell.tuner.builder import Sketch
+from tunewell.tuner.guide import Guide
+from tunewell.tuner.space import Path, Wishes, near_front, wishes_of
 
 
 class Search(Protocol):
-    def propose(self, space: Space, ranked: Sequence[Path], count: int) -> list[Wishes]:
-        """At most `count` new candidates, given the best so far, the fastest first.
-
-        An empty list means that there is nothing left to try.
+    def propose(
+        self, guide: Guide, ranked: Sequence[Path], fruitless: int, count: int
+    ) -> list[Wishes]:
+        """At most `count` new candidates, given the best so far, the fastest first, and how many
+        trials have passed since the last gain. An empty list means that nothing is left to try.
         """
 
-    def observe(self, path: Path, rival: Path, slowdown: float) -> None:
-        """A candidate took `slowdown` times as long as the best so far. Infinite if it failed."""
 
+class EvolutionarySearch:
+    """Breeds a population under the cost model, and proposes its most promising members.
 
-class MutationSearch:
-    """Mostly small changes to the best schedules, with some fresh samples to leave a rut.
-
-    A choice that ruined a schedule is seldom taken again. Such code is slow to build, too.
+    While that gains nothing, half of each batch is coordinate descent: the best schedule with one
+    decision changed, each decision in turn.
     """
 
+    _OFFSPRING = (2, 1)  # in each generation, for each candidate that is proposed
+    _POPULATION = 48
     _PARENTS = 4
-    _MUTATION_SHARE = 0.75
-    _SECOND_CHANGE = 0.35
     _BIAS = 2.0
-    _RUINOUS = 2.0
-    _SECOND_CHANCE = 0.1
+    _FRESH, _CROSSED, _SECOND_CHANGE = 0.15, 0.15, 0.35
+    _EXPLORATION = 0.1
+    _STALLED = 8
     _ATTEMPTS = 20
 
     def __init__(self, rng: Random) -> None:
         self._rng = rng
-        self._proposed: set[frozenset[tuple[str, int]]] = set()
-        self._shunned: set[tuple[str, int]] = set()
+        self._population: list[Sketch] = []
+        self._sketched: set[frozenset[tuple[str, int]]] = set()
+        self._stepped: set[frozenset[tuple[str, int]]] = set()
 
-    def propose(self, space: Space, ranked: Sequence[Path], count: int) -> list[Wishes]:
-        found: list[Wishes] = []
-        attempts = count * self._ATTEMPTS
-        for attempt in range(2 * attempts):
-            if len(found) == count or space.exhausted:
+    def propose(
+        self, guide: Guide, ranked: Sequence[Path], fruitless: int, count: int
+    ) -> list[Wishes]:
+        chosen = []
+        if ranked and fruitless >= self._STALLED:
+            chosen = self._descend(guide, ranked[0], count // 2)
+        self._evolve(guide, ranked, count - len(chosen))
+        waiting = [sketch for sketch in self._population if sketch not in chosen]
+        while waiting and len(chosen) < count:
+            exploring = self._rng.random() < self._EXPLORATION
+            chosen.append(waiting.pop(self._rng.randrange(len(waiting)) if exploring else 0))
+        # What breeding does not reach is still part of the space.
+        for _ in range(self._ATTEMPTS):
+            if chosen or guide.space.exhausted:
                 break
-            if ranked and self._rng.random() < self._MUTATION_SHARE:
-                wishes = self._mutate(near_front(self._rng, ranked[: self._PARENTS], self._BIAS))
-            else:
-                wishes = space.sample(self._rng)
+            chosen = guide.sketch([guide.space.sample(self._rng) for _ in range(count)])
+        return [sketch.wishes for sketch in chosen]
+
+    def _evolve(self, guide: Guide, ranked: Sequence[Path], count: int) -> None:
+        alive = {s.path: s for s in self._population if guide.space.is_new(s.wishes)}
+        parents = list(ranked[: self._PARENTS])
+        for offspring in self._OFFSPRING:
+            children = self._new(guide, parents)
+            alive |= {s.path: s for s in guide.sketch(list(islice(children, offspring * count)))}
+            self._population = guide.rank(list(alive.values()))[: self._POPULATION]
+            parents = [*ranked[:1], *(s.path for s in self._population[: self._PARENTS])]
+
+    def _new(self, guide: Guide, parents: Sequence[Path]) -> Iterator[Wishes]:
+        repeats = 0
+        while repeats < self._ATTEMPTS:
+            wishes, repeats = self._child(guide, parents), repeats + 1
             key = frozenset(wishes.items())
-            # Shunned choices still belong to the space, so they fill what the others cannot.
-            shunned = attempt < attempts and not key.isdisjoint(self._shunned)
-            welcome = not shunned or self._rng.random() < self._SECOND_CHANCE
-            if welcome and key not in self._proposed and space.is_new(wishes):
-                self._proposed.add(key)
-                found.append(wishes)
-        return found
+            if key not in self._sketched and guide.space.is_new(wishes):
+                self._sketched.add(key)
+                repeats = 0
+                yield wishes
 
-    def observe(self, path: Path, rival: Path, slowdown: float) -> None:
-        if slowdown < self._RUINOUS:
-            self._shunned -= {(name, taken) for name, _, taken in path}
-        else:  # The first difference gets the blame, since the later ones follow from it.
-            self._shunned.update([(d.name, d.taken) for d in path if d not in rival][:1])
-
-    def _mutate(self, parent: Path) -> Wishes:
-        wishes = {name: taken for name, _, taken in parent}
+    def _child(self, guide: Guide, parents: Sequence[Path]) -> Wishes:
+        rng, chance = self._rng, self._rng.random()
+        if not parents or chance < self._FRESH:
+            return guide.space.sample(rng)
+        parent = near_front(rng, parents, self._BIAS)
+        wishes = wishes_of(parent)
+        if chance < self._FRESH + self._CROSSED:
+            return wishes | {d.name: d.taken for d in rng.choice(parents) if rng.random() < 0.5}
         if parent:
-            changes = 2 if self._rng.random() < self._SECOND_CHANGE else 1
+            changes = 2 if rng.random() < self._SECOND_CHANGE else 1
             weights = [len(decision.choices) for decision in parent]
-            for name, choices, taken in self._rng.choices(parent, weights, k=changes):
-                wishes[name] = near_front(self._rng, [c for c in choices if c != taken], self._BIAS)
+            for name, choices, taken in rng.choices(parent, weights, k=changes):
+                wishes[name] = near_front(rng, [c for c in choices if c != taken], self._BIAS)
         return wishes
+
+    def _descend(self, guide: Guide, best: Path, count: int) -> list[Sketch]:
+        lines = [
+            [wishes_of(best) | {name: choice} for choice in choices if choice != taken]
+            for name, choices, taken in best
+        ]
+        steps = (wishes for turn in zip_longest(*lines) for wishes in turn if wishes)
+        new = (w for w in steps if frozenset(w.items()) not in self._stepped)
+        tried = list(islice(filter(guide.space.is_new, new), 2 * count))
+        self._stepped.update(frozenset(wishes.items()) for wishes in tried)
+        return guide.rank(guide.sketch(tried))[:count]

@@ -1,35 +1,34 @@
-"""One tune: every default schedule, then a search, then a race for each kernel."""
+"""One tune: every default schedule, the database's hints, a search, and a race of the finalists."""
 
 import time
-import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from tunewell.compiler.records import Record, Status, Store, new_record
-from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
-from tunewell.tuner.allocation import Allocation
-from tunewell.tuner.builder import Broken, Build, Builder, Built, Candidate, Refused
-from tunewell.tuner.ledger import Entry, Ledger
-from tunewell.tuner.machine import take_turn
+from tunewell.compiler.records import Record
+from tunewell.tuner.allocation import Allocation, Standing
+from tunewell.tuner.builder import Built, Refused
+from tunewell.tuner.guide import Guide
+from tunewell.tuner.ledger import Ledger
 from tunewell.tuner.process import OutOfTime
 from tunewell.tuner.progress import Progress, Stage, TuneResult
-from tunewell.tuner.runner import RACE_ROUNDS, Measurement, NoReference, Runner
-from tunewell.tuner.space import Wishes, path_of
-from tunewell.tuner.verdict import winner
+from tunewell.tuner.runner import RACE_ROUNDS
+from tunewell.tuner.space import Wishes
+from tunewell.tuner.transfer import Transfer
+from tunewell.tuner.trials import Trials, warn
 
 # Given the seconds of those measured, each workload's calls in the cheapest cover and its weight.
 Stakes: TypeAlias = Callable[[Mapping[str, float]], Mapping[str, tuple[int, float]]]
 
 # Batches do not grow with the cores, so that a seed means the same search on any machine.
 BATCH = 8
-_DEFAULTS_BATCH = 4
+_HELPING = 4  # A batch is dealt out to kernels in these.
+_DEFAULTS_BATCH = 8
 
-_RACE_SHARE = 0.2  # of the budget, at most
-_RACE_SETUP_SECONDS = 0.1
+_RACE_SHARE = 0.15  # of the budget, at most
+_RACE_SETUP_SECONDS = 0.05
 _LEAST_TURN_SECONDS = 1e-3
 
 
@@ -54,34 +53,34 @@ class Budget:
 @dataclass(slots=True)
 class Session:
     ledgers: Sequence[Ledger]
-    target: Target
-    store: Store
-    builder: Builder
-    runner: Runner
+    trials: Trials
+    transfer: Transfer
     allocation: Allocation
-    lock: Path
     budget: Budget
     progress: Callable[[Progress], None] | None
     stakes: Stakes | None = None
-    trials: int = 0
-    failed: int = 0
-    timed: int = 0
 
     def run(self) -> TuneResult:
         self._restake()
         self._report("search")
-        with suppress(OutOfTime):
-            self._try_defaults()
-            self._search()
-        with suppress(OutOfTime):
-            self._race_all()
+        try:
+            with suppress(OutOfTime):
+                self._try_defaults()
+                self._try_precedents()
+                self._search()
+            with suppress(OutOfTime):
+                self._race_all()
+        except KeyboardInterrupt:
+            self._report("search")  # The batch that was cut short has been committed too.
+            raise
         return TuneResult(
-            trials=self.trials,
-            failed=self.failed,
+            trials=self.trials.count,
+            failed=self.trials.failed,
             seconds=time.monotonic() - self.budget.started,
             untuned=tuple(k.workload.name for k in self.ledgers if k.count and not k.best),
-            timed=self.timed,
+            timed=self.trials.timed,
             kernels=tuple(ledger.progress for ledger in self.ledgers),
+            busy=self.trials.busy,
         )
 
     def _try_defaults(self) -> None:
@@ -89,37 +88,77 @@ class Session:
         waiting = sorted(
             self.ledgers, key=lambda k: (bool(k.best), not k.count, -k.weight * k.seconds)
         )
+        deadline = self.budget.deadline
         while waiting and (size := self._room(_DEFAULTS_BATCH)):
             group, waiting = waiting[:size], waiting[size:]
-            with self._batch("search", group, self.budget.deadline) as records:
-                for ledger, build in self._try([(ledger, {}) for ledger in group], records):
+            with self._batch("search", group, deadline) as records:
+                defaults: list[tuple[Ledger, Wishes]] = [(ledger, {}) for ledger in group]
+                for ledger, build in self.trials.attempt(defaults, records, deadline):
                     if isinstance(build, Built) and ledger.checkable:
                         ledger.set_default(build)
                     elif isinstance(build, Refused):
-                        _warn(ledger, f"has no default schedule: {build.reason}")
+                        warn(ledger, f"has no default schedule: {build.reason}")
+                self._note_limits(group)
+
+    def _note_limits(self, ledgers: Sequence[Ledger]) -> None:
+        limits = self.trials.runner.limits(self.budget.deadline)
+        for ledger in ledgers:
+            ledger.limit = limits.seconds(ledger.workload)
+
+    def _try_precedents(self) -> None:
+        """Each kernel gets the best trace of its nearest stored relative, before any gets more."""
+        waiting = [
+            (ledger, seeds)
+            for ledger in sorted(self._open(), key=lambda k: -self.allocation(k.standing))
+            if (seeds := self.transfer.seeds(ledger, 1, stored=True))
+        ]
+        while waiting and (size := self._room(BATCH)) and self._may_search():
+            group, waiting = waiting[:size], waiting[size:]
+            with self._batch("search", [k for k, _ in group], self.budget.deadline) as records:
+                adapted = [(k, s.wishes) for k, seeds in group for s in self._guide(k).adapt(seeds)]
+                self.trials.attempt(adapted, records, self.budget.deadline)
 
     def _search(self) -> None:
-        while size := self._room(BATCH):
-            reserve = min(sum(map(_race_seconds, self.ledgers)), _RACE_SHARE * self.budget.seconds)
-            searchable = [k for k in self.ledgers if k.searchable and k.checkable and k.weight]
-            if not searchable or time.monotonic() >= self.budget.deadline - reserve:
-                return
-            ledger = max(searchable, key=lambda each: self.allocation(each.standing))
-            with self._batch("search", [ledger], self.budget.deadline) as records:
-                if proposals := ledger.propose(size):
-                    self._try([(ledger, wishes) for wishes in proposals], records)
-                    self._share_best(ledger)
-                else:
-                    ledger.searchable = False
+        while self._may_search() and (shares := self._deal(self._room(BATCH))):
+            with self._batch("search", list(shares), self.budget.deadline) as records:
+                proposals = [(k, w) for k, count in shares.items() for w in self._propose(k, count)]
+                self.trials.attempt(proposals, records, self.budget.deadline)
 
-    def _share_best(self, ledger: Ledger) -> None:
-        for other in self.ledgers:
-            if (
-                ledger.best
-                and other is not ledger
-                and other.workload.anchor == ledger.workload.anchor
-            ):
-                other.suggest(ledger.best[0].trace.decisions)
+    def _may_search(self) -> bool:
+        reserve = min(sum(map(_race_seconds, self.ledgers)), _RACE_SHARE * self.budget.seconds)
+        return time.monotonic() < self.budget.deadline - reserve
+
+    def _open(self) -> list[Ledger]:
+        return [k for k in self.ledgers if k.searchable and k.checkable and k.weight]
+
+    def _deal(self, size: int) -> Counter[Ledger]:
+        """How many candidates each kernel gets. None, once there is nothing left to gain."""
+        standings: dict[Ledger, Standing] = {k: k.standing for k in self._open()}
+        unfinished = {k: standing for k, standing in standings.items() if not standing.finished}
+        if unfinished or self.budget.trials is None:  # Trials that were asked for are all made.
+            standings = unfinished
+        shares: Counter[Ledger] = Counter()
+        while standings and (count := min(size - shares.total(), _HELPING)):
+            ledger = max(standings, key=lambda each: self.allocation(standings[each]))
+            shares[ledger] += count
+            standings[ledger] = replace(standings[ledger], trials=standings[ledger].trials + count)
+        return shares
+
+    def _propose(self, ledger: Ledger, count: int) -> list[Wishes]:
+        self.transfer.study(ledger, self.trials.builder, self.trials.model, self.budget.deadline)
+        guide = self._guide(ledger)
+        seeds = guide.adapt(self.transfer.seeds(ledger, -(-count // 2)))
+        for seed in seeds:  # so that the search does not propose them again
+            ledger.space.visit(seed.path)
+        proposals = [seed.wishes for seed in seeds] + ledger.propose(guide, count - len(seeds))
+        ledger.searchable = bool(proposals)
+        return proposals
+
+    def _guide(self, ledger: Ledger) -> Guide:
+        trials = self.trials
+        return Guide(
+            ledger.workload, ledger.space, trials.builder, trials.model, self.budget.deadline
+        )
 
     def _restake(self) -> None:
         if self.stakes:
@@ -127,163 +166,36 @@ class Session:
             for ledger in self.ledgers:
                 ledger.count, ledger.weight = stakes[ledger.workload.hash]
 
-    def _try(
-        self, proposals: Sequence[tuple[Ledger, Wishes]], records: list[Record]
-    ) -> list[tuple[Ledger, Build]]:
-        """Build all of them, and then measure those that are new."""
-        deadline = self.budget.deadline
-        ledgers = list(dict.fromkeys(ledger for ledger, _ in proposals))
-        # A resumed tune only looks its defaults up, and needs no reference for that.
-        self.runner.prepare([k.workload for k in ledgers if k.default or not k.best], deadline)
-        candidates = [Candidate(ledger.workload, wishes) for ledger, wishes in proposals]
-        builds = self.builder.build(candidates, deadline)
-        outcomes = [(ledger, build) for (ledger, _), build in zip(proposals, builds, strict=True)]
-        for ledger, build in outcomes:
-            if isinstance(build, Refused):
-                if build.path is not None:
-                    ledger.space.visit(build.path)
-                continue
-            ledger.space.visit(path_of(build.trace))
-            if ledger.checkable and not ledger.has_tried(build.trace):
-                with _checking(ledger):
-                    records.append(self._trial(ledger, build))
-        return outcomes
-
-    def _trial(self, ledger: Ledger, build: Built | Broken) -> Record:
-        timed = None
-        if isinstance(build, Broken):
-            result = Measurement(Status.BUILD_ERROR, error=build.error)
-        elif twin := ledger.by_code.get(build.binary.digest):
-            result = twin
-        else:
-            deadline = self.budget.deadline
-            while ledger.best and not ledger.best[0].built:
-                self._rebuild(ledger, ledger.best[:1], deadline)
-            rival = ledger.best[0].built if ledger.best else None
-            self.runner.prepare([ledger.workload], deadline)
-            result = self.runner.measure(
-                ledger.workload, build.binary, rival.binary if rival else None, deadline
-            )
-            timed = build
-            self.timed += result.status == Status.OK
-        ledger.add_trial(build.trace, result, timed)
-        self.trials += 1
-        self.failed += result.status != Status.OK
-        return self._record(ledger, build.trace, result)
-
     def _race_all(self) -> None:
-        waiting = [k for k in self.ledgers if _race_seconds(k) and k.checkable]
-        waiting.sort(key=lambda ledger: ledger.weight * ledger.seconds)
-        while waiting:
-            left = max(self.budget.deadline - time.monotonic(), 0)
-            seconds = left * _race_seconds(waiting[-1]) / sum(map(_race_seconds, waiting))
-            ledger = waiting.pop()
-            with (
-                self._batch("race", [ledger], self.budget.last_moment) as records,
-                _checking(ledger),
-            ):
-                self._race(ledger, seconds, records)
-
-    def _race(self, ledger: Ledger, seconds: float, records: list[Record]) -> None:
-        workload, deadline = ledger.workload, self.budget.last_moment
-        # The newest final record ranks first, so it must meet one that a teammate has just made.
-        for record in self.store.best([workload], self.target).get(workload.hash, ()):
-            if (record.workload, record.target) == (workload.hash, self.target):
-                ledger.absorb(record)
-        self.runner.prepare([workload], deadline)
-        self._rebuild(ledger, ledger.holders + ledger.challengers, deadline)
-        holders = ledger.holders
-        field = {entry: entry.built.binary for entry in holders + ledger.challengers if entry.built}
-        results = self.runner.race(workload, list(field.values()), seconds, deadline)
-        finishers = {}
-        for entry, result in zip(field, results, strict=True):
-            if result.status == Status.OK:
-                finishers[entry], entry.seconds = result, result.seconds
-            else:
-                records.append(self._record(ledger, entry.trace, result))
-                ledger.drop(entry)
-        if finishers:
-            times = [result.run_secs for result in finishers.values()]
-            split = sum(entry in holders for entry in finishers)
-            best = list(finishers)[winner(times[:split], times[split:])]
-            records.append(self._record(ledger, best.trace, finishers[best], final=True))
-            ledger.crown(best)
-
-    def _rebuild(self, ledger: Ledger, entries: Sequence[Entry], deadline: float) -> None:
-        """Give entries from the database their machine code, or drop them."""
-        bare = [entry for entry in entries if not entry.built]
-        builds = self.builder.build([Candidate(ledger.workload, e.trace) for e in bare], deadline)
-        for entry, build in zip(bare, builds, strict=True):
-            if isinstance(build, Built):
-                entry.built = build
-            else:
-                ledger.drop(entry)
+        if ledgers := [ledger for ledger in self.ledgers if _race_seconds(ledger)]:
+            self._report("race")
+            with self._batch("race", ledgers, self.budget.last_moment) as records:
+                self.trials.race(ledgers, self.budget.deadline, records, self.budget.last_moment)
 
     @contextmanager
     def _batch(
         self, stage: Stage, ledgers: Sequence[Ledger], deadline: float
     ) -> Iterator[list[Record]]:
-        """A turn on the machine. Its records are committed however it ends."""
-        workloads, waited = [ledger.workload for ledger in ledgers], False
-        records: list[Record] = []
-
-        def waiting() -> None:
-            nonlocal waited
-            waited = True
-            self._report("waiting")
-
-        with take_turn(self.lock, deadline, waiting):
-            if waited:  # The other tune may have tried the same kernels.
-                history = self.store.history(workloads, self.target)
-                for ledger in ledgers:
-                    for record in history.get(ledger.workload.hash, ()):
-                        ledger.absorb(record)
-            try:
-                yield records
-            finally:
-                if records:
-                    measured = {record.workload for record in records}
-                    self.store.commit([w for w in workloads if w.hash in measured], records)
+        with self.trials.turn(ledgers, deadline, lambda: self._report("waiting")) as records:
+            yield records
         self._restake()
         self._report(stage)
 
-    def _record(
-        self, ledger: Ledger, trace: Trace, result: Measurement, final: bool = False
-    ) -> Record:
-        workload, times = ledger.workload, result.run_secs
-        return new_record(
-            workload, self.target, trace, times, result.status, error=result.error, final=final
-        )
-
     def _room(self, wanted: int) -> int:
         cap = self.budget.trials
-        return wanted if cap is None else min(wanted, cap - self.trials)
+        return wanted if cap is None else min(wanted, cap - self.trials.count)
 
     def _report(self, stage: Stage) -> None:
         if self.progress:
             elapsed = time.monotonic() - self.budget.started
             kernels = tuple(ledger.progress for ledger in self.ledgers)
-            counts = self.trials, self.failed
+            counts = self.trials.count, self.trials.failed
             self.progress(Progress(stage, elapsed, self.budget.seconds, *counts, kernels))
 
 
 def _race_seconds(ledger: Ledger) -> float:
-    """About what a full race would take."""
-    if not (ledger.unraced and ledger.weight):
+    """About what its part in a full race would take."""
+    if not (ledger.unraced and ledger.checkable and ledger.best):
         return 0.0
-    lap = (len(ledger.holders) + len(ledger.challengers)) * max(ledger.seconds, _LEAST_TURN_SECONDS)
+    lap = len(ledger.finalists) * max(ledger.seconds, _LEAST_TURN_SECONDS)
     return _RACE_SETUP_SECONDS + RACE_ROUNDS * lap
-
-
-@contextmanager
-def _checking(ledger: Ledger) -> Iterator[None]:
-    """Give up on a kernel whose candidates cannot be checked, and go on with the others."""
-    try:
-        yield
-    except NoReference as error:
-        ledger.checkable = False
-        _warn(ledger, f"is not tuned, because {error}")
-
-
-def _warn(ledger: Ledger, what: str) -> None:
-    warnings.warn(f"the kernel {ledger.workload.name!r} {what}", stacklevel=2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import log1p
 from random import Random
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -34,14 +35,28 @@ class Space(Protocol):
     def is_new(self, wishes: Wishes) -> bool:
         """Whether these lead to a path that has not been visited."""
 
-    def sample(self, rng: Random) -> Wishes:
-        """Wishes that are new, leaning towards the most promising choices."""
+    def sample(self, rng: Random, bias: float = ...) -> Wishes:
+        """Wishes that are new. Above a `bias` of 1 they lean to the most promising choices."""
 
 
 def path_of(trace: Trace) -> Path:
     choices = trace.choices
     decisions = (Decision(name, choices[name], taken) for name, taken in trace.decisions.items())
     return tuple(decision for decision in decisions if len(decision.choices) > 1)
+
+
+def wishes_of(path: Path) -> dict[str, int]:
+    return {name: taken for name, _, taken in path}
+
+
+def nearest_wishes(wishes: Wishes, path: Path) -> Wishes:
+    """Each wish for one of the path's decisions becomes its nearest choice, as sizes go."""
+
+    def nearest(wish: int, choices: Sequence[int]) -> int:
+        return min(choices, key=lambda choice: abs(log1p(abs(choice)) - log1p(abs(wish))))
+
+    moved = {name: nearest(wishes[name], choices) for name, choices, _ in path if name in wishes}
+    return {**wishes, **moved}
 
 
 def near_front(rng: Random, options: Sequence[T], bias: float) -> T:
@@ -66,8 +81,6 @@ class DecisionTree:
     The rules are deterministic, so the same first decisions always lead to the same next one.
     The tree can therefore tell a repeat, and that nothing is left, without running them.
     """
-
-    _BIAS = 4.0
 
     def __init__(self) -> None:
         self._root = _Node()
@@ -96,14 +109,13 @@ class DecisionTree:
             node = node.children.get(wish if wish in node.choices else node.choices[0])
         return not (node and node.exhausted)
 
-    def sample(self, rng: Random) -> Wishes:
+    def sample(self, rng: Random, bias: float = 4.0) -> Wishes:
         # Past the known part of the tree, guess that decisions are as they were elsewhere.
         wishes = {
-            name: near_front(rng, choices, self._BIAS)
-            for name, choices in self._latest_choices.items()
+            name: near_front(rng, choices, bias) for name, choices in self._latest_choices.items()
         }
         node: _Node | None = self._root
         while node and (choices := node.open_choices()):
-            wishes[node.name] = near_front(rng, choices, self._BIAS)
+            wishes[node.name] = near_front(rng, choices, bias)
             node = node.children.get(wishes[node.name])
         return wishes

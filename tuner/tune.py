@@ -13,18 +13,24 @@ from typing import Protocol
 from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target, missing_features
-from tunewell.compiler.records import Store, Workload
+from tunewell.compiler.records import Precedent, Store, Workload
 from tunewell.compiler.target import Target
-from tunewell.tuner.allocation import Allocation, by_cost
+from tunewell.tuner.allocation import Allocation, by_gain
 from tunewell.tuner.builder import BUILD_MODULE, Builder, ProcessBuilder
+from tunewell.tuner.cost_model import BoostedRanker, CostModel
 from tunewell.tuner.ledger import Ledger
 from tunewell.tuner.machine import MACHINE_LOCK
 from tunewell.tuner.process import Child, open_pool
 from tunewell.tuner.progress import Progress, TuneResult
 from tunewell.tuner.runner import RUN_MODULE, ProcessRunner, Runner
-from tunewell.tuner.search import MutationSearch, Search
+from tunewell.tuner.search import EvolutionarySearch, Search
 from tunewell.tuner.session import BATCH, Budget, Session, Stakes
 from tunewell.tuner.space import DecisionTree, Space
+from tunewell.tuner.transfer import Transfer
+from tunewell.tuner.trials import Trials
+
+# A tune waits for a busy machine to calm down for this share of its time, up to these seconds.
+_PATIENCE_SHARE, _MOST_PATIENCE = 0.15, 10.0
 
 
 class Task(Protocol):
@@ -53,8 +59,10 @@ class Parts:
     """What a tune is made of. Each kernel gets a space and a search of its own."""
 
     space: Callable[[], Space] = DecisionTree
-    search: Callable[[Random], Search] = MutationSearch
-    allocation: Allocation = by_cost
+    search: Callable[[Random], Search] = EvolutionarySearch
+    model: Callable[[], CostModel] = BoostedRanker
+    transfer: Callable[[Sequence[Ledger], Sequence[Precedent], Target], Transfer] = Transfer
+    allocation: Allocation = by_gain
     workers: Callable[[Target, float], AbstractContextManager[tuple[Builder, Runner]]] = (
         child_processes
     )
@@ -85,21 +93,15 @@ def tune_tasks(
     check_request(target, seconds=seconds, trials=trials, seed=seed)
     budget = Budget(started, float(seconds), None if trials is None else int(trials))
     ledgers = _open_ledgers(tasks, target, store, int(seed), parts)
+    precedents = store.similar([ledger.workload for ledger in ledgers], target)
+    transfer = parts.transfer(ledgers, precedents, target)
     # One slow reference must leave time for the other kernels.
-    patience = budget.seconds / 2 if len(ledgers) > 1 else math.inf
-    with parts.workers(target, patience) as (builder, runner):
-        return Session(
-            ledgers,
-            target,
-            store,
-            builder,
-            runner,
-            parts.allocation,
-            parts.lock,
-            budget,
-            progress,
-            stakes,
-        ).run()
+    slowest_reference = budget.seconds / 2 if len(ledgers) > 1 else math.inf
+    patience = min(_PATIENCE_SHARE * budget.seconds, _MOST_PATIENCE)
+    with parts.workers(target, slowest_reference) as (builder, runner):
+        measuring = Trials(target, store, builder, runner, parts.model(), parts.lock, patience)
+        session = Session(ledgers, measuring, transfer, parts.allocation, budget, progress, stakes)
+        return session.run()
 
 
 def check_request(target: Target, *, seconds: object, trials: object, seed: object) -> None:
@@ -134,8 +136,6 @@ def _open_ledgers(
         counts[task.workload.hash] += task.count
     workloads = list({task.workload.hash: task.workload for task in tasks}.values())
     history = store.history(workloads, target)
-    # What a compile would use now, which may be from another epilogue or thread count.
-    in_use = store.best(workloads, target)
     return [
         Ledger(
             workload,
@@ -143,7 +143,6 @@ def _open_ledgers(
             parts.space(),
             parts.search(Random(f"{seed} {workload.hash}")),
             history.get(workload.hash, ()),
-            [record.trace.decisions for record in in_use.get(workload.hash, ())],
         )
         for workload in workloads
     ]

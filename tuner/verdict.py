@@ -6,12 +6,23 @@ from statistics import median
 
 _LEAST_GAIN = 0.99
 _PLAIN_GAIN = 0.8
+_LEAST_ROUNDS, _PRECISION = 10, 0.003
 _TICK = 1e-10  # below what any clock resolves; it keeps a ratio defined
 
 
 def ratio(times: Sequence[float], rival: Sequence[float]) -> float:
     """The median ratio over the rounds that both ran."""
     return median((a + _TICK) / (b + _TICK) for a, b in zip(times, rival, strict=False))
+
+
+def is_precise(times: Sequence[float]) -> bool:
+    """Whether more rounds would hardly move the median."""
+    if len(times) < _LEAST_ROUNDS:
+        return False
+    middle = median(times)
+    # For normal noise, a median's standard error is 1.86 median deviations over the root of n.
+    error = 1.86 * median(abs(seconds - middle) for seconds in times) / sqrt(len(times))
+    return error <= _PRECISION * middle
 
 
 def beats(times: Sequence[float], holder: Sequence[float]) -> bool:

@@ -1,31 +1,51 @@
-"""Machine code, arrays and targets, as they travel between the tuner and its children."""
+"""Workloads, code, arrays and targets, as they travel between the tuner and its children."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, astuple, dataclass
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from io import BytesIO
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.records import Workload
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.layout import Layout
+from tunewell.compiler.tir.nodes import Function
+from tunewell.compiler.tir.serialize import to_json
 from tunewell.tuner.process import Message
 
+_encoded: WeakKeyDictionary[Workload, str] = WeakKeyDictionary()
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class Binary:
     """A kernel that takes the inputs at some positions packed in `layouts`."""
 
     code: KernelCode
     layouts: Mapping[int, Layout]
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Equal for binaries that must behave alike."""
         return sha256(self.code.object_code + repr(self).encode()).hexdigest()
+
+
+def encode_workload(workload: Workload) -> str:
+    if workload not in _encoded:
+        _encoded[workload] = json.dumps(to_json(workload.function))
+    return _encoded[workload]
+
+
+@lru_cache(maxsize=128)
+def decode_workload(text: str) -> Function:
+    return from_json(json.loads(text))
 
 
 def encode_binary(binary: Binary) -> Message:

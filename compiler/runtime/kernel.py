@@ -15,13 +15,14 @@ class LoadedKernel:
     """Serves one call at a time. Its code is unloaded when the last reference to it goes.
 
     Arguments are the inputs and then the outputs, with the shapes and types that the kernel was
-    built for. The code does not know those, so nothing here can check them.
+    built for. The code does not know those, so nothing here can check them. Kernels that take
+    turns may share a `context` with enough scratch memory for each.
     """
 
-    def __init__(self, code: KernelCode, threads: int) -> None:
+    def __init__(self, code: KernelCode, threads: int, context: Context | None = None) -> None:
         self._image = Image()
         self._address = self._image.add_kernel(code, threads)
-        self._context = Context(threads, code.scratch_bytes(threads))
+        self._context = context or Context(threads, code.scratch_bytes(threads))
         self._calls_timed = 0
 
     def run(self, arrays: Sequence[Array]) -> None:

@@ -24,7 +24,7 @@ def cache_read(state: State, stage: Stage, read: int) -> Stage:
     `read` numbers the block's loads. The copy has the axes that the load uses, in their order.
     """
     state.require(stage)
-    reads = ex.loads(stage.block.values)
+    reads = stage.block.loads
     if not 0 <= read < len(reads):
         raise ScheduleError(f"{stage.block.name!r} has no load number {read}")
     load = reads[read]
@@ -124,7 +124,7 @@ def transform_layout(
 
 def is_layout_free(state: State, buffer: Buffer) -> bool:
     """Whether a buffer is a weight that no data indexes."""
-    reads = (load for stage in state.stages for load in ex.loads(stage.block.values))
+    reads = (load for stage in state.stages for load in stage.block.loads)
     return (
         buffer.constant
         and buffer in state.workload.inputs

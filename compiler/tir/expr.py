@@ -189,7 +189,8 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
             done[expr] = None
         elif expr not in done:
             stack.append((expr, True))
-            stack.extend((child, False) for child in reversed(children(expr)))
+            for child in children(expr)[::-1]:
+                stack.append((child, False))
     return list(done)
 
 

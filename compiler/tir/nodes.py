@@ -7,16 +7,19 @@ reads. A schedule turns that into any other arrangement of the same statements.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, wraps
 from math import prod
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.tir.expr import (
     Apply,
     Buffer,
     Expr,
+    Load,
     NonNegative,
     Reducer,
     Select,
@@ -27,10 +30,12 @@ from tunewell.compiler.tir.expr import (
 from tunewell.compiler.tir.index import Index, Var, index
 from tunewell.compiler.tir.layout import Layout
 
+T = TypeVar("T")
+
 LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "unrolled"]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Block:
     """`writes[n][axes] = values[n]`, combined over `reduce_axes` if there is a reducer."""
 
@@ -45,11 +50,15 @@ class Block:
     def all_axes(self) -> tuple[Var, ...]:
         return self.axes + self.reduce_axes
 
-    @property
-    def reads(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(load.buffer for load in loads(self.values)))
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(loads(self.values))
 
-    @property
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(load.buffer for load in self.loads))
+
+    @cached_property
     def flops(self) -> int:
         """Arithmetic operations over the whole domain. A function such as exp counts as one, and
         of the cases that a position chooses among, only the first counts."""
@@ -64,6 +73,19 @@ class Block:
         exprs = walk(values + (self.reducer.combine if self.reducer else ()))
         each = sum(isinstance(expr, Apply) and expr.dtype != "bool" for expr in exprs)
         return each * prod(axis.extent for axis in self.all_axes)
+
+
+def per_block(analysis: Callable[[Block], T]) -> Callable[[Block], T]:
+    """Keeps each result for as long as its block lives. Callers must not change it."""
+    results: WeakKeyDictionary[Block, T] = WeakKeyDictionary()
+
+    @wraps(analysis)
+    def remembered(block: Block) -> T:
+        if block not in results:
+            results[block] = analysis(block)
+        return results[block]
+
+    return remembered
 
 
 class Prefetch(NamedTuple):

@@ -16,12 +16,15 @@ def upgrade() -> None:
         sa.Column("key", _KEY, primary_key=True),
         sa.Column("hash", sa.String(64), nullable=False),
         sa.Column("anchor", sa.String(64), nullable=False),
+        sa.Column("family", sa.String(64), nullable=False),
+        sa.Column("extents", sa.Text, nullable=False),
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("flops", sa.Double, nullable=False),
         sa.Column("function", sa.Text, nullable=False),
     )
     op.create_index("workloads_by_hash", "workloads", ["hash"], unique=True)
     op.create_index("workloads_by_anchor", "workloads", ["anchor", "hash"])
+    op.create_index("workloads_by_family", "workloads", ["family"])
 
     op.create_table(
         "targets",

@@ -73,6 +73,7 @@ def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
                 "trials": before["trials"] + kernel.trials,
                 "seconds": kernel.seconds,
                 "default_seconds": kernel.default_seconds or before["default_seconds"],
+                "limit_seconds": kernel.limit_seconds,
             }
         announce_progress(change, progress.stage, kernels)
 

@@ -13,6 +13,7 @@ from tunewell.compiler.host import resolve_target
 from tunewell.compiler.records import Dims, Record
 from tunewell.compiler.target import Target
 from tunewell.database import browse, codec
+from tunewell.database.precedents import KinKey
 from tunewell.database.store import WorkloadKey
 from tunewell.service import intake, schemas
 from tunewell.service.bodies import check_batch_size
@@ -80,6 +81,24 @@ def other_targets(service: Service, body: schemas.Question) -> object:
     found = service.store.other_targets(keys, target, dims).items()
     items = [{"workload": w, "targets": list(map(codec.target_to_json, ts))} for w, ts in found]
     return {"items": items}
+
+
+@router.post(
+    "/v1/workloads/similar",
+    response_model=schemas.Items[schemas.Precedent],
+    **needs(Role.READ, *JSON_BODY),
+)
+def similar_workloads(service: Service, body: schemas.KinQuestion) -> Response:
+    """A sample of the records of these workloads' nearest relatives, to guide a search."""
+    check_batch_size(service.settings, body.workloads)
+    keys = [KinKey(w.hash, w.family, tuple(w.extents)) for w in body.workloads]
+    target, dims = codec.target_from_json(vars(body.target)), codec.dims_from_json(body.dims)
+    items = (
+        f'{{"workload":{codec.json_text(codec.workload_to_json(found.workload))},'
+        f'"records":{_text(found.records)}}}'
+        for found in service.store.similar(keys, target, dims)
+    )
+    return _text_reply(f'{{"items":[{",".join(items)}]}}')
 
 
 @router.get("/v1/workloads/{hash}", response_model=schemas.StoredWorkload, **needs(Role.READ, 404))

@@ -41,6 +41,7 @@ def test_an_empty_store_and_empty_batches(store):
         assert store.best(workloads, HERE) == {}
         assert store.history(workloads, HERE) == {}
         assert store.other_targets(workloads, HERE) == {}
+        assert store.similar(workloads, HERE) == []
     assert store.dummies([]) == {}
     assert store.targets() == []
     assert store.stats().records == 0
@@ -131,6 +132,30 @@ def test_other_machines_records_are_reported_and_never_returned(store):
     }
 
 
+def test_similar_gives_the_three_nearest_relatives_that_have_ok_records(store):
+    near, far, farthest, failed = matmul(20), matmul(128), matmul(4096), matmul(17)
+    integer = matmul(dtype="int32")
+    records = [
+        *(record(each, 1) for each in (PLAIN, far, farthest, near, integer)),
+        record(PLAIN, 1, threads(8)),
+        record(PLAIN, 1, OTHER_MACHINES[0]),
+        record(failed, None, status=Status.CRASH),
+        record(failed, 1, timing_version=0),
+    ]
+    store.commit([PLAIN, near, far, farthest, failed, integer], records)
+    found = [(each.workload.hash, each.target) for each in store.similar([PLAIN], HERE)]
+    assert found == [(near.hash, HERE), (PLAIN.hash, threads(8)), (far.hash, HERE)]
+    [found] = store.similar([matmul(9, dtype="int32")], OTHER_MACHINES[1])
+    assert (found.workload.hash, found.records) == (integer.hash, (records[4],))
+
+
+def test_similar_samples_from_the_best_to_the_slow(store):
+    winner = record(PLAIN, 50.5, final=True)
+    commit(store, winner, *(record(PLAIN, seconds) for seconds in range(1, 120)))
+    [found] = store.similar([FUSED, matmul(20)], HERE)
+    assert [each.seconds for each in found.records] == [50.5, *range(10, 120, 10)]
+
+
 def test_a_dummy_entry_is_fetched_by_its_source(store):
     source, better = record(PLAIN, 2, trace=PACKING, final=True), record(PLAIN, 1, trace=PACKING)
     key = (source.id, REWRITTEN.hash)
@@ -154,6 +179,7 @@ def test_a_dummy_entry_is_no_measurement(store):
     assert store.best([REWRITTEN], HERE) == {}
     assert store.history([REWRITTEN], HERE) == {}
     assert store.other_targets([REWRITTEN], OTHER_MACHINES[0]) == {}
+    assert [found.workload.hash for found in store.similar([REWRITTEN], HERE)] == [PLAIN.hash]
     assert store.stats() == replace(before, dummies=1)
 
 

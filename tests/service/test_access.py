@@ -12,7 +12,8 @@ from tunewell.service.tokens import create_token, list_tokens, revoke_token
 
 PUBLIC = {"GET /", "GET /healthz", "GET /openapi.json"}
 # Any other route that is no GET or HEAD must need the role write.
-QUESTIONS = {"workloads/query", "workloads/history", "workloads/other-targets", "dummies/query"}
+QUESTIONS = {f"workloads/{name}" for name in ("query", "history", "other-targets", "similar")}
+QUESTIONS |= {"dummies/query"}
 
 
 def statuses(live, headers):

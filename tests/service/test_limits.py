@@ -6,7 +6,7 @@ from tests.database.samples import HERE, matmul, record
 from tests.service.bodies import batch, post, refused, sha256, small_model, submit, upload
 from tests.service.live import running
 from tunewell.compiler.errors import Error
-from tunewell.database.codec import workload_to_json
+from tunewell.database.codec import target_to_json, workload_to_json
 from tunewell.service.settings import load_settings
 
 
@@ -72,6 +72,10 @@ def test_batch_size(tmp_path):
             "workloads/query": question,
             "workloads/history": question,
             "workloads/other-targets": question,
+            "workloads/similar": {
+                "workloads": [{"hash": key, "family": key, "extents": []}] * 4,
+                "target": target_to_json(HERE),
+            },
             "dummies": {"entries": [{"source": key, "workload": workload_to_json(workload)}] * 4},
             "dummies/query": {"keys": [{"source": key, "workload": key}] * 4},
             "models": {"model": key, "external_data": dict.fromkeys("abcd", key)},

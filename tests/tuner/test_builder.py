@@ -8,6 +8,7 @@ from tunewell import Error
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.tuner.builder import Broken, Built, Candidate, Refused
 from tunewell.tuner.process import Child
+from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import child_processes
 
 pytestmark = pytest.mark.slow
@@ -25,6 +26,13 @@ def test_a_trace_replays_to_the_same_binary_and_a_bad_one_is_refused():
     assert isinstance(bad, Refused) and "explode" in bad.reason
     [again] = build(TARGET, default.trace)
     assert again == default and again.binary.digest == default.binary.digest
+
+
+def test_a_sketch_has_the_builds_path_and_features():
+    with child_processes(TARGET, 60) as (builder, _):
+        asked = [Candidate(matmul(), {"tile_vectors": 1})], time.monotonic() + 60
+        [sketch], [built] = builder.sketch(*asked), builder.build(*asked)
+    assert (sketch.path, sketch.features) == (path_of(built.trace), built.features)
 
 
 def test_a_failure_in_llvm_keeps_the_trace():

@@ -6,9 +6,23 @@ from dataclasses import replace
 
 import pytest
 
-from tests.tuner.toys import TARGET, Task, Toy, bowl, history, matmul, toy_size, trials_of, tune
+from tests.tuner.toys import (
+    TARGET,
+    Task,
+    Toy,
+    bowl,
+    history,
+    matmul,
+    toy_size,
+    toy_trace,
+    trials_of,
+    tune,
+)
 from tunewell import Error
+from tunewell.compiler.records import new_record
+from tunewell.compiler.schedule.generate import following
 from tunewell.database import MemoryStore
+from tunewell.tuner.cost_model import BoostedRanker
 from tunewell.tuner.process import OutOfTime
 from tunewell.tuner.runner import NoReference
 
@@ -44,15 +58,32 @@ def test_a_seed_reproduces_a_search(tmp_path):
     assert measured(1) == measured(1) != measured(2)
 
 
-def test_a_ruinous_choice_is_shunned_but_stays_in_the_space(tmp_path):
-    def taken(slowdown, **limits):
-        toy = Toy(width=6, seconds=lambda _, decisions: slowdown if decisions["a"] == 1 else 1.0)
-        tune([Task(KERNEL)], MemoryStore(), toy.parts(tmp_path), **limits)
-        return sum(decisions["a"] == 1 for _, decisions in toy.measured)
+def test_the_cost_model_learns_to_shun_a_ruinous_choice_that_stays_in_the_space(tmp_path):
+    class Untaught(BoostedRanker):
+        def learn(self, *example):
+            pass
 
-    ruinous, mild = (sum(taken(s, trials=60, seed=n) for n in range(5)) for s in (9.0, 1.5))
-    assert 0 < ruinous < mild / 2
-    assert taken(9.0) == 6 * 6
+    def seconds(_, decisions):
+        return 1.0 + 8 * (decisions["b"] % 3 == 1)
+
+    def ruined(model, seed, width=12, trials=120):
+        toy = Toy(width, seconds=seconds)
+        parts = toy.parts(tmp_path, model=model)
+        tune([Task(KERNEL)], MemoryStore(), parts, trials=trials, seed=seed)
+        return [seconds(*each) > 1 for each in toy.measured]
+
+    learned, untaught = (
+        sum(sum(ruined(model, seed)[60:]) for seed in range(3))
+        for model in (BoostedRanker, Untaught)
+    )
+    assert learned < untaught / 2
+    assert len(ruined(BoostedRanker, 0, width=4, trials=1000)) == toy_size(4)
+
+
+def test_a_candidate_that_spills_registers_is_never_measured(store, tmp_path):
+    toy = Toy(width=4, spills=lambda decisions: decisions["a"] == 1)
+    assert tune([Task(KERNEL)], store, toy.parts(tmp_path)).trials == toy_size(4) - 16
+    assert all(decisions["a"] != 1 for _, decisions in toy.measured)
 
 
 def test_defaults_come_first_and_the_heaviest_of_them(store, tmp_path):
@@ -74,9 +105,26 @@ def test_time_follows_cost(store, tmp_path):
         Task(matmul(11, name="frequent"), count=4),
         Task(matmul(160, name="large")),
     ]
-    tune(tasks, store, toy.parts(tmp_path), trials=400)
+    tune(tasks, store, toy.parts(tmp_path), trials=240)  # None has converged by then.
     trials = Counter(name for name, _ in toy.measured)
     assert 1 < trials["small"] < trials["frequent"] / 2 < trials["large"] / 4
+
+
+def test_time_goes_to_the_kernel_that_is_far_from_its_limit(store, tmp_path):
+    near, far = matmul(100, name="near"), matmul(50, name="far")
+    toy = Toy(width=40, seconds=lambda *_: 1.05 * near.flops * 1e-9, peak=1e9)
+    tune([Task(near), Task(far)], store, toy.parts(tmp_path), trials=200)
+    trials = Counter(name for name, _ in toy.measured)
+    assert 1 < trials["near"] < trials["far"] / 3
+
+
+@pytest.mark.parametrize(("peak", "most"), [(1e9, 150), (1e10, 400)])
+def test_a_tune_ends_early_at_the_limit_or_when_it_gains_no_more(store, tmp_path, peak, most):
+    parts = Toy(peak=peak).parts(tmp_path)
+    assert tune([Task(KERNEL)], store, parts, seconds=1e6).trials < most
+    assert chosen(store) == OPTIMUM
+    assert tune([Task(KERNEL)], store, parts, seconds=1e6).trials == 16
+    assert tune([Task(KERNEL)], store, parts, trials=50).trials == 50
 
 
 def test_resuming_repeats_no_trial_and_starts_from_the_incumbent(store, tmp_path):
@@ -93,6 +141,51 @@ def test_another_thread_count_seeds_the_search_and_is_not_history(store, tmp_pat
     toy = Toy()
     tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=2, target=replace(TARGET, threads=2))
     assert [decisions for _, decisions in toy.measured] == [DEFAULT, OPTIMUM]
+
+
+@pytest.mark.parametrize("stored_on", [TARGET, replace(TARGET, cpu_model="Z80")])
+def test_a_similar_workload_seeds_the_search_with_the_nearest_choices(store, tmp_path, stored_on):
+    trace = toy_trace(following({"a": 3, "b": 9, "c": 1}), 12)
+    store.commit([other := matmul(100)], [new_record(other, stored_on, trace, [1.0])])
+    toy = Toy(width=6)
+    tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=2)
+    assert toy.measured[1][1] == {"a": 3, "b": 6, "c": 1}
+
+
+def test_a_kernel_gets_the_best_of_a_similar_one_in_the_same_tune(store, tmp_path):
+    toy, tasks = Toy(), [Task(KERNEL, 20), Task(light := matmul(25, name="light"))]
+    tune(tasks, store, toy.parts(tmp_path), trials=150)
+    assert len(trials_of(store, light)) < 20
+    assert chosen(store, light) == OPTIMUM
+
+
+def test_the_cost_model_trains_on_stored_records_before_the_search(store, tmp_path):
+    lessons = Counter()
+
+    class Counting(BoostedRanker):
+        def learn(self, group, sketch, seconds):
+            lessons[group] += 1
+
+    other = matmul(100)
+    tune([Task(KERNEL), Task(other)], store, Toy().parts(tmp_path), trials=300)
+    tune([Task(KERNEL)], store, Toy().parts(tmp_path, model=Counting), trials=4)
+    assert lessons == {(KERNEL.hash, "stored"): 32, (other.hash, "stored"): 12, KERNEL.hash: 4}
+
+
+def test_a_busy_machine_is_measured_again(store, tmp_path):
+    calls = itertools.count()
+    toy = Toy(busy=lambda: next(calls) in (0, 1, 5))
+    result = tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=8)
+    assert (result.busy, len(toy.measured)) == (0, 11)
+    assert all(r.seconds == bowl(KERNEL, r.trace.decisions) for r in history(store, KERNEL))
+
+
+def test_a_race_on_a_machine_that_stays_busy_keeps_the_calm_times(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("tunewell.tuner.tune._MOST_PATIENCE", 0.01)
+    toy = Toy(busy=lambda: len(toy.measured) > 19)
+    assert tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=20).busy == 1
+    final = history(store, KERNEL)[-1]
+    assert final.final and final.seconds == bowl(KERNEL, final.trace.decisions)
 
 
 def test_an_exhausted_space_ends_the_tune_and_a_repeat_stores_nothing(store, tmp_path):
@@ -130,6 +223,15 @@ def test_a_lucky_timing_loses_the_race_to_the_default(store, tmp_path):
     [field] = toy.raced
     assert len(field) == 4
     assert chosen(store) == DEFAULT
+
+
+def test_all_kernels_finish_in_one_race_so_that_rivals_times_compare(store, tmp_path):
+    ticks, rival = itertools.count(1), matmul(25, name="rival")
+    toy = Toy(seconds=lambda *args: bowl(*args) * next(ticks), race_seconds=bowl)
+    tune([Task(KERNEL), Task(rival, 0)], store, toy.parts(tmp_path), trials=20)
+    assert len(toy.raced) == 1
+    for kernel in (KERNEL, rival):
+        assert history(store, kernel)[-1].seconds == bowl(kernel, chosen(store, kernel))
 
 
 def test_the_incumbent_races_and_keeps_a_tie(store, tmp_path):
@@ -171,7 +273,7 @@ def test_an_interruption_keeps_what_was_measured_and_blames_no_candidate(
 def test_a_kernel_with_no_reference_is_named_and_the_others_are_tuned(store, tmp_path):
     def seconds(kernel, decisions):
         if kernel.name == "odd":
-            raise NoReference("it is odd")
+            raise NoReference(kernel, "it is odd")
         return bowl(kernel, decisions)
 
     tasks = [Task(matmul(99, name="odd")), Task(KERNEL)]

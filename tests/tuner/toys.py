@@ -15,11 +15,12 @@ from tunewell.compiler.records import Status, Workload
 from tunewell.compiler.schedule.generate import following
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.te.lower import lower
-from tunewell.tuner.builder import Broken, Built, Refused
+from tunewell.tuner.builder import Broken, Built, Refused, Sketch
 from tunewell.tuner.runner import Measurement
 from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import Parts, tune_tasks
 from tunewell.tuner.wire import Binary
+from tunewell.tuner.yardstick import Limits
 
 TARGET = host_target(1)
 
@@ -92,11 +93,23 @@ class Toy:
     breaks: Callable = lambda decisions: False
     seconds: Callable = bowl
     race_seconds: Callable | None = None
+    spills: Callable = lambda decisions: False
+    busy: Callable = lambda: False
+    peak: float = 1e10
     measured: list = field(default_factory=list)
     raced: list = field(default_factory=list)
 
-    def parts(self, folder):
-        return Parts(workers=lambda *_: nullcontext((self, self)), lock=folder / "lock")
+    def parts(self, folder, **others):
+        return Parts(workers=lambda *_: nullcontext((self, self)), lock=folder / "lock", **others)
+
+    def limits(self, deadline):
+        return Limits(self.peak, 1e15)
+
+    def sketch(self, candidates, deadline):
+        builds = self.build(candidates, deadline)
+        return [
+            b if isinstance(b, Refused) else Sketch(path_of(b.trace), b.features) for b in builds
+        ]
 
     def build(self, candidates, deadline):
         return [self._build(candidate.recipe) for candidate in candidates]
@@ -105,24 +118,27 @@ class Toy:
         trace = recipe if isinstance(recipe, Trace) else toy_trace(following(recipe), self.width)
         if self.refuse(trace.decisions):
             return Refused(path_of(trace), "refused")
+        features = {**trace.decisions, "registers": 1.5 * self.spills(trace.decisions)}
         if self.breaks(trace.decisions):
-            return Broken(trace, "too much code")
+            return Broken(trace, features, "too much code")
         code = json.dumps({k: v * (k in self.matter) for k, v in trace.decisions.items()})
-        return Built(trace, Binary(KernelCode("kernel", code.encode(), 0, 0), {}))
+        return Built(trace, features, Binary(KernelCode("kernel", code.encode(), 0, 0), {}))
 
     def prepare(self, workloads, deadline):
         pass
 
     def measure(self, kernel, binary, rival, deadline):
         self.measured.append((kernel.name, _decisions(binary)))
-        own = (self.seconds(kernel, _decisions(binary)),)
+        busy = self.busy()
+        own = (self.seconds(kernel, _decisions(binary)) * (1 + 2 * busy),)
         others = (self.seconds(kernel, _decisions(rival)),) if rival else ()
-        return Measurement(Status.OK, own, rival_secs=others)
+        return Measurement(Status.OK, own, rival_secs=others, busy=busy)
 
-    def race(self, kernel, binaries, seconds, deadline):
-        self.raced.append(list(map(_decisions, binaries)))
-        clock = self.race_seconds or self.seconds
-        return [Measurement(Status.OK, (clock(kernel, each),) * 9) for each in self.raced[-1]]
+    def race(self, field, seconds, deadline):
+        self.raced.append([_decisions(binary) for _, binary in field])
+        clock, busy = self.race_seconds or self.seconds, self.busy()
+        times = (clock(kernel, _decisions(binary)) * (1 + 2 * busy) for kernel, binary in field)
+        return [Measurement(Status.OK, (seconds,) * 9, busy=busy) for seconds in times]
 
 
 def _decisions(binary):

@@ -84,7 +84,8 @@ class Project(ExitStack):
     def _up(self, workers):
         self._start_postgres()
         for name, count in (("server", 1), ("worker", workers)):
-            assert not self.healthy(name)
+            # A restored backup may hold a fresh heartbeat of an earlier worker on this host.
+            wait_for(lambda name=name: not self.healthy(name), f"no {name}")
             command = list(map(self._here, self._services[name]["command"]))
             new = [self._processes.start(*command, **self._environment(name)) for _ in range(count)]
             self.started += new

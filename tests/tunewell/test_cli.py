@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -137,6 +138,6 @@ def test_ctrl_c_on_a_terminal_stops_the_bar_and_keeps_the_records(folder, comman
     os.close(ours)
     assert process.returncode == 130
     assert "━" in shown.decode()
-    assert b"Interrupted" in shown
+    assert re.search(r"(?s)Of limit.*\d%.*Interrupted after \d+ s: \d+ trials", shown.decode())
     assert b"Traceback" not in shown
     assert json.loads(command("db", "stats", "--db", "team.db", "--json").stdout)["records"] > 0

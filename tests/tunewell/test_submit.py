@@ -39,13 +39,13 @@ def assert_runs(path):
 
 def test_a_model_with_external_data_becomes_a_program(url, folder, command):
     onnx.save(models.dense(), "model.onnx", save_as_external_data=True, location="weights")
-    options = ["--threads", "3", "--trials", "3", "--seconds", "600", "-o", "tuned.tw", "--json"]
+    options = ["--threads", "1", "--trials", "3", "--seconds", "600", "-o", "tuned.tw", "--json"]
     done = command("submit", *MODEL, "--server", url, *options)
     job = json.loads(done.stdout)
     assert (job["state"], job["output"]) == ("succeeded", "tuned.tw")
     assert 0 < job["trials"] <= 3
     assert "trials" in done.stderr
-    assert assert_runs("tuned.tw").target.threads == 3
+    assert assert_runs("tuned.tw").target.threads == 1
 
 
 def test_the_client_downloads_from_the_hub(url, folder, command, monkeypatch):

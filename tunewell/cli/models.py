@@ -45,13 +45,12 @@ def tune(
     common = _common(db, dims, shapes, threads, target, external)
     if output:
         check_output(output, model, db)
-    try:
-        result = tunewell.tune(
-            model, **common, seconds=seconds, trials=trials, seed=seed, progress=True
-        )
-    except KeyboardInterrupt:
-        print("Interrupted. Finished measurements are kept; tune again to go on.", file=sys.stderr)
-        raise
+    result = tunewell.tune(
+        model, **common, seconds=seconds, trials=trials, seed=seed, progress=True
+    )
+    if result.busy > result.timed / 4:
+        busy = f"{result.busy} of {result.timed} timings"
+        print(f"The machine was busy during {busy}; a quiet one tunes better.", file=sys.stderr)
     summary = asdict(result)
     if not as_json:
         print(f"Tried {result.trials} candidates in {result.seconds:.1f} s; {result.failed} failed")

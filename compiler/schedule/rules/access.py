@@ -5,7 +5,7 @@ from math import prod
 
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Div, Index, Var, atom_leaves, flatten, index
-from tunewell.compiler.tir.nodes import Block
+from tunewell.compiler.tir.nodes import Block, per_block
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +30,10 @@ class Access:
         return None if axis in self.scattered else self.offset.terms.get(axis, 0)
 
 
+@per_block
 def accesses(block: Block) -> list[Access]:
     found = []
-    for number, load in enumerate(ex.loads(block.values)):
+    for number, load in enumerate(block.loads):
         element = [at if isinstance(at, Index) else index(0) for at in load.indices]
         offset = flatten(element, load.buffer.shape)
         period = 0
@@ -54,12 +55,14 @@ def points(block: Block) -> int:
     return prod(axis.extent for axis in block.all_axes)
 
 
+@per_block
 def operations(block: Block) -> int:
     """Roughly how many vector instructions one point costs."""
     exprs = ex.walk(block.values + (block.reducer.combine if block.reducer else ()))
     return sum(_COSTS.get(expr.op, 1) if isinstance(expr, ex.Apply) else 1 for expr in exprs)
 
 
+@per_block
 def tested_axes(block: Block) -> frozenset[Var]:
     """The axes that a block uses as numbers or in conditions, apart from loads."""
     exprs = (expr for expr in ex.walk(block.values) if not isinstance(expr, ex.Load))

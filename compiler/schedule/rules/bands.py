@@ -12,7 +12,6 @@ from math import log, prod
 from tunewell.compiler.schedule.rules.access import accesses
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Loop, Stage
-from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import index
 
 _CHOICES = 7
@@ -99,7 +98,7 @@ def _panel_sizes(
 ) -> list[int]:
     """Channels can be cut too, where each one needs only the same channel of the producers."""
     block = (own or stage).block
-    reads = (load for load in ex.loads(block.values) if ctx.state.producer(load.buffer))
+    reads = (load for load in block.loads if ctx.state.producer(load.buffer))
     if not all(load.indices[-1:] == (index(block.axes[-1]),) for load in reads):
         return [extent]
     sizes = [n * ctx.lanes(stage) for n in (4, 2, 3, 1, 8) if n * ctx.lanes(stage) < extent]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from tunewell.compiler.schedule.state import Stage, State
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Index, Mod, Var, index
-from tunewell.compiler.tir.nodes import Block
+from tunewell.compiler.tir.nodes import Block, per_block
 
 MAX_CASES = 8
 
@@ -14,7 +14,7 @@ def case_periods(state: State, stage: Stage) -> dict[Var, int]:
     """The axes to unroll, each with its number of cases: first those that pick a producer's
     case, then those that pick the block's own. The last axis is left for vectors."""
     periods = {}
-    for load in ex.loads(stage.block.values):
+    for load in stage.block.loads:
         if producer := state.producer(load.buffer):
             theirs = _own_periods(producer.block)
             for axis, position in zip(producer.block.axes, load.indices, strict=True):
@@ -25,6 +25,7 @@ def case_periods(state: State, stage: Stage) -> dict[Var, int]:
     return {axis: n for axis, n in periods.items() if axis in stage.block.axes[:-1]}
 
 
+@per_block
 def _own_periods(block: Block) -> dict[Var, int]:
     thresholds = defaultdict(set)
     for expr in ex.walk(block.values):

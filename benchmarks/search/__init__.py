@@ -1,0 +1,1 @@
+"""How quickly the tuner's search pays off."""

@@ -1,0 +1,79 @@
+"""What similar kernels have taught, in this tune and in the database."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tunewell.compiler.errors import ScheduleError
+from tunewell.compiler.ranking import distances, spread
+from tunewell.compiler.records import Precedent, Record, Workload
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.target import Target
+from tunewell.tuner.builder import Builder, Candidate, Sketch
+from tunewell.tuner.cost_model import CostModel
+from tunewell.tuner.ledger import Ledger
+from tunewell.tuner.space import Wishes, path_of
+
+_RELATIVES = 3
+# Each lesson costs a replay, so a kernel studies only this many of its own records.
+_OWN_LESSONS = 32
+
+
+@dataclass(slots=True)
+class Transfer:
+    ledgers: Sequence[Ledger]
+    precedents: Sequence[Precedent]
+    target: Target
+    _offered: set[tuple[str, Trace]] = field(default_factory=set)
+    _studied: set[str] = field(default_factory=set)
+
+    def seeds(self, ledger: Ledger, count: int, *, stored: bool = False) -> list[Wishes]:
+        """From the nearest relatives' best traces, or only the `stored` ones. Each comes once.
+
+        A seed holds the decisions that left the hardware model, which takes the others anew.
+        """
+        known = [(p.workload, p.target, p.records[0].trace) for p in self.precedents]
+        if not stored:
+            searched = (k for k in self.ledgers if k is not ledger and k.best and k.searched)
+            known += [(k.workload, self.target, k.best[0].trace) for k in searched]
+        own, seeds = ledger.workload, list[Wishes]()
+        for n in self._nearest(own, [each[:2] for each in known])[
+            : count if stored else _RELATIVES
+        ]:
+            if len(seeds) < count and (key := (own.hash, known[n][2])) not in self._offered:
+                self._offered.add(key)
+                if wishes := _departures(known[n][2]):
+                    seeds.append(wishes)
+        return seeds
+
+    def study(self, ledger: Ledger, builder: Builder, model: CostModel, deadline: float) -> None:
+        """Before a kernel's first search, train on its own records and its nearest relative's."""
+        if ledger.searched:
+            return
+        own = ledger.workload
+        by_time = sorted(ledger.history, key=lambda record: record.seconds)
+        lessons: list[tuple[Workload, Record]] = [(own, r) for r in spread(by_time, _OWN_LESSONS)]
+        here = [p for p in self.precedents if p.target == self.target]
+        for n in self._nearest(own, [(p.workload, p.target) for p in here])[:1]:
+            if here[n].workload.hash not in self._studied:
+                self._studied.add(here[n].workload.hash)
+                lessons += [(here[n].workload, record) for record in here[n].records]
+        sketches = builder.sketch([Candidate(w, record.trace) for w, record in lessons], deadline)
+        for (workload, record), sketch in zip(lessons, sketches, strict=True):
+            if isinstance(sketch, Sketch):
+                # Stored times were not taken in turns with this tune's, so they rank apart.
+                model.learn((workload.hash, "stored"), sketch, record.seconds)
+
+    def _nearest(self, own: Workload, others: Sequence[tuple[Workload, Target]]) -> list[int]:
+        """The positions of those in its family, the nearest first."""
+        kin = [n for n, (workload, _) in enumerate(others) if workload.family == own.family]
+        if not kin:
+            return []
+        far = distances([(others[n][0].extents, others[n][1]) for n in kin], self.target)
+        return [kin[n] for n in far(own.extents).argsort(kind="stable")]
+
+
+def _departures(trace: Trace) -> Wishes:
+    try:
+        return {name: taken for name, choices, taken in path_of(trace) if taken != choices[0]}
+    except ScheduleError:  # Anyone may have stored it.
+        return {}

@@ -1,0 +1,198 @@
+"""Building and measuring candidates, and recording what came of them."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tunewell.compiler.records import Record, Status, Store, new_record
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.target import Target
+from tunewell.tuner.builder import Broken, Build, Builder, Built, Candidate, Refused, Sketch
+from tunewell.tuner.cost_model import CostModel
+from tunewell.tuner.ledger import Entry, Ledger
+from tunewell.tuner.machine import take_turn
+from tunewell.tuner.runner import Measurement, NoReference, Runner
+from tunewell.tuner.space import Wishes, path_of
+from tunewell.tuner.verdict import winner
+
+_PAUSE_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class Trials:
+    """Measuring again on a busy machine may take `patience` seconds in all."""
+
+    target: Target
+    store: Store
+    builder: Builder
+    runner: Runner
+    model: CostModel
+    lock: Path
+    patience: float
+    count: int = 0
+    failed: int = 0
+    timed: int = 0
+    busy: int = 0
+
+    @contextmanager
+    def turn(
+        self, ledgers: Sequence[Ledger], deadline: float, on_wait: Callable[[], None]
+    ) -> Iterator[list[Record]]:
+        """A turn on the machine. Its records are committed however it ends."""
+        workloads, waited = [ledger.workload for ledger in ledgers], False
+        records: list[Record] = []
+
+        def waiting() -> None:
+            nonlocal waited
+            waited = True
+            on_wait()
+
+        with take_turn(self.lock, deadline, waiting):
+            if waited:  # The other tune may have tried the same kernels.
+                history = self.store.history(workloads, self.target)
+                for ledger in ledgers:
+                    for record in history.get(ledger.workload.hash, ()):
+                        ledger.absorb(record)
+            try:
+                yield records
+            finally:
+                if records:
+                    measured = {record.workload for record in records}
+                    self.store.commit([w for w in workloads if w.hash in measured], records)
+
+    def attempt(
+        self, proposals: Sequence[tuple[Ledger, Wishes]], records: list[Record], deadline: float
+    ) -> list[tuple[Ledger, Build]]:
+        """Build all of them, and then measure those that are new."""
+        ledgers = list(dict.fromkeys(ledger for ledger, _ in proposals))
+        # A resumed tune only looks its defaults up, and needs no reference for that.
+        self.runner.prepare([k.workload for k in ledgers if k.default or not k.best], deadline)
+        candidates = [Candidate(ledger.workload, wishes) for ledger, wishes in proposals]
+        builds = self.builder.build(candidates, deadline)
+        outcomes = [(ledger, build) for (ledger, _), build in zip(proposals, builds, strict=True)]
+        for ledger, build in outcomes:
+            if isinstance(build, Refused):
+                if build.path is not None:
+                    ledger.space.visit(build.path)
+                continue
+            ledger.space.visit(path_of(build.trace))
+            if ledger.checkable and not ledger.has_tried(build.trace):
+                with _checking([ledger]):
+                    records.append(self._trial(ledger, build, deadline))
+        return outcomes
+
+    def race(
+        self, ledgers: Sequence[Ledger], end: float, records: list[Record], deadline: float
+    ) -> None:
+        """Time all kernels' finalists in the same rounds until about `end`, and store each one's
+        winner as final. Rivals for a place in the model then meet the same machine."""
+        # The newest final record ranks first, so it must meet one that a teammate has just made.
+        newest = self.store.best([ledger.workload for ledger in ledgers], self.target)
+        for ledger in ledgers:
+            for record in newest.get(ledger.workload.hash, ()):
+                if (record.workload, record.target) == (ledger.workload.hash, self.target):
+                    ledger.absorb(record)
+        self._rebuild([(k, entry) for k in ledgers for entry in k.finalists], deadline)
+        while field := [
+            (k, e, e.built) for k in ledgers if k.checkable for e in k.finalists if e.built
+        ]:
+            with _checking(ledgers):
+                entrants = [(ledger.workload, built.binary) for ledger, _, built in field]
+                results = self.runner.race(entrants, max(end - time.monotonic(), 0), deadline)
+                by_ledger: dict[Ledger, dict[Entry, Measurement]] = {}
+                for (ledger, entry, _), result in zip(field, results, strict=True):
+                    by_ledger.setdefault(ledger, {})[entry] = result
+                for ledger, own in by_ledger.items():
+                    self._crown(ledger, own, records)
+                return
+
+    def _crown(
+        self, ledger: Ledger, results: dict[Entry, Measurement], records: list[Record]
+    ) -> None:
+        holders = ledger.holders
+        finishers = {e: result for e, result in results.items() if result.status == Status.OK}
+        for entry, result in results.items():
+            if entry not in finishers:
+                records.append(self._record(ledger, entry.trace, result))
+                ledger.drop(entry)
+            elif not result.busy or entry.busy:
+                # Kernels compete by these times, so a calm one is never given up for a busy one.
+                entry.run_secs, entry.busy = result.run_secs, result.busy
+        if finishers:
+            times = [result.run_secs for result in finishers.values()]
+            split = sum(entry in holders for entry in finishers)
+            best = list(finishers)[winner(times[:split], times[split:])]
+            result = replace(finishers[best], run_secs=best.run_secs)
+            records.append(self._record(ledger, best.trace, result, final=True))
+            ledger.crown(best)
+
+    def _trial(self, ledger: Ledger, build: Built | Broken, deadline: float) -> Record:
+        timed = None
+        if isinstance(build, Broken):
+            result = Measurement(Status.BUILD_ERROR, error=build.error)
+        elif twin := ledger.by_code.get(build.binary.digest):
+            result = twin
+        else:
+            while ledger.best and not ledger.best[0].built:
+                self._rebuild([(ledger, ledger.best[0])], deadline)
+            leader = ledger.best[0].built if ledger.best else None
+            rival = leader.binary if leader else None
+            result = self._calmly(
+                partial(self.runner.measure, ledger.workload, build.binary, rival, deadline)
+            )
+            timed = build
+            self.timed += result.status == Status.OK
+            self.busy += result.busy
+        score = ledger.add_trial(build.trace, result, timed)
+        if timed or result.status != Status.OK:
+            sketch = Sketch(path_of(build.trace), build.features)
+            self.model.learn(ledger.workload.hash, sketch, score)
+        self.count += 1
+        self.failed += result.status != Status.OK
+        return self._record(ledger, build.trace, result)
+
+    def _calmly(self, measure: Callable[[], Measurement]) -> Measurement:
+        result = measure()
+        while result.busy and self.patience > 0:
+            started = time.monotonic()
+            time.sleep(_PAUSE_SECONDS)
+            result = measure()
+            self.patience -= time.monotonic() - started
+        return result
+
+    def _rebuild(self, entries: Sequence[tuple[Ledger, Entry]], deadline: float) -> None:
+        """Give entries from the database their machine code, or drop them."""
+        bare = [(ledger, entry) for ledger, entry in entries if not entry.built]
+        builds = self.builder.build([Candidate(k.workload, e.trace) for k, e in bare], deadline)
+        for (ledger, entry), build in zip(bare, builds, strict=True):
+            if isinstance(build, Built):
+                entry.built = build
+            else:
+                ledger.drop(entry)
+
+    def _record(
+        self, ledger: Ledger, trace: Trace, result: Measurement, final: bool = False
+    ) -> Record:
+        workload, times = ledger.workload, result.run_secs
+        return new_record(
+            workload, self.target, trace, times, result.status, error=result.error, final=final
+        )
+
+
+@contextmanager
+def _checking(ledgers: Sequence[Ledger]) -> Iterator[None]:
+    """Give up on a kernel whose candidates cannot be checked, and go on with the others."""
+    try:
+        yield
+    except NoReference as error:
+        [ledger] = (each for each in ledgers if each.workload is error.workload)
+        ledger.checkable = False
+        warn(ledger, f"is not tuned, because {error}")
+
+
+def warn(ledger: Ledger, what: str) -> None:
+    warnings.warn(f"the kernel {ledger.workload.name!r} {what}", stacklevel=2)

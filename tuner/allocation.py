@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 # What a trial roughly costs. The clock is not asked, so that a seed reproduces a search.
-_BUILD_SECONDS = 0.05
+_BUILD_SECONDS, _SECONDS_PER_OPERATION = 0.05, 1.5e-5
 _CALLS_PER_TRIAL = 8
 _NEAR_LIMIT = 1.02
 _CONVERGED = 192  # trials without a gain
 _LEAST_TRIALS = 16
 # Few kernels can reach their limit, and few gain more than this share of their time.
-_LEAST_GAIN, _MOST_GAIN = 0.02, 0.3
+_LEAST_GAIN, _MOST_GAIN = 0.02, 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Standing:
     """A kernel that is worth `weight` runs, and takes `seconds` at best after `trials` candidates.
 
     The last `fruitless` of them gained nothing, and `recent` are this tune's own. The hardware
-    needs at least `limit` seconds.
+    needs at least `limit` seconds. Its default schedule's code has about `code` operations.
     """
 
     weight: float
@@ -27,6 +27,7 @@ class Standing:
     trials: int
     fruitless: int
     recent: int
+    code: float
 
     @property
     def finished(self) -> bool:
@@ -47,6 +48,7 @@ def by_gain(standing: Standing) -> float:
     """
     seconds = standing.seconds
     room = min(max(seconds - standing.limit, _LEAST_GAIN * seconds), _MOST_GAIN * seconds)
-    trial_seconds = _BUILD_SECONDS + _CALLS_PER_TRIAL * seconds
+    build_seconds = _BUILD_SECONDS + _SECONDS_PER_OPERATION * standing.code
+    trial_seconds = build_seconds + _CALLS_PER_TRIAL * seconds
     spent = (4 + standing.trials + standing.fruitless) * trial_seconds
     return standing.weight * room / spent

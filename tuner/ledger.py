@@ -87,8 +87,15 @@ class Ledger:
 
     @property
     def standing(self) -> Standing:
+        built = self.default and self.default.built
         return Standing(
-            self.weight, self.seconds, self.limit, len(self._tried), self._fruitless, self.trials
+            weight=self.weight,
+            seconds=self.seconds,
+            limit=self.limit,
+            trials=len(self._tried),
+            fruitless=self._fruitless,
+            recent=self.trials,
+            code=built.features.get("code", 0) if built else 0,
         )
 
     @property

@@ -35,11 +35,11 @@ class Contender:
 
     def time(self, *, switched: bool) -> float:
         """Seconds a call. Once `switched` to from another workload, its code is as cold as it is
-        in a model, and its activations are fetched as if another kernel had just made them."""
+        in a model, and its other memory is fetched as if another kernel had just used it."""
         if self.evictor:
             self.evictor.sweep()
         if self.evictor or switched:
-            self.station.touch()
+            _touch([*self.station.activations, self.kernel.scratch])
         calls = ceil(_SAMPLE_SECONDS / max(self.fastest, _SAMPLE_SECONDS / _MOST_CALLS))
         if self.evictor or (switched and self.fastest >= _LONG_ENOUGH):
             calls = 1
@@ -94,11 +94,15 @@ class Station:
         }
         return Contender(self, kernel, weights, seconds, None)
 
-    def touch(self) -> None:
-        """Bring the activations into the caches."""
+    @property
+    def activations(self) -> list[Array]:
         arrays = zip(self._function.params, (*self.inputs, *self.outputs), strict=True)
-        for array in (array for buffer, array in arrays if not buffer.constant):
-            array.reshape(-1).view("uint8")[::ALIGNMENT].max(initial=0)
+        return [array for buffer, array in arrays if not buffer.constant]
+
+
+def _touch(arrays: list[Array]) -> None:
+    for array in arrays:
+        array.reshape(-1).view("uint8")[::ALIGNMENT].max(initial=0)
 
 
 @lru_cache(8)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 from statistics import median
 
-_LEAST_GAIN = 0.99
+_LEAST_GAIN = 0.985
 _PLAIN_GAIN = 0.8
 _LEAST_ROUNDS, _PRECISION = 10, 0.003
 _TICK = 1e-10  # below what any clock resolves; it keeps a ratio defined

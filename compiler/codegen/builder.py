@@ -6,6 +6,7 @@ import struct
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tunewell.compiler.dtypes import FLOATS, ITEMSIZE
@@ -23,6 +24,7 @@ _TYPES = {
 }
 
 
+@cache
 def llvm_type(dtype: str, lanes: int = 1) -> str:
     return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
 
@@ -40,7 +42,7 @@ class Value(NamedTuple):
         return llvm_type(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{llvm_type(self.dtype, self.lanes)} {self.name}"
 
 
 def literal(number: float, dtype: str, lanes: int = 1) -> Value:
@@ -54,6 +56,11 @@ def literal(number: float, dtype: str, lanes: int = 1) -> Value:
 
 
 def vector_literal(numbers: Sequence[int], dtype: str) -> Value:
+    return _vector_literal(tuple(numbers), dtype)
+
+
+@lru_cache(maxsize=1024)
+def _vector_literal(numbers: tuple[int, ...], dtype: str) -> Value:
     return Value(f"<{', '.join(str(literal(n, dtype)) for n in numbers)}>", dtype, len(numbers))
 
 
@@ -93,7 +100,7 @@ class Builder:
     def pure(self, text: str, dtype: str, lanes: int, *operands: Value) -> Value:
         """An instruction that cannot fail and touches no memory."""
         self.step()
-        depth = max((operand.depth for operand in operands), default=0)
+        depth = max([0, *[operand.depth for operand in operands]])
         for scope in self._scopes[depth:]:
             if value := scope.known.get(text):
                 return value

@@ -1,6 +1,7 @@
 """Indices as machine integers and addresses."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.tir.index import Atom, Div, Index, Min, Mod, Product, Var
@@ -63,5 +64,6 @@ def _atom(b: Builder, atom: Atom, variables: Mapping[Var, Value]) -> Value:
     return variables[atom]
 
 
+@lru_cache(maxsize=4096)
 def _int(number: int) -> Value:
     return literal(number, "int64")

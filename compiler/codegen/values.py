@@ -136,8 +136,9 @@ class Point:
 
     def _shared(self, expr: Expr) -> Value:
         """Unrolled steps that a node does not depend on need not even work out its indices."""
-        steps = tuple(at for var, at in self.steps.items() if var in self.bound.loops[expr])
-        versions = tuple(self.frame.storage[buffer].version for buffer in self.bound.reads)
+        loops, storage = self.bound.loops[expr], self.frame.storage
+        steps = tuple([at for var, at in self.steps.items() if var in loops])
+        versions = tuple([storage[buffer].version for buffer in self.bound.reads])
         key = self.bound, expr, steps, versions, self.mask, self.lanes.lane
         known = self.frame.b.known_here
         if key not in known:

@@ -83,7 +83,7 @@ class Contest:
                 around = cheapest_cover(options, self._all & ~self.units[n]) or []
                 room = max(best - self._seconds(around, timings), 1e-12)
                 needed = self._seconds([n], timings) / room
-                weight = min(max((_HOPELESS - needed) / (_HOPELESS - 1), 0), 1)
+                weight = min(max((_HOPELESS - needed) / (_HOPELESS - 1), 0), 1) ** 2
             stakes.append(Stake(int(n in chosen), weight))
         return stakes
 

@@ -23,6 +23,7 @@ class LoadedKernel:
         self._image = Image()
         self._address = self._image.add_kernel(code, threads)
         self._context = context or Context(threads, code.scratch_bytes(threads))
+        self.scratch = self._context.memory[: code.scratch_bytes(threads)]
         self._calls_timed = 0
 
     def run(self, arrays: Sequence[Array]) -> None:

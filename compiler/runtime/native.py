@@ -80,9 +80,9 @@ class Context(ctypes.Structure):
 
     def __init__(self, threads: int, scratch_bytes: int) -> None:
         assert 1 <= threads <= MAX_THREADS, f"the pool cannot run {threads} threads"
-        self._scratch = aligned_empty((scratch_bytes,), "uint8")
+        self.memory = aligned_empty((scratch_bytes,), "uint8")
         super().__init__(
-            parallel=runtime().parallel, threads=threads, scratch=self._scratch.ctypes.data
+            parallel=runtime().parallel, threads=threads, scratch=self.memory.ctypes.data
         )
 
 

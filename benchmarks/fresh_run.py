@@ -1,9 +1,10 @@
-"""Load a model in a new process, run it, and print the bytes that this keeps resident as JSON.
+"""Load a model in a new process, run it, and print the bytes that this keeps resident, as JSON.
 
 python -m benchmarks.fresh_run tunewell|onnxruntime FILE MODEL_NAME THREADS
 """
 
 import ctypes
+import json
 import re
 import sys
 from importlib import import_module
@@ -12,10 +13,11 @@ from pathlib import Path
 from benchmarks import models
 
 
-def resident_bytes() -> int:
+def resident_bytes() -> dict[str, int]:
+    """The process's own, and those with the pages of libraries that all processes share."""
     ctypes.CDLL(None).malloc_trim(0)  # What loading freed is not memory that running needs.
-    (kibibytes,) = re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kibibytes) * 1024
+    sizes = dict(re.findall(r"(\w+):\s*(\d+) kB", Path("/proc/self/status").read_text()))
+    return {"own": int(sizes["RssAnon"]) * 1024, "all": int(sizes["VmRSS"]) * 1024}
 
 
 if __name__ == "__main__":
@@ -31,4 +33,4 @@ if __name__ == "__main__":
         loaded, arguments = library.InferenceSession(file, options), [None, inputs]
     for _ in range(3):
         loaded.run(*arguments)
-    print(resident_bytes() - before)
+    print(json.dumps({kind: size - before[kind] for kind, size in resident_bytes().items()}))

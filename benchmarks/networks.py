@@ -23,6 +23,7 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
             path, db=db, dims=dims, threads=threads, seconds=seconds, progress=True
         )
         tuning = {"timed": result.timed, "failed": result.failed, "seconds": result.seconds}
+        tuning["recorded"] = sum(k.count * (k.seconds or 0) for k in result.kernels)
     fresh = _in_new_process("fresh_compile", path, db, threads, json.dumps(dims))
     tuned = tunewell.compile(path, db=db, dims=dims, threads=threads)
     untuned = tunewell.compile(path, db=":memory:", dims=dims, threads=threads)
@@ -31,7 +32,6 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
         runtime: _in_new_process("fresh_run", runtime, file, name, threads)
         for runtime, file in (("tunewell", saved), ("onnxruntime", path))
     }
-    memory["weight growth"] = saved.stat().st_size - path.stat().st_size
 
     theirs = peers(path, inputs, threads)
     ours = {"tuned": tuned, "untuned": untuned}
@@ -46,6 +46,7 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
         "tuning": tuning,
         "compile": fresh,
         "memory": memory,
+        "weight_growth": max(saved.stat().st_size - path.stat().st_size, 0),
         "seconds": {key: median(turns) for key, turns in times.items()},
         "speedup": {key: min(speedup(times[key], times[peer]) for peer in theirs) for key in ours},
         "errors": {key: relative_error(arrays, expected) for key, arrays in outputs.items()},

@@ -58,9 +58,16 @@ def cost_table(results: Sequence[Result]) -> str:
                 "Tuning, s": f"{tuning['seconds']:.0f}" if tuning else "-",
                 "Candidates/s": f"{tuning['timed'] / tuning['seconds']:.1f}" if tuning else "-",
                 "Failed": str(tuning["failed"]) if tuning else "-",
+                "Recorded / measured": (
+                    f"{tuning['recorded'] / result['seconds']['tuned']:.2f}" if tuning else "-"
+                ),
                 "Compile, s": f"{result['compile']['seconds']:.1f}",
                 "Compile, GB": f"{result['compile']['peak_bytes'] / 1e9:.2f}",
-                **{f"{name}, MB": f"{size / 1e6:.0f}" for name, size in result["memory"].items()},
+                **{
+                    f"{name}, MB": f"{size['own'] / 1e6:.0f} ({size['all'] / 1e6:.0f})"
+                    for name, size in result["memory"].items()
+                },
+                "Weight growth, MB": f"{result['weight_growth'] / 1e6:.0f}",
             }
         )
     return markdown(rows)

@@ -19,18 +19,25 @@ class Guide:
 
     def sketch(self, proposals: Sequence[Wishes]) -> list[Sketch]:
         """The distinct schedules that these lead to, if they are new and fit the registers."""
-        new = {s.path: s for s in self._outline(proposals) if s and self.space.is_new(s.wishes)}
-        return list(new.values())
+        return self._new(self._outline(proposals))
 
     def adapt(self, seeds: Sequence[Wishes]) -> list[Sketch]:
         """Like `sketch`, but a wish that is no choice here becomes the nearest one that is."""
-        outlines = zip(seeds, self._outline(seeds), strict=True)
-        return self.sketch([nearest_wishes(seed, s.path) for seed, s in outlines if s])
+        near, moved = [], []
+        for seed, sketch in zip(seeds, self._outline(seeds), strict=True):
+            if sketch and (wishes := nearest_wishes(seed, sketch.path)) != seed:
+                moved.append(wishes)
+            else:
+                near.append(sketch)
+        return self._new([*near, *self._outline(moved)])
 
     def rank(self, sketches: Sequence[Sketch]) -> list[Sketch]:
         """The most promising first."""
         costs = self.model.predict(sketches)
         return [sketches[n] for n in sorted(range(len(costs)), key=costs.__getitem__)]
+
+    def _new(self, sketches: Sequence[Sketch | None]) -> list[Sketch]:
+        return list({s.path: s for s in sketches if s and self.space.is_new(s.wishes)}.values())
 
     def _outline(self, proposals: Sequence[Wishes]) -> list[Sketch | None]:
         candidates = [Candidate(self.workload, wishes) for wishes in proposals]

@@ -20,8 +20,8 @@ from tunewell.tuner.yardstick import Yardstick
 _WARM_UP_BELOW = 0.05
 _LEAST_SCRATCH = 16 << 20
 
-# After each round of a duel, how much slower than its rival a candidate may be and go on.
-_DUEL_MARGINS = (1.3, 1.1, 1.05, 1.02, 1.0, 1.0, 1.0, 1.0)
+# After each round of a duel, the share of its rival's time that a candidate may take and go on.
+_DUEL_MARGINS = (1.2, 1.04, 1.01, 1.0, 0.995, 0.99, 0.99, 0.99)
 _DUEL_SECONDS = 0.25
 
 _LEAST_RACE_ROUNDS = 3
@@ -82,13 +82,13 @@ class Bench:
         return {"seconds": outcome.fastest}
 
     def duel(self, field: list[list[str]]) -> Message:
-        """Time the first in turns with the rest, for as long as it might be the fastest."""
+        """Time the first in turns with its rival, for as long as it might be the faster."""
         times = self._line_up(field, _DUEL_PATIENCE)
-        end, own = time.monotonic() + _DUEL_SECONDS, next(iter(times.values()))
+        end, (own, *rivals) = time.monotonic() + _DUEL_SECONDS, times.values()
         for margin in _DUEL_MARGINS:
             for contender in times:
                 times[contender].append(self._sample(contender))
-            if min(own) > margin * min(map(min, times.values())) or time.monotonic() > end:
+            if (rivals and min(own) > margin * min(rivals[0])) or time.monotonic() > end:
                 break
         return self._outcome(times)
 

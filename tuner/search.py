@@ -26,7 +26,7 @@ class EvolutionarySearch:
     decision changed, each decision in turn.
     """
 
-    _OFFSPRING = (2, 1)  # in each generation, for each candidate that is proposed
+    _OFFSPRING = (1, 1)  # in each generation, for each candidate that is proposed
     _POPULATION = 48
     _PARENTS = 4
     _BIAS = 2.0

@@ -40,7 +40,7 @@ def main() -> None:
             points[model] = _race(runs, options, folder)
             print(f"\n{model}\n{_table(points[model])}\n", flush=True)
             workloads = prepare(models.fetch(model), models.dims(model)).workloads
-            dbs = [run.db(folder) for run in runs if not run.loaded]
+            dbs = [run.db(folder) for run in runs if run.name in ("random", "learned")]
             examples |= ranking.examples(workloads, dbs, target)
     print(_ranking_table(ranking.held_out(examples)))
     if options.plot:

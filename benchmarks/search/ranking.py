@@ -13,30 +13,36 @@ from tunewell.compiler.target import Target
 from tunewell.database import open_store
 from tunewell.tuner.builder import Candidate, Sketch
 from tunewell.tuner.cost_model import BoostedRanker, departure
+from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import child_processes
+from tunewell.tuner.verdict import ratio
 
 Examples = dict[Workload, list[tuple[Sketch, float]]]
 
 _FOLDS = 4
-_LEAST, _MOST = 24, 80  # records of a workload
+_WORKLOADS, _SCHEDULES = 10, 32  # of each model, and of each workload
 _CLEAR = 1.05  # Only pairs whose times differ by this much have a right order.
 
 
 def examples(workloads: Sequence[Workload], dbs: Sequence[Path], target: Target) -> Examples:
-    times = defaultdict(dict)
+    """Schedules that the tunes tried. Stored times drift with the machine, so each is timed again
+    in turns with its workload's default."""
+    traces = defaultdict(dict)
     for db in dbs:
         with open_store(db) as store:
             for key, records in store.history(workloads, target).items():
-                times[key] |= {r.trace: r.seconds for r in records if r.status == Status.OK}
-    found = {}
-    with child_processes(target, 60) as (builder, _):
-        for workload in (w for w in workloads if len(times[w.hash]) >= _LEAST):
-            chosen = spread(list(times[workload.hash].items()), _MOST)
-            candidates = [Candidate(workload, trace) for trace, _ in chosen]
-            sketches = builder.sketch(candidates, time.monotonic() + 60)
-            found[workload] = [
-                (s, seconds) for s, (_, seconds) in zip(sketches, chosen, strict=True)
-            ]
+                traces[key] |= dict.fromkeys(r.trace for r in records if r.status == Status.OK)
+    found, deadline = {}, time.monotonic() + 3600
+    busiest = sorted(workloads, key=lambda workload: -len(traces[workload.hash]))[:_WORKLOADS]
+    with child_processes(target, 60) as (builder, runner):
+        for workload in busiest:
+            recipes = [{}, *spread(list(traces[workload.hash]), _SCHEDULES)]
+            default, *builds = builder.build([Candidate(workload, r) for r in recipes], deadline)
+            found[workload] = []
+            for build in builds:
+                timing = runner.measure(workload, build.binary, default.binary, deadline)
+                slowdown = ratio(timing.run_secs, timing.rival_secs)
+                found[workload].append((Sketch(path_of(build.trace), build.features), slowdown))
     return found
 
 

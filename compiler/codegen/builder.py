@@ -180,6 +180,10 @@ class Builder:
         text = f"{opcode} {value} to {llvm_type(dtype, value.lanes)}"
         return self.pure(text, dtype, value.lanes, value)
 
+    def opaque(self, counter: Value) -> Value:
+        """The same number, of which LLVM knows nothing."""
+        return self.pure(f'call i64 asm "", "=r,0"({counter}) memory(none)', "int64", 1, counter)
+
     def offset(self, pointer: Value, dtype: str, elements: Value) -> Value:
         text = f"getelementptr {_TYPES[dtype]}, {pointer}, {elements}"
         return self.pure(text, "ptr", max(pointer.lanes, elements.lanes), pointer, elements)

@@ -13,10 +13,11 @@ from tunewell.compiler.codegen.values import CONTEXT, BoundBlock, Frame
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Index, Var, index
-from tunewell.compiler.tir.nodes import Allocate, For, Function, If, Realize, Stmt
+from tunewell.compiler.tir.nodes import Allocate, For, Function, If, Realize, Stmt, statements
 
 _MAX_STACK_BUFFER = 4 << 10
 _MAX_STACK = 64 << 10
+_LONG_BODY = 8
 _ARGS = Value("%args", "ptr")
 _CLOSURE = Value("%closure", "ptr")
 
@@ -101,9 +102,20 @@ class _Body:
                     for step in range(var.extent):
                         self.emit(inside, {**steps, var: index(step)}, facts)
                 case For(var, _, inside):
-                    with b.loop(_int(0), _int(var.extent)) as self.frame.variables[var]:
+                    with b.loop(_int(0), _int(var.extent)) as counter:
+                        self._count(stmt, counter)
                         self.emit(inside, steps, facts)
         self.used = used
+
+    def _count(self, loop: For, counter: Value) -> None:
+        """LLVM's strength reduction takes longer than all its other passes on an innermost loop
+        with dozens of addresses, and saves nothing beside so long a body. So hide its counter."""
+        inside = list(statements(loop.body))
+        loops = [stmt for stmt in inside if isinstance(stmt, For)]
+        long = sum(each.var.extent for each in loops if each.kind == "unrolled") >= _LONG_BODY
+        summing = any(isinstance(stmt, Realize) and stmt.part == "update" for stmt in inside)
+        hidden = long and not summing and all(each.kind != "serial" for each in loops)
+        self.frame.variables[loop.var] = self.b.opaque(counter) if hidden else counter
 
     def _bound(self, stmt: Realize) -> BoundBlock:
         if stmt not in self.module.bound:
@@ -139,7 +151,8 @@ class _Body:
         )
         own = task.b.binary("add", shared, task.b.binary("mul", each, thread))
         task.scratch = task.b.offset(task.scratch, "uint8", own)
-        with task.b.loop(begin, end) as task.frame.variables[loop.var]:
+        with task.b.loop(begin, end) as counter:
+            task._count(loop, counter)
             task.emit(loop.body, {}, Facts())
         module.tasks.append(
             task.b.define(f"private void {name}({_CLOSURE}, {begin}, {end}, {thread})")

@@ -30,15 +30,13 @@ _FLOPS_PER_SECOND, _BYTES_PER_SECOND = 5e10, 1e10
 class Entry:
     """A schedule that worked. `score` is its time with the machine's drift taken out.
 
-    One from the database has no machine code until it is needed. If it is `busy`, so was the
-    machine, and its times may be too long.
+    One from the database has no machine code until it is needed.
     """
 
     trace: Trace
     run_secs: tuple[float, ...]
     score: float
     built: Built | None = None
-    busy: bool = False
 
     @property
     def seconds(self) -> float:
@@ -148,7 +146,7 @@ class Ledger:
     def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> float:
         """Count a new trace, and give its score. `timed` is its build, if that was what ran."""
         self.trials += 1
-        entry = Entry(trace, result.run_secs, result.seconds if timed else inf, timed, result.busy)
+        entry = Entry(trace, result.trusted_secs, result.seconds if timed else inf, timed)
         if timed and result.rival_secs:
             entry.score = self.best[0].score * ratio(result.run_secs, result.rival_secs)
         self._note(entry)

@@ -1,7 +1,6 @@
 """The child process that checks and times candidates."""
 
 import time
-from collections import Counter
 from functools import cache, partial
 from math import inf
 from random import Random
@@ -29,7 +28,6 @@ _RACE_MARGIN = 1.1
 
 # A timing that something disturbed is taken again, for this long in a duel, or share of a race.
 _DUEL_PATIENCE, _RACE_PATIENCE = 0.03, 0.3
-_BUSY_SHARE = 0.4  # of a contender's timings, if none of their tries was calm
 
 
 class Bench:
@@ -119,7 +117,8 @@ class Bench:
     def _line_up(self, field: list[list[str]], patience: float) -> dict[Contender, list[float]]:
         """Warm the activations. `time` wakes the threads."""
         self._field = [self._stations[key].contenders[digest] for key, digest in field]
-        self._patience, self._disturbed = patience, Counter[Contender]()
+        self._patience = patience
+        self._calm: dict[Contender, list[float]] = {contender: [] for contender in self._field}
         quickest = min(self._field, key=lambda contender: contender.fastest)
         if quickest.fastest < _WARM_UP_BELOW:
             quickest.time(switched=False)
@@ -129,7 +128,7 @@ class Bench:
     def _outcome(self, times: dict[Contender, list[float]]) -> Message:
         return {
             "times": [times[each] for each in self._field],
-            "busy": [self._disturbed[c] > _BUSY_SHARE * len(times[c]) for c in self._field],
+            "calm": [self._calm[each] for each in self._field],
         }
 
     def _sample(self, contender: Contender) -> float:
@@ -140,11 +139,11 @@ class Bench:
             started = time.monotonic()
             seconds, calm = self._yardstick.watch(partial(contender.time, switched=switched))
             if calm:
+                self._calm[contender].append(seconds)
                 return seconds
             fastest = min(fastest, seconds)
             self._patience -= time.monotonic() - started
             if self._patience <= 0:
-                self._disturbed[contender] += 1
                 return fastest
 
 

@@ -36,18 +36,27 @@ Entrant: TypeAlias = tuple[Workload, Binary]
 class Measurement:
     """`rival_secs[n]` is the time that the rival took right after `run_secs[n]`.
 
-    If the machine was `busy`, the times may be too long.
+    `calm_secs` are those of `run_secs` during which nothing else disturbed the machine.
     """
 
     status: Status
     run_secs: tuple[float, ...] = ()
     error: str | None = None
     rival_secs: tuple[float, ...] = ()
-    busy: bool = False
+    calm_secs: tuple[float, ...] = ()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.run_secs) and not self.calm_secs
+
+    @property
+    def trusted_secs(self) -> tuple[float, ...]:
+        """What a record holds. A disturbance only ever adds time."""
+        return (min(self.run_secs),) if self.busy else self.calm_secs
 
     @property
     def seconds(self) -> float:
-        return median(self.run_secs) if self.status == Status.OK else inf
+        return median(self.trusted_secs) if self.status == Status.OK else inf
 
 
 class NoReference(Exception):
@@ -225,8 +234,8 @@ class ProcessRunner:
         limit = grace + 2 * _UNCUT_ROUNDS * lap + 2 * terms.get("seconds", 0)
         keys = [(workload.hash, binary.digest) for workload, binary in field]
         reply = self._call(verb, {"field": keys, **terms}, limit, deadline)
-        outcomes = zip(reply["times"], reply["busy"], strict=True)
-        return [Measurement(Status.OK, tuple(times), busy=busy) for times, busy in outcomes]
+        outcomes = zip(reply["times"], reply["calm"], strict=True)
+        return [Measurement(Status.OK, tuple(own), calm_secs=tuple(calm)) for own, calm in outcomes]
 
     def _call(self, verb: str, request: Message, limit: float, deadline: float) -> Message:
         try:

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -119,14 +119,14 @@ class Trials:
             if entry not in finishers:
                 records.append(self._record(ledger, entry.trace, result))
                 ledger.drop(entry)
-            elif not result.busy or entry.busy:
-                # Kernels compete by these times, so a calm one is never given up for a busy one.
-                entry.run_secs, entry.busy = result.run_secs, result.busy
+            elif not result.busy or result.seconds < entry.seconds:
+                # Kernels compete by these times, so a busy race never makes one longer.
+                entry.run_secs = result.trusted_secs
         if finishers:
             times = [result.run_secs for result in finishers.values()]
             split = sum(entry in holders for entry in finishers)
             best = list(finishers)[winner(times[:split], times[split:])]
-            result = replace(finishers[best], run_secs=best.run_secs)
+            result = Measurement(Status.OK, best.run_secs, calm_secs=best.run_secs)
             records.append(self._record(ledger, best.trace, result, final=True))
             ledger.crown(best)
 
@@ -177,7 +177,7 @@ class Trials:
     def _record(
         self, ledger: Ledger, trace: Trace, result: Measurement, final: bool = False
     ) -> Record:
-        workload, times = ledger.workload, result.run_secs
+        workload, times = ledger.workload, result.trusted_secs
         return new_record(
             workload, self.target, trace, times, result.status, error=result.error, final=final
         )

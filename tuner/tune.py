@@ -30,7 +30,7 @@ from tunewell.tuner.transfer import Transfer
 from tunewell.tuner.trials import Trials
 
 # A tune waits for a busy machine to calm down for this share of its time, up to these seconds.
-_PATIENCE_SHARE, _MOST_PATIENCE = 0.15, 10.0
+_PATIENCE_SHARE, _MOST_PATIENCE = 0.05, 10.0
 
 
 class Task(Protocol):

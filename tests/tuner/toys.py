@@ -132,13 +132,13 @@ class Toy:
         busy = self.busy()
         own = (self.seconds(kernel, _decisions(binary)) * (1 + 2 * busy),)
         others = (self.seconds(kernel, _decisions(rival)),) if rival else ()
-        return Measurement(Status.OK, own, rival_secs=others, busy=busy)
+        return Measurement(Status.OK, own, rival_secs=others, calm_secs=own * (not busy))
 
     def race(self, field, seconds, deadline):
         self.raced.append([_decisions(binary) for _, binary in field])
         clock, busy = self.race_seconds or self.seconds, self.busy()
         times = (clock(kernel, _decisions(binary)) * (1 + 2 * busy) for kernel, binary in field)
-        return [Measurement(Status.OK, (seconds,) * 9, busy=busy) for seconds in times]
+        return [Measurement(Status.OK, (s,) * 9, calm_secs=(s,) * 9 * (not busy)) for s in times]
 
 
 def _decisions(binary):

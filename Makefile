@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 PACKAGES := compiler database migrations service tuner
+# A file's tests share their servers, so each file stays in one process.
+SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 
 .PHONY: run test quick lint bench .typing
 
@@ -10,10 +12,10 @@ run: .venv/.dev
 	@$(BIN)/python examples/minilm.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
 
 quick: .venv/.dev
-	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
 
 lint: .venv/.dev .typing
 	$(BIN)/ruff check .

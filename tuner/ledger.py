@@ -1,5 +1,6 @@
 """What a tune knows about one kernel."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,6 +20,7 @@ from tunewell.tuner.verdict import ratio
 
 _RELEASE = version("tunewell")
 _KEPT = 8
+_VISITED = 1000
 _CHALLENGERS = 3
 _OUTRUN = 1.15
 _GAIN = 0.98
@@ -66,6 +68,8 @@ class Ledger:
         self.searchable = self.checkable = True
         self.searched = self.unraced = False
         self._tried: dict[Trace, Entry] = {}
+        # Decoding a trace is slow, so only the newest are, once the search needs them.
+        self._unvisited: deque[Trace] = deque(maxlen=_VISITED)
         self._fruitless = 0
         self._crowned = -inf
         for record in history:
@@ -127,6 +131,9 @@ class Ledger:
 
     def propose(self, guide: Guide, count: int) -> list[Wishes]:
         self.searched = True
+        while self._unvisited:
+            if path := path_of(self._unvisited.popleft()):
+                self.space.visit(path)
         ranked = [path_of(entry.trace) for entry in self.best]
         return self._search.propose(guide, ranked, self._fruitless, count)
 
@@ -139,7 +146,7 @@ class Ledger:
                 self._enter(entry)
             # Another release's rules may make something else of the same decisions.
             if record.compiler_version == _RELEASE:
-                self.space.visit(path_of(record.trace))
+                self._unvisited.append(record.trace)
         if record.final and record.created > self._crowned:
             self.incumbent, self._crowned = entry, record.created
 

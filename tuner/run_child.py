@@ -27,7 +27,7 @@ _LEAST_RACE_ROUNDS = 3
 _RACE_MARGIN = 1.1
 
 # A timing that something disturbed is taken again, for this long in a duel, or share of a race.
-_DUEL_PATIENCE, _RACE_PATIENCE = 0.03, 0.3
+_DUEL_PATIENCE, _RACE_PATIENCE, _MOST_PATIENCE = 0.03, 0.3, 3.0
 
 
 class Bench:
@@ -93,7 +93,8 @@ class Bench:
     def race(self, field: list[list[str]], rounds: int, seconds: float) -> Message:
         """Time all in turns, in a new order each round. One that is well behind another of its
         workload drops out, and steady times end the race early."""
-        end, times = time.monotonic() + seconds, self._line_up(field, _RACE_PATIENCE * seconds)
+        end = time.monotonic() + seconds
+        times = self._line_up(field, min(_RACE_PATIENCE * seconds, _MOST_PATIENCE))
         running, rng = list(times), Random(0)
         for lap in range(1, rounds + 1):
             rng.shuffle(running)

@@ -108,7 +108,10 @@ class ProcessRunner:
         if not self._limits:
             self._await_references()
             request = {"target": encode_target(self._target)}
-            self._limits = Limits(**self._call("limits", request, inf, deadline))
+            try:
+                self._limits = Limits(**self._call("limits", request, inf, deadline))
+            except Failure:  # They only steer the search, which can do without.
+                return Limits(inf, inf)
         return self._limits
 
     def prepare(self, workloads: Sequence[Workload], deadline: float) -> None:
@@ -238,6 +241,8 @@ class ProcessRunner:
         return [Measurement(Status.OK, tuple(own), calm_secs=tuple(calm)) for own, calm in outcomes]
 
     def _call(self, verb: str, request: Message, limit: float, deadline: float) -> Message:
+        if time.monotonic() >= deadline:  # The child then lives on, with all that it holds.
+            raise OutOfTime
         try:
             return self._child.call(verb, request, limit, deadline)
         except (Failure, OutOfTime):

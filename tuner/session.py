@@ -29,6 +29,7 @@ _DEFAULTS_BATCH = 8
 
 _RACE_SHARE = 0.15  # of the budget, at most
 _RACE_SETUP_SECONDS = 0.05
+_LATE_RACE = 2
 _LEAST_TURN_SECONDS = 1e-3
 
 
@@ -167,10 +168,20 @@ class Session:
                 ledger.count, ledger.weight = stakes[ledger.workload.hash]
 
     def _race_all(self) -> None:
-        if ledgers := [ledger for ledger in self.ledgers if _race_seconds(ledger)]:
-            self._report("race")
-            with self._batch("race", ledgers, self.budget.last_moment) as records:
-                self.trials.race(ledgers, self.budget.deadline, records, self.budget.last_moment)
+        """This tune's kernels race together. Those that an earlier tune left unraced must be built
+        again first, so they go a few at a time, and a short tune finishes some of them."""
+        waiting = [ledger for ledger in self.ledgers if _race_seconds(ledger)]
+        earlier = [ledger for ledger in waiting if not ledger.trials]
+        groups = [[ledger for ledger in waiting if ledger.trials]]
+        groups += [earlier[n : n + _LATE_RACE] for n in range(0, len(earlier), _LATE_RACE)]
+        shares = [sum(map(_race_seconds, group)) for group in groups]
+        for number, group in enumerate(groups):
+            if group:
+                self._report("race")
+                now, last = time.monotonic(), self.budget.last_moment
+                end = now + (self.budget.deadline - now) * shares[number] / sum(shares[number:])
+                with self._batch("race", group, last) as records:
+                    self.trials.race(group, end, records, last)
 
     @contextmanager
     def _batch(

@@ -8,6 +8,7 @@ from math import log1p
 from random import Random
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
+from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.trace import Trace
 
 T = TypeVar("T")
@@ -40,9 +41,13 @@ class Space(Protocol):
 
 
 def path_of(trace: Trace) -> Path:
-    choices = trace.choices
-    decisions = (Decision(name, choices[name], taken) for name, taken in trace.decisions.items())
-    return tuple(decision for decision in decisions if len(decision.choices) > 1)
+    """Anyone may have stored a trace, so what is not a sound decision is left out."""
+    try:
+        choices, taken = trace.choices, trace.decisions
+    except ScheduleError:
+        return ()
+    decisions = (Decision(name, choices[name], taken[name]) for name in taken)
+    return tuple(d for d in decisions if len(set(d.choices)) > 1 and d.taken in d.choices)
 
 
 def wishes_of(path: Path) -> dict[str, int]:

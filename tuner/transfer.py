@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.ranking import distances, spread
 from tunewell.compiler.records import Precedent, Record, Workload
 from tunewell.compiler.schedule.trace import Trace
@@ -73,7 +72,4 @@ class Transfer:
 
 
 def _departures(trace: Trace) -> Wishes:
-    try:
-        return {name: taken for name, choices, taken in path_of(trace) if taken != choices[0]}
-    except ScheduleError:  # Anyone may have stored it.
-        return {}
+    return {name: taken for name, choices, taken in path_of(trace) if taken != choices[0]}

@@ -179,7 +179,7 @@ def test_a_dummy_entry_is_no_measurement(store):
     assert store.best([REWRITTEN], HERE) == {}
     assert store.history([REWRITTEN], HERE) == {}
     assert store.other_targets([REWRITTEN], OTHER_MACHINES[0]) == {}
-    assert [found.workload.hash for found in store.similar([REWRITTEN], HERE)] == [PLAIN.hash]
+    assert store.similar([REWRITTEN], threads(1)) == []
     assert store.stats() == replace(before, dummies=1)
 
 

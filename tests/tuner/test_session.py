@@ -21,7 +21,9 @@ from tests.tuner.toys import (
 from tunewell import Error
 from tunewell.compiler.records import new_record
 from tunewell.compiler.schedule.generate import following
+from tunewell.compiler.schedule.trace import Trace
 from tunewell.database import MemoryStore
+from tunewell.tuner.builder import Refused
 from tunewell.tuner.cost_model import BoostedRanker
 from tunewell.tuner.process import OutOfTime
 from tunewell.tuner.runner import NoReference
@@ -112,7 +114,7 @@ def test_time_follows_cost(store, tmp_path):
 
 def test_time_goes_to_the_kernel_that_is_far_from_its_limit(store, tmp_path):
     near, far = matmul(100, name="near"), matmul(50, name="far")
-    toy = Toy(width=40, seconds=lambda *_: 1.05 * near.flops * 1e-9, peak=1e9)
+    toy = Toy(width=40, seconds=lambda *_: 1.025 * near.flops * 1e-9, peak=1e9)
     tune([Task(near), Task(far)], store, toy.parts(tmp_path), trials=200)
     trials = Counter(name for name, _ in toy.measured)
     assert 1 < trials["near"] < trials["far"] / 3
@@ -268,6 +270,37 @@ def test_an_interruption_keeps_what_was_measured_and_blames_no_candidate(
     else:
         assert interruption is OutOfTime and toy.raced
     assert [record.status for record in trials_of(store, KERNEL)] == ["ok"] * 12
+
+
+def test_short_tunes_catch_up_on_the_races_that_an_interrupted_one_missed(store, tmp_path):
+    class Hurried(Toy):
+        room = 0
+
+        def race(self, field, seconds, deadline):
+            self.room -= len({kernel for kernel, _ in field})
+            if self.room < 0:
+                raise OutOfTime
+            return super().race(field, seconds, deadline)
+
+    toy, kernels = Hurried(width=1), [matmul(20 + n) for n in range(5)]
+    for toy.room, finals in ((0, 0), (3, 2), (3, 5)):
+        tune(list(map(Task, kernels)), store, toy.parts(tmp_path))
+        assert sum(history(store, kernel)[-1].final for kernel in kernels) == finals
+
+
+@pytest.mark.parametrize(
+    "steps", ["[]", "[[1]]", '[["sample",["a",[4,4],4],1]]', '[["sample",["a",[1,2],7],1]]']
+)
+def test_an_unsound_stored_trace_does_not_stop_the_search(store, tmp_path, steps):
+    class Strict(Toy):
+        def _build(self, recipe):
+            return Refused(None, "unsound") if recipe == trace else super()._build(recipe)
+
+    trace = Trace.from_text(f'{{"version":1,"instructions":{steps}}}')
+    for kernel in (KERNEL, matmul(25)):
+        store.commit([kernel], [new_record(kernel, TARGET, trace, [1e-9], final=True)])
+    assert tune([Task(KERNEL)], store, Strict().parts(tmp_path), trials=150).trials == 150
+    assert chosen(store) == OPTIMUM
 
 
 def test_a_kernel_with_no_reference_is_named_and_the_others_are_tuned(store, tmp_path):

@@ -86,7 +86,7 @@ def test_a_loser_is_worth_less_tuning_the_further_behind_it_is():
     del seconds[by_name["Winograd F(6,3)"]]
     stakes = plan.stakes(seconds)
     assert stakes[by_name[F4]] == (1, 1)
-    assert stakes[by_name[F2]] == (0, pytest.approx(0.5))
+    assert stakes[by_name[F2]] == (0, pytest.approx(0.5**2))
     assert stakes[by_name["Winograd F(6,3)"]] == (0, 1)
     assert stakes[by_name[f"{F4}, weights transformed in the kernel"]] == (0, 0)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 from tunewell.compiler.ranking import spread
 from tunewell.compiler.records import Status, Workload
@@ -21,6 +21,7 @@ Examples = dict[Workload, list[tuple[Sketch, float]]]
 
 _FOLDS = 4
 _WORKLOADS, _SCHEDULES = 10, 32  # of each model, and of each workload
+_RACES = 5  # of three rounds each
 _CLEAR = 1.05  # Only pairs whose times differ by this much have a right order.
 
 
@@ -40,8 +41,9 @@ def examples(workloads: Sequence[Workload], dbs: Sequence[Path], target: Target)
             default, *builds = builder.build([Candidate(workload, r) for r in recipes], deadline)
             found[workload] = []
             for build in builds:
-                timing = runner.measure(workload, build.binary, default.binary, deadline)
-                slowdown = ratio(timing.run_secs, timing.rival_secs)
+                field = [(workload, build.binary), (workload, default.binary)]
+                races = (runner.race(field, 0, deadline) for _ in range(_RACES))
+                slowdown = median(ratio(own.run_secs, other.run_secs) for own, other in races)
                 found[workload].append((Sketch(path_of(build.trace), build.features), slowdown))
     return found
 

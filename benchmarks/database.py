@@ -52,7 +52,7 @@ def main() -> None:
     options = _options()
     started = time.monotonic()
     population = Population(options.workloads)
-    gc.freeze()  # Else the collector walks every workload while a request is timed.
+    gc.freeze()
     print(f"{host_target().cpu_model}; {population}", flush=True)
     columns: dict[str, dict[str, str]] = {}
     with ExitStack() as stack:
@@ -95,7 +95,7 @@ def _options() -> argparse.Namespace:
         "--records", type=int, nargs="+", default=[100_000, 1_000_000], help="the sizes to time at"
     )
     parser.add_argument("--imported", type=int, default=10_000, help="records; default: 10000")
-    parser.add_argument("--repeats", type=int, default=50, help="of each request; default: 50")
+    parser.add_argument("--repeats", type=int, default=100, help="of each request; default: 100")
     options = parser.parse_args()
     if not 100 <= options.workloads <= min(options.records) // 4 or options.repeats < 2:
         parser.error("give at least 100 workloads, 4 records for each, and 2 repeats")
@@ -144,6 +144,8 @@ def _p95(call: Callable[[], object], repeats: int) -> str:
         return time.perf_counter() - started
 
     call()  # A process compiles each statement once.
+    gc.collect()
+    gc.freeze()  # Else the collector walks this benchmark's own data while a request is timed.
     return f"{quantiles([seconds() for _ in range(repeats)], n=20)[-1] * 1e3:.0f}"
 
 

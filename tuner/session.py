@@ -25,7 +25,6 @@ Stakes: TypeAlias = Callable[[Mapping[str, float]], Mapping[str, tuple[int, floa
 # Batches do not grow with the cores, so that a seed means the same search on any machine.
 BATCH = 8
 _HELPING = 4  # A batch is dealt out to kernels in these.
-_DEFAULTS_BATCH = 8
 
 _RACE_SHARE = 0.15  # of the budget, at most
 _RACE_SETUP_SECONDS = 0.05
@@ -90,7 +89,7 @@ class Session:
             self.ledgers, key=lambda k: (bool(k.best), not k.count, -k.weight * k.seconds)
         )
         deadline = self.budget.deadline
-        while waiting and (size := self._room(_DEFAULTS_BATCH)):
+        while waiting and (size := self._room(BATCH)):
             group, waiting = waiting[:size], waiting[size:]
             with self._batch("search", group, deadline) as records:
                 defaults: list[tuple[Ledger, Wishes]] = [(ledger, {}) for ledger in group]

@@ -126,8 +126,9 @@ class Trials:
             times = [result.run_secs for result in finishers.values()]
             split = sum(entry in holders for entry in finishers)
             best = list(finishers)[winner(times[:split], times[split:])]
-            result = Measurement(Status.OK, best.run_secs, calm_secs=best.run_secs)
-            records.append(self._record(ledger, best.trace, result, final=True))
+            records.append(
+                new_record(ledger.workload, self.target, best.trace, best.run_secs, final=True)
+            )
             ledger.crown(best)
 
     def _trial(self, ledger: Ledger, build: Built | Broken, deadline: float) -> Record:
@@ -174,13 +175,9 @@ class Trials:
             else:
                 ledger.drop(entry)
 
-    def _record(
-        self, ledger: Ledger, trace: Trace, result: Measurement, final: bool = False
-    ) -> Record:
+    def _record(self, ledger: Ledger, trace: Trace, result: Measurement) -> Record:
         workload, times = ledger.workload, result.trusted_secs
-        return new_record(
-            workload, self.target, trace, times, result.status, error=result.error, final=final
-        )
+        return new_record(workload, self.target, trace, times, result.status, error=result.error)
 
 
 @contextmanager

@@ -101,21 +101,24 @@ class SqlStore:
         return {key: sorted(found, key=lambda other: other.id) for key, found in others.items()}
 
     def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
+        found = []
+        for function, records in self.similar_as_stored(workloads, target, dims):
+            with suppress(Error, ValueError):  # Another release's workload is no loss to a search.
+                found.append(Precedent(_workload(function), records))
+        return found
+
+    def similar_as_stored(
+        self, workloads: Sequence[Kin], target: Target, dims: Dims
+    ) -> list[tuple[str, tuple[Record, ...]]]:
+        """`similar`, with each workload's function as its JSON text."""
         with self.connector.transaction() as connection:
             samples = _nearest_samples(connection, workloads, target, dims)
             ids = (contender.id for sample in samples for contender in sample)
             found = self._records(connection, queries.by_id, ids)
             stored = _select(connection, queries.functions, (r.workload for r in found.values()))
-        functions = {}
-        for row in stored:
-            with suppress(Error, ValueError):  # Another release's workload is no loss to a search.
-                functions[row["hash"]] = Workload(from_json(json.loads(row["function"])))
+        functions = {row["hash"]: row["function"] for row in stored}
         readable = (tuple(found[c.id] for c in sample if c.id in found) for sample in samples)
-        return [
-            Precedent(functions[records[0].workload], records)
-            for records in readable
-            if records and records[0].workload in functions
-        ]
+        return [(functions[own[0].workload], own) for own in readable if own]
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         # A repeated compile finds them all, and so never waits for the write lock.
@@ -169,7 +172,7 @@ class SqlStore:
         """The stored workloads among these. Their weights have no data."""
         with self.connector.transaction() as connection:
             found = _select(connection, queries.functions, hashes)
-        return {row["hash"]: Workload(from_json(json.loads(row["function"]))) for row in found}
+        return {row["hash"]: _workload(row["function"]) for row in found}
 
     def records(self, ids: Iterable[str]) -> dict[str, Record]:
         """The stored records among these, dummy entries included."""
@@ -190,6 +193,10 @@ class SqlStore:
             for row in found
             if (record := rows.read_record(row, row["hash"], targets[row["target_key"]], location))
         }
+
+
+def _workload(function: str) -> Workload:
+    return Workload(from_json(json.loads(function)))
 
 
 def _nearest_samples(

@@ -1,20 +1,27 @@
 """The child process that schedules and compiles candidates, and computes references."""
 
 import gc
+from collections.abc import Hashable
 
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.schedule.generate import following, generate, replay
+from tunewell.compiler.schedule.generate import Scheduled, following, generate, replay
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.tuner.features import features
 from tunewell.tuner.process import Message, serve
 from tunewell.tuner.reference import compute_reference
-from tunewell.tuner.space import Decision, Wishes
+from tunewell.tuner.space import Decision, Wishes, wishes_of
 from tunewell.tuner.wire import Binary, decode_target, decode_workload, encode_arrays, encode_binary
+
+_KEPT = 256
 
 
 class Workshop:
-    """`compile` works on what `schedule` made last."""
+    """`compile` works on what `schedule` made last. A candidate is often built soon after it was
+    sketched, so the latest schedules are kept."""
+
+    def __init__(self) -> None:
+        self._recent: dict[Hashable, tuple[Scheduled, Message]] = {}
 
     def schedule(
         self,
@@ -31,6 +38,9 @@ class Workshop:
             return path[-1].taken
 
         self._target = decode_target(target)
+        if trace is None and (known := self._recent.get(self._key(workload, wishes or {}))):
+            self._scheduled, reply = known
+            return reply
         try:
             if trace is None:
                 self._scheduled = generate(function, self._target, choose)
@@ -39,7 +49,15 @@ class Workshop:
         except ScheduleError as error:
             return {"path": path, "refused": str(error)}
         found = features(self._scheduled.function, self._target)
-        return {"trace": self._scheduled.trace.to_text(), "features": found}
+        reply = {"trace": self._scheduled.trace.to_text(), "features": found}
+        if trace is None:
+            self._recent[self._key(workload, wishes_of(tuple(path)))] = self._scheduled, reply
+            if len(self._recent) > _KEPT:
+                del self._recent[next(iter(self._recent))]
+        return reply
+
+    def _key(self, workload: str, wishes: Wishes) -> Hashable:
+        return workload, self._target, frozenset(wishes.items())
 
     def compile(self) -> Message:
         code = build_kernel(self._scheduled.function, self._target)

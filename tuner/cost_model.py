@@ -37,6 +37,9 @@ class CostModel(Protocol):
     def learn(self, group: Hashable, sketch: Sketch, seconds: float) -> None:
         """Times are compared only within a group. A candidate that failed takes infinitely long."""
 
+    def update(self) -> None:
+        """Let what was learnt count. Between updates, several threads may predict at once."""
+
     def predict(self, sketches: Sequence[Sketch]) -> list[float]:
         """Of one kernel's schedules, those with lower numbers should be faster."""
 
@@ -59,9 +62,11 @@ class BoostedRanker:
         self._groups.setdefault(group, []).append((_inputs(sketch), seconds))
         self._seen += 1
 
-    def predict(self, sketches: Sequence[Sketch]) -> list[float]:
+    def update(self) -> None:
         if self._seen >= max(_LEAST_EXAMPLES, _GROWTH * self._trained_on):
             self._train()
+
+    def predict(self, sketches: Sequence[Sketch]) -> list[float]:
         if not (self._booster and sketches):
             return list(map(departure, sketches))
         rows = list(map(_inputs, sketches))

@@ -63,7 +63,9 @@ def draws(workload: Function) -> Iterator[list[Array]]:
             end = min(bounds[buffer] * draw.index_share, extremes(dtype)[1])
             return np.asarray(rng.integers(max(int(end), 1), size=shape), dtype)
         if dtype in FLOATS:
-            values: Array = rng.uniform(draw.low, draw.high, shape) * scales.get(buffer, 1)
+            values: Array = rng.random(shape, "float32")
+            values *= (draw.high - draw.low) * scales.get(buffer, 1)
+            values += draw.low * scales.get(buffer, 1)
         else:
             values = rng.integers(draw.largest_integer, size=shape) + 1
         if draw.signed and may_cancel and dtype in FLOATS + SIGNED and buffer not in positive:

@@ -135,7 +135,7 @@ class Ledger:
             if path := path_of(self._unvisited.popleft()):
                 self.space.visit(path)
         ranked = [path_of(entry.trace) for entry in self.best]
-        return self._search.propose(guide, ranked, self._fruitless, count)
+        return self._search.propose(guide, ranked, count)
 
     def absorb(self, record: Record) -> None:
         """Learn from a stored record. One that is already known changes nothing."""

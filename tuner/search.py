@@ -1,7 +1,7 @@
 """Which candidates to try next for one kernel."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import islice
 from random import Random
 from typing import Protocol
 
@@ -11,20 +11,15 @@ from tunewell.tuner.space import Path, Wishes, near_front, wishes_of
 
 
 class Search(Protocol):
-    def propose(
-        self, guide: Guide, ranked: Sequence[Path], fruitless: int, count: int
-    ) -> list[Wishes]:
-        """At most `count` new candidates, given the best so far, the fastest first, and how many
-        trials have passed since the last gain. An empty list means that nothing is left to try.
+    def propose(self, guide: Guide, ranked: Sequence[Path], count: int) -> list[Wishes]:
+        """At most `count` new candidates, given the best so far, the fastest first.
+
+        An empty list means that nothing is left to try.
         """
 
 
 class EvolutionarySearch:
-    """Breeds a population under the cost model, and proposes its most promising members.
-
-    While that gains nothing, half of each batch is coordinate descent: the best schedule with one
-    decision changed, each decision in turn.
-    """
+    """Breeds a population under the cost model, and proposes its most promising members."""
 
     _OFFSPRING = (1, 1)  # in each generation, for each candidate that is proposed
     _POPULATION = 48
@@ -32,23 +27,16 @@ class EvolutionarySearch:
     _BIAS = 2.0
     _FRESH, _CROSSED, _SECOND_CHANGE = 0.15, 0.15, 0.35
     _EXPLORATION = 0.1
-    _STALLED = 8
     _ATTEMPTS = 20
 
     def __init__(self, rng: Random) -> None:
         self._rng = rng
         self._population: list[Sketch] = []
         self._sketched: set[frozenset[tuple[str, int]]] = set()
-        self._stepped: set[frozenset[tuple[str, int]]] = set()
 
-    def propose(
-        self, guide: Guide, ranked: Sequence[Path], fruitless: int, count: int
-    ) -> list[Wishes]:
-        chosen = []
-        if ranked and fruitless >= self._STALLED:
-            chosen = self._descend(guide, ranked[0], count // 2)
-        self._evolve(guide, ranked, count - len(chosen))
-        waiting = [sketch for sketch in self._population if sketch not in chosen]
+    def propose(self, guide: Guide, ranked: Sequence[Path], count: int) -> list[Wishes]:
+        self._evolve(guide, ranked, count)
+        waiting, chosen = list(self._population), list[Sketch]()
         while waiting and len(chosen) < count:
             exploring = self._rng.random() < self._EXPLORATION
             chosen.append(waiting.pop(self._rng.randrange(len(waiting)) if exploring else 0))
@@ -92,14 +80,3 @@ class EvolutionarySearch:
             for name, choices, taken in rng.choices(parent, weights, k=changes):
                 wishes[name] = near_front(rng, [c for c in choices if c != taken], self._BIAS)
         return wishes
-
-    def _descend(self, guide: Guide, best: Path, count: int) -> list[Sketch]:
-        lines = [
-            [wishes_of(best) | {name: choice} for choice in choices if choice != taken]
-            for name, choices, taken in best
-        ]
-        steps = (wishes for turn in zip_longest(*lines) for wishes in turn if wishes)
-        new = (w for w in steps if frozenset(w.items()) not in self._stepped)
-        tried = list(islice(filter(guide.space.is_new, new), 2 * count))
-        self._stepped.update(frozenset(wishes.items()) for wishes in tried)
-        return guide.rank(guide.sketch(tried))[:count]

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -121,8 +122,7 @@ class Session:
     def _search(self) -> None:
         while self._may_search() and (shares := self._deal(self._room(BATCH))):
             with self._batch("search", list(shares), self.budget.deadline) as records:
-                proposals = [(k, w) for k, count in shares.items() for w in self._propose(k, count)]
-                self.trials.attempt(proposals, records, self.budget.deadline)
+                self.trials.attempt(self._propose(shares), records, self.budget.deadline)
 
     def _may_search(self) -> bool:
         reserve = min(sum(map(_race_seconds, self.ledgers)), _RACE_SHARE * self.budget.seconds)
@@ -144,15 +144,29 @@ class Session:
             standings[ledger] = replace(standings[ledger], trials=standings[ledger].trials + count)
         return shares
 
-    def _propose(self, ledger: Ledger, count: int) -> list[Wishes]:
-        self.transfer.study(ledger, self.trials.builder, self.trials.model, self.budget.deadline)
-        guide = self._guide(ledger)
-        seeds = guide.adapt(self.transfer.seeds(ledger, -(-count // 2)))
-        for seed in seeds:  # so that the search does not propose them again
-            ledger.space.visit(seed.path)
-        proposals = [seed.wishes for seed in seeds] + ledger.propose(guide, count - len(seeds))
-        ledger.searchable = bool(proposals)
-        return proposals
+    def _propose(self, shares: Mapping[Ledger, int]) -> list[tuple[Ledger, Wishes]]:
+        """Kernels breed side by side, which keeps the builders busy. What they share comes first,
+        in order, so that a seed still reproduces the search."""
+        trials, hints = self.trials, {}
+        for ledger, count in shares.items():
+            self.transfer.study(ledger, trials.builder, trials.model, self.budget.deadline)
+            hints[ledger] = self.transfer.seeds(ledger, -(-count // 2))
+        trials.model.update()
+
+        def breed(ledger: Ledger) -> list[tuple[Ledger, Wishes]]:
+            guide = self._guide(ledger)
+            seeds = guide.adapt(hints[ledger])
+            for seed in seeds:  # so that the search does not propose them again
+                ledger.space.visit(seed.path)
+            bred = ledger.propose(guide, shares[ledger] - len(seeds))
+            ledger.searchable = bool(seeds or bred)
+            return [(ledger, wishes) for wishes in (*(seed.wishes for seed in seeds), *bred)]
+
+        threads = ThreadPoolExecutor(len(shares))
+        try:
+            return [proposal for own in threads.map(breed, shares) for proposal in own]
+        finally:
+            threads.shutdown(wait=False)  # Ctrl-C does not wait for a sketch.
 
     def _guide(self, ledger: Ledger) -> Guide:
         trials = self.trials

@@ -107,7 +107,7 @@ def _touch(arrays: list[Array]) -> None:
 
 @lru_cache(8)
 def _packed(station: Station, position: int, layout: Layout) -> Array:
-    return _aligned(layout.pack(station.inputs[position]))
+    return _aligned(layout.view(station.inputs[position]))
 
 
 @lru_cache(4)

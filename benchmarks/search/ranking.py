@@ -57,6 +57,7 @@ def held_out(found: Examples) -> dict[str, dict[str, float]]:
         for workload in (w for w in found if w.anchor not in unseen):
             for sketch, seconds in found[workload]:
                 model.learn(workload.hash, sketch, seconds)
+        model.update()
         for workload in (w for w in found if w.anchor in unseen):
             sketches, times = zip(*found[workload], strict=True)
             scores["Cost model"].append(_score(model.predict(sketches), times))

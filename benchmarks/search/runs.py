@@ -38,9 +38,7 @@ class RandomSearch:
     def __init__(self, rng: Random) -> None:
         self._rng = rng
 
-    def propose(
-        self, guide: Guide, ranked: Sequence[Decisions], fruitless: int, count: int
-    ) -> list[Wishes]:
+    def propose(self, guide: Guide, ranked: Sequence[Decisions], count: int) -> list[Wishes]:
         return (
             []
             if guide.space.exhausted

@@ -4,7 +4,6 @@ python -m benchmarks.search.trials [--model NAME] [--trials N] [--seeds N]
 """
 
 import argparse
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +23,6 @@ from tunewell.tuner.builder import Builder, Candidate, Sketch
 from tunewell.tuner.cost_model import BoostedRanker
 from tunewell.tuner.progress import TuneResult
 from tunewell.tuner.runner import Runner
-from tunewell.tuner.search import EvolutionarySearch
 from tunewell.tuner.tune import Parts, Task, child_processes, tune_tasks
 from tunewell.tuner.verdict import ratio
 
@@ -39,17 +37,12 @@ class _Untaught(BoostedRanker):
         pass
 
 
-class _NoDescent(EvolutionarySearch):
-    _STALLED = sys.maxsize
-
-
 # Each with its multiple of the trials.
 _SEARCHES = {
     "Learned": (LEARNED, 1),
     "Random": (RANDOM, 1),
     "Random, twice the trials": (RANDOM, 2),
     "Learned, without the cost model": (replace(LEARNED, model=_Untaught), 1),
-    "Learned, without descent": (replace(LEARNED, search=_NoDescent), 1),
 }
 
 
@@ -57,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search.trials", description=__doc__)
     parser.add_argument("--model", choices=models.MODELS, default="mobilenet-v2")
     parser.add_argument("--trials", type=int, default=144, help="in all; default: 144")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
+    parser.add_argument("--seeds", type=int, default=6, help="default: 6")
     options = parser.parse_args()
     plan = prepare(models.fetch(options.model), models.dims(options.model))
     speeds = defaultdict(list)

@@ -46,6 +46,10 @@ class Layout:
 
     def pack(self, data: Array) -> Array:
         """A weight's data in this layout."""
+        return self.view(data).copy()
+
+    def view(self, data: Array) -> Array:
+        """As `pack`, with strides in place of the copy."""
         for dimension, factor in self.tiles:
             if short := -data.shape[dimension] % factor:
                 data = np.pad(data, [(0, short * (d == dimension)) for d in range(data.ndim)])
@@ -56,4 +60,4 @@ class Layout:
             )
             data = data.reshape(*before, size // factor, factor, *after)
             data = np.moveaxis(data, dimension + 1, -1)
-        return data.transpose(self.order).copy()
+        return data.transpose(self.order)

@@ -94,9 +94,9 @@ def similar_workloads(service: Service, body: schemas.KinQuestion) -> Response:
     keys = [KinKey(w.hash, w.family, tuple(w.extents)) for w in body.workloads]
     target, dims = codec.target_from_json(vars(body.target)), codec.dims_from_json(body.dims)
     items = (
-        f'{{"workload":{codec.json_text(codec.workload_to_json(found.workload))},'
-        f'"records":{_text(found.records)}}}'
-        for found in service.store.similar(keys, target, dims)
+        f'{{"workload":{{"hash":"{records[0].workload}","function":{function}}},'
+        f'"records":{_text(records)}}}'
+        for function, records in service.store.similar_as_stored(keys, target, dims)
     )
     return _text_reply(f'{{"items":[{",".join(items)}]}}')
 

@@ -11,6 +11,7 @@ def sketch(size, noise=0.0):
 
 
 def order(model):
+    model.update()
     costs = model.predict([sketch(size) for size in range(10)])
     return sorted(range(10), key=costs.__getitem__)
 

@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.records import Dims, Record, Store, Workload
+from tunewell.compiler.records import Dims, Record, Store, Workload, at_their_sizes
 from tunewell.compiler.schedule.generate import Scheduled, following, generate, replay
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
@@ -23,21 +24,21 @@ class Match:
     record: Record | None
 
 
-def lookup(
-    workloads: Sequence[Workload], target: Target, store: Store, dims: Dims = ()
-) -> dict[str, Match]:
-    """A schedule for every workload, by hash. It takes one call of the store, and a second if
-    some workload's best record does not replay."""
-    distinct = {workload.hash: workload for workload in workloads}
+def lookup(workloads: Sequence[Workload], target: Target, store: Store) -> dict[str, Match]:
+    """A schedule for every workload, by key. It takes one call of the store for each set of
+    sizes, and a second if some workload's best record does not replay."""
+    distinct = {workload.key: workload for workload in workloads}
     matches = {
         key: Match(Scheduled(workload.function, Trace(), {}), "external", None)
         for key, workload in distinct.items()
         if workload.outside
     }
     refused: dict[str, dict[str, str]] = {key: {} for key in distinct}
-    pending = [workload for workload in distinct.values() if not workload.outside]
+    pending = [
+        workload for workload in distinct.values() if workload.tunable and not workload.outside
+    ]
     for limit in (1, None):
-        found = store.best(pending, target, limit, dims) if pending else {}
+        found = at_their_sizes(pending, partial(_best, store, target, limit))
         for key, records in found.items():
             if match := _first_that_replays(distinct[key], records, target, refused[key]):
                 matches[key] = match
@@ -55,6 +56,18 @@ def lookup(
                 stacklevel=2,
             )
     return {key: matches[key] for key in distinct}
+
+
+def _best(
+    store: Store, target: Target, limit: int | None, workloads: Sequence[Workload], dims: Dims
+) -> dict[str, list[Record]]:
+    return store.best(workloads, target, limit, dims)
+
+
+def best_records(workloads: Sequence[Workload], target: Target, store: Store) -> dict[str, Record]:
+    """By key, for those that have one."""
+    found = at_their_sizes(workloads, partial(_best, store, target, 1))
+    return {key: records[0] for key, records in found.items() if records}
 
 
 def apply_trace(workload: Workload, trace: Trace, tuned_for: str, target: Target) -> Scheduled:

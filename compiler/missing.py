@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Store, Workload
+from tunewell.compiler.records import Store, Workload, at_their_sizes
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.printer import format_function
 
@@ -21,14 +21,14 @@ def announce_missing(untuned: Sequence[Workload], mode: str, target: Target, sto
     """Warn or refuse, as the mode says. Every mode tells of records for other targets."""
     if not untuned:
         return
-    elsewhere = store.other_targets(untuned, target)
+    elsewhere = at_their_sizes(untuned, lambda some, dims: store.other_targets(some, target, dims))
     others = sorted({other.id for targets in elsewhere.values() for other in targets})
     hint = (
         f"records for {_kernels(len(elsewhere))} exist only for other targets "
         f"({_listed(others)}), and are never applied on {target.id}"
     )
     if mode == "error":
-        names = _listed([workload.name for workload in untuned])
+        names = _listed(list(map(_label, untuned)))
         raise Error(
             f"the database has no record on {target.id} for {_kernels(len(untuned))}: {names}; "
             + (f"{hint}; " if others else "")
@@ -39,11 +39,15 @@ def announce_missing(untuned: Sequence[Workload], mode: str, target: Target, sto
     if mode == "warn":
         for workload in untuned:
             warnings.warn(
-                f"{workload.name} (workload {workload.hash[:12]}) has no record on {target.id}, "
+                f"{_label(workload)} (workload {workload.hash[:12]}) has no record on {target.id}, "
                 f"so it gets the default schedule; tune the model to measure it\n"
                 f"{format_function(workload.function)}",
                 stacklevel=2,
             )
+
+
+def _label(workload: Workload) -> str:
+    return f"{workload.name} at {list(workload.sizes)}" if workload.sizes else workload.name
 
 
 def _kernels(count: int) -> str:

@@ -7,14 +7,14 @@ import math
 import os
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property, lru_cache
 from hashlib import sha256
 from importlib.metadata import version
 from statistics import median
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.errors import Error
@@ -26,9 +26,12 @@ from tunewell.compiler.tir.hashing import anchor_hash, exact_hash
 
 # Raise this when times stop being comparable with those that earlier releases stored.
 TIMING_VERSION = 1
+MAX_STORED_SIZES = 16
 _MAX_TEXT = 2000
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+
+T = TypeVar("T")
 
 ArgType: TypeAlias = tuple[str, tuple[int, ...]]  # dtype, shape
 Dims: TypeAlias = tuple[tuple[str, int], ...]  # the sizes of symbolic dimensions, sorted by name
@@ -39,15 +42,31 @@ DummyKey: TypeAlias = tuple[str, str]  # the source record's id, the rewritten w
 class Workload:
     """A plain TIR function, with the hashes that key the database.
 
-    `outside` is the code of one that an outside back end computes. It is never stored.
+    `outside` is the code of one that an outside back end computes. It is never stored. One that
+    is not `tunable` cannot be run on random inputs, or elsewhere, so no database hears of it.
     """
 
     function: tir.Function
     outside: KernelCode | None = None
+    tunable: bool = True
 
     @cached_property
     def hash(self) -> str:
         return exact_hash(self.function)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Those that it is scheduled and measured at, one for each of its symbols."""
+        return tuple(symbol.size for symbol in self.function.symbols)
+
+    @property
+    def dims(self) -> Dims:
+        return dims_of(self.sizes)
+
+    @cached_property
+    def key(self) -> str:
+        """Its hash, which all its sizes share, and then those sizes if it has any."""
+        return "@".join((self.hash, *map(str, self.sizes)))
 
     @cached_property
     def anchor(self) -> str:
@@ -71,7 +90,30 @@ class Workload:
 
     @property
     def arg_types(self) -> tuple[ArgType, ...]:
-        return tuple((buffer.dtype, buffer.shape) for buffer in self.function.params)
+        return tuple((buffer.dtype, buffer.sized_shape) for buffer in self.function.params)
+
+
+def dims_of(sizes: Sequence[int]) -> Dims:
+    """Names are no part of a workload, so a record calls its symbols d0, d1 and so on."""
+    return tuple(sorted((f"d{n}", size) for n, size in enumerate(sizes)))
+
+
+def sizes_of(dims: Dims) -> tuple[int, ...] | None:
+    """The inverse of `dims_of`. None for other names."""
+    named = dict(dims)
+    sizes = tuple(named[name] for n in range(len(dims)) if (name := f"d{n}") in named)
+    return sizes if len(sizes) == len(dims) else None
+
+
+def at_their_sizes(
+    workloads: Iterable[Workload], ask: Callable[[Sequence[Workload], Dims], Mapping[str, T]]
+) -> dict[str, T]:
+    """Ask a store once for each set of sizes. The answers come back by `Workload.key`."""
+    groups: dict[Dims, list[Workload]] = {}
+    for workload in workloads:
+        groups.setdefault(workload.dims, []).append(workload)
+    answers = ((group, ask(group, dims)) for dims, group in groups.items())
+    return {w.key: found[w.hash] for group, found in answers for w in group if w.hash in found}
 
 
 class Status(StrEnum):
@@ -161,7 +203,7 @@ def new_record(
         run_secs=tuple(map(float, run_secs)),
         status=status,
         arg_types=workload.arg_types,
-        dims=(),
+        dims=workload.dims,
         compiler_version=_compiler_version(),
         timing_version=TIMING_VERSION,
         author=storable(f"{os.environ.get('USER') or os.getuid()}@{platform.node()}"),
@@ -210,6 +252,10 @@ class Store(Protocol):
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> dict[str, list[Target]]:
         """The targets of other machines on which these workloads have ok records, by id."""
+
+    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
+        """The sizes at which these workloads have ok records on the target's machine, on any
+        number of threads: at most `MAX_STORED_SIZES` for each, in ascending order."""
 
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()

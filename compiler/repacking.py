@@ -12,7 +12,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, rewrite
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, everywhere, rewrite
 from tunewell.compiler.graph.types import TensorType, Type, tensors
 from tunewell.compiler.lookup import Kind, Match, apply_trace
 from tunewell.compiler.ops import registry
@@ -35,6 +35,7 @@ class Choice:
 
     name: str
     workload: str
+    sizes: tuple[int, ...]
     kind: Kind
     record: Record | None
     trace: Trace
@@ -47,19 +48,32 @@ class PackedGraph:
     """A graph whose kernels take their weights packed."""
 
     graph: Function
-    choices: Mapping[Function, Choice]
+    choices: Mapping[Function, Sequence[Choice]]
     cache: WorkloadCache
+
+
+def sharing_layouts(variants: Sequence[Workload], matches: Mapping[str, Match]) -> list[Workload]:
+    """The variants that can share the packed weights of the largest, or the largest tuned one.
+
+    The schedule rules see to it that all can, but a stored trace may come from anywhere.
+    """
+    ranked = sorted(variants, key=lambda w: (matches[w.key].record is None, -w.flops))
+    layouts = matches[ranked[0].key].scheduled.layouts
+    return [each for each in ranked if matches[each.key].scheduled.layouts == layouts]
 
 
 def pack_weights(
     graph: Function,
-    workloads: Mapping[Function, Workload],
+    workloads: Mapping[Function, Sequence[Workload]],
     matches: Mapping[str, Match],
     store: Store,
 ) -> PackedGraph:
-    """Step 1: pack each weight that a schedule re-tiles, and commit the dummy entries."""
-    chosen = {w.hash: _choice(w, matches[w.hash]) for w in dict.fromkeys(workloads.values())}
-    choices: dict[Function, Choice] = {}
+    """Step 1: pack each weight that a schedule re-tiles, and commit the dummy entries.
+
+    A kernel's workloads are its variants, whose schedules must want the same layouts.
+    """
+    chosen = {w.key: _choice(w, matches[w.key]) for own in workloads.values() for w in own}
+    choices: dict[Function, Sequence[Choice]] = {}
     packed: dict[tuple[Constant, Layout], Constant] = {}
     cache = WorkloadCache()
     entries: dict[str, tuple[Record, Workload]] = {}
@@ -67,17 +81,17 @@ def pack_weights(
     def pack(node: Node) -> Node:
         if not (isinstance(node, Call) and isinstance(node.callee, Function)):
             return node
-        key = workloads[node.callee].hash
-        match, kernel = matches[key], node.callee
-        if match.scheduled.layouts:
-            kernel, args = _with_packed_weights(kernel, node.args, match.scheduled.layouts, packed)
+        kernel, variants = node.callee, workloads[node.callee]
+        if layouts := matches[variants[0].key].scheduled.layouts:
+            kernel, args = _with_packed_weights(kernel, node.args, layouts, packed)
             node = Call(kernel, args)
-            if match.record and key not in entries:
-                entries[key] = match.record, cache.lower(node)
-        choices[kernel] = chosen[key]
+            for each in variants:
+                if (record := matches[each.key].record) and each.key not in entries:
+                    entries[each.key] = record, cache.lower(node).at(each.sizes)
+        choices[kernel] = [chosen[each.key] for each in variants]
         return node
 
-    graph = rewrite(graph, pack)
+    graph = everywhere(graph, lambda function: rewrite(function, pack))
     if entries:
         store.derive(list(entries.values()))
     return PackedGraph(graph, choices, cache)
@@ -89,9 +103,12 @@ def final_schedules(
     """Step 2: a scheduled function for each distinct kernel, which takes its weights packed."""
     calls: dict[Choice, Call] = {}
     for kernel, call in kernel_calls(packed.graph).items():
-        calls.setdefault(packed.choices[kernel], call)
+        for choice in packed.choices[kernel]:
+            calls.setdefault(choice, call)
     done = {choice: choice.scheduled for choice in calls if choice.scheduled}
-    rewritten = {c: packed.cache.lower(call) for c, call in calls.items() if c not in done}
+    rewritten = {
+        c: packed.cache.lower(call).at(c.sizes) for c, call in calls.items() if c not in done
+    }
     keys = {c: (c.record.id, workload.hash) for c, workload in rewritten.items() if c.record}
     dummies = store.dummies(list(keys.values())) if keys else {}
     for choice, workload in rewritten.items():
@@ -127,7 +144,7 @@ def restore(rewritten: tir.Function) -> tir.Function:
             case _:
                 blocks.append(replace(block, values=ex.rewrite(block.values, redirect)))
     inputs = [weights.get(buffer, buffer) for buffer in rewritten.inputs]
-    return tir.plain_function(rewritten.name, inputs, rewritten.outputs, blocks)
+    return tir.plain_function(rewritten.name, inputs, rewritten.outputs, blocks, rewritten.symbols)
 
 
 def _choice(workload: Workload, match: Match) -> Choice:
@@ -136,6 +153,7 @@ def _choice(workload: Workload, match: Match) -> Choice:
     return Choice(
         workload.name,
         workload.hash,
+        workload.sizes,
         match.kind,
         match.record,
         scheduled.trace,

@@ -6,18 +6,23 @@ from typing import Any
 from tunewell.compiler.graph.lower import anchor
 from tunewell.compiler.lookup import Match
 from tunewell.compiler.partition.contests import Pick
+from tunewell.compiler.records import Workload
+from tunewell.compiler.repacking import sharing_layouts
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.index import Index
 
 
 def describe(picks: Sequence[Pick], matches: Mapping[str, Match], target: Target) -> dict[str, Any]:
     """`picks` lists the kernels in execution order, and so does the report."""
-    kernels = [_kernel(pick, matches[pick.candidate.workload.hash]) for pick in picks]
+    kernels = [_kernel(pick, matches) for pick in picks]
     return {"target": target.id, "threads": target.threads, "kernels": kernels}
 
 
-def _kernel(pick: Pick, match: Match) -> dict[str, Any]:
-    candidate, record = pick.candidate, match.record
-    workload, operator = candidate.workload, anchor(candidate.form.function)
+def _kernel(pick: Pick, matches: Mapping[str, Match]) -> dict[str, Any]:
+    candidate = pick.candidate
+    workload, *_ = variants = sharing_layouts(list(candidate.variants), matches)
+    match, operator = matches[workload.key], anchor(candidate.form.function)
+    record = match.record
     runner_up = {
         "implementations": [rival.form.name for rival in pick.runner_up],
         "seconds": pick.seconds + pick.margin,
@@ -36,4 +41,20 @@ def _kernel(pick: Pick, match: Match) -> dict[str, Any]:
         "record": record and record.id,
         "recorded_seconds": record and record.seconds,
         "runner_up": runner_up if pick.runner_up else None,
+        **(
+            _variants(candidate.lowered.dims, variants, matches)
+            if candidate.lowered and workload.sizes
+            else {}
+        ),
     }
+
+
+def _variants(
+    dims: Sequence[Index], variants: Sequence[Workload], matches: Mapping[str, Match]
+) -> dict[str, Any]:
+    listed = []
+    for workload in sorted(variants, key=lambda each: each.sizes):
+        kind, record = matches[workload.key].kind, matches[workload.key].record
+        seconds = record and record.seconds
+        listed.append({"sizes": workload.sizes, "schedule": kind, "recorded_seconds": seconds})
+    return {"dims": list(map(str, dims)), "variants": listed}

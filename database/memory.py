@@ -69,6 +69,9 @@ class MemoryStore:
                 found[workload.hash] = others
         return found
 
+    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
+        return {}
+
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> list[Precedent]:

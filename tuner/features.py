@@ -40,8 +40,9 @@ class _Nest:
         running = {loop.var for loop in self.loops[depth:]}
         spans = {}
         for axis, at in zip(self.realize.block.all_axes, self.realize.bindings, strict=True):
-            ranges = (atom_bounds(atom) for atom in at.terms if atom_leaves(atom) & running)
-            spans[axis] = min(prod(high - low + 1 for low, high in ranges), axis.extent)
+            moving = [atom for atom in at.terms if atom_leaves(atom) & running]
+            ranges = ((0, a.typical - 1) if isinstance(a, Var) else atom_bounds(a) for a in moving)
+            spans[axis] = min(prod(high - low + 1 for low, high in ranges), axis.typical)
         return spans
 
 
@@ -73,7 +74,7 @@ def features(function: Function, target: Target) -> Features:
 
 def _nests(body: Sequence[Stmt], loops: tuple[For, ...]) -> Iterator[_Nest]:
     for stmt in body:
-        if isinstance(stmt, For) and stmt.var.extent:
+        if isinstance(stmt, For) and stmt.var.typical:
             yield from _nests(stmt.body, (*loops, stmt))
         elif isinstance(stmt, Realize) and stmt.part != "init":
             yield _Nest(loops, stmt)
@@ -87,27 +88,28 @@ def _work(nest: _Nest) -> int:
 def _describe(nest: _Nest, target: Target, work: int) -> Features:
     block, loops = nest.realize.block, nest.loops
     lanes = target.lanes(block.writes[0].dtype)
-    width = prod(loop.var.extent for loop in loops if loop.kind == "vector")
+    width = prod(loop.var.typical for loop in loops if loop.kind == "vector")
     vectors = -(-width // lanes)
     unrolled = [loop.var for loop in loops if loop.kind == "unrolled"]
     reducing = nest.used_by(block.reduce_axes)
-    rows = prod(var.extent for var in unrolled if var not in reducing)
-    copies = prod(var.extent for var in unrolled)
-    iterations = prod(loop.var.extent for loop in loops)
-    bodies = iterations / (copies * width)  # How often the straight-line code runs.
+    rows = prod(var.typical for var in unrolled if var not in reducing)
+    copies = prod(var.typical for var in unrolled)
+    iterations = prod(loop.var.typical for loop in loops)
+    depth = prod(loop.var.typical for loop in loops if loop.kind == "tensorized")
+    bodies = iterations / (copies * width * depth)  # How often the straight-line code runs.
 
     operands = _operands(nest)
     vector_loads = broadcasts = 0
     for _, axes in operands[len(block.writes) :]:
         moving = nest.used_by(axes)
-        count = prod(var.extent for var in unrolled if var in moving)
+        count = prod(var.typical for var in unrolled if var in moving)
         if any(loop.kind == "vector" and loop.var in moving for loop in loops):
             vector_loads += count * vectors
         else:
             broadcasts += count
 
-    tasks = prod(loop.var.extent for loop in loops if loop.kind == "parallel")
-    serial = [loop.var.extent for loop in loops if loop.kind == "serial"]
+    tasks = prod(loop.var.typical for loop in loops if loop.kind == "parallel")
+    serial = [loop.var.typical for loop in loops if loop.kind == "serial"]
     sums = rows * vectors * len(block.writes) if block.reducer else 0
     return {
         "rows": rows,
@@ -165,5 +167,5 @@ def _traffic(
                 found[f"footprint_{name}"] = sum(sizes)
         if sum(sizes) <= min(_CACHES.values()) or depth == len(nest.loops):
             break
-        runs *= nest.loops[depth].var.extent
+        runs *= nest.loops[depth].var.typical
     return {f"traffic_{name}": 0.0 for name in _CACHES} | found

@@ -56,7 +56,7 @@ def draws(workload: Function) -> Iterator[list[Array]]:
     may_cancel = all(buffer.size >= _FEW_RESULTS for buffer in workload.outputs)
 
     def fill(buffer: Buffer, draw: _Draw) -> Array:
-        shape, dtype = buffer.shape, buffer.dtype
+        shape, dtype = buffer.sized_shape, buffer.dtype
         if dtype == "bool":
             return np.asarray(rng.integers(2, size=shape), dtype)
         if buffer in bounds:
@@ -79,8 +79,8 @@ def draws(workload: Function) -> Iterator[list[Array]]:
 def index_bounds(workload: Function) -> dict[Buffer, int]:
     """The inputs that hold indices, each with the smallest dimension that it indexes."""
     bounds: dict[Buffer, int] = {}
-    for load in loads(value for block in workload.blocks for value in block.values):
-        for position, size in zip(load.indices, load.buffer.shape, strict=True):
+    for load in loads(value for block in workload.blocks for value in block.exprs):
+        for position, size in zip(load.indices, load.buffer.sized_shape, strict=True):
             if not isinstance(position, Index):
                 for buffer in _sources(workload, [position], _value_operands):
                     bounds[buffer] = int(min(size, bounds.get(buffer, inf)))
@@ -89,7 +89,7 @@ def index_bounds(workload: Function) -> dict[Buffer, int]:
 
 def _positive(workload: Function) -> list[Buffer]:
     operands = []
-    for expr in walk(value for block in workload.blocks for value in block.values):
+    for expr in walk(value for block in workload.blocks for value in block.exprs):
         match expr:
             case Apply("sqrt" | "log", [operand]) | Apply("div" | "rem", [_, operand]):
                 operands.append(operand)
@@ -105,7 +105,7 @@ def _scales(workload: Function) -> dict[Buffer, float]:
         if block.reducer and block.reducer.op == "add" and len(block.reads) > 1:
             factors = [b for b in block.reads if b in workload.inputs and b.dtype in FLOATS]
             if factors := factors or _sources(workload, block.values, _value_operands):
-                terms = max(prod(axis.extent for axis in block.reduce_axes), 1)
+                terms = max(prod(axis.typical for axis in block.reduce_axes), 1)
                 scales[max(factors, key=lambda b: (b.constant, b.size))] = 1 / sqrt(terms)
     return scales
 
@@ -114,7 +114,7 @@ def _sources(
     workload: Function, roots: Iterable[Expr], operands: Callable[[Expr], tuple[Expr, ...]]
 ) -> list[Buffer]:
     """The inputs that `roots` come from, by way of `operands` and of earlier blocks."""
-    stored = {b: v for k in workload.blocks for b, v in zip(k.writes, k.values, strict=True)}
+    stored = {b: v for k in workload.blocks for b, v in zip(k.writes, k.values, strict=False)}
     stack, seen, read = list(roots), set(), set()
     while stack:
         expr = stack.pop()

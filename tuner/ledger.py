@@ -105,6 +105,7 @@ class Ledger:
         return KernelProgress(
             name=self.workload.name,
             workload=self.workload.hash,
+            sizes=self.workload.sizes,
             count=self.count,
             flops=self.workload.flops,
             trials=self.trials,

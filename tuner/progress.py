@@ -11,7 +11,8 @@ Stage: TypeAlias = Literal["search", "race", "waiting"]
 class KernelProgress:
     """A kernel that runs `count` times in the model, or 0 if a rival is faster.
 
-    Times are of one call, where known. The hardware needs at least `limit_seconds`.
+    Times are of one call, where known. The hardware needs at least `limit_seconds`. A kernel with
+    symbolic dimensions is listed once for each of the `sizes` that it is tuned at.
     """
 
     name: str
@@ -22,6 +23,7 @@ class KernelProgress:
     seconds: float | None
     default_seconds: float | None
     limit_seconds: float | None = None
+    sizes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

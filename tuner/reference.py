@@ -10,7 +10,7 @@ import numpy as np
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.dtypes import FLOATS, Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.runtime.kernel import LoadedKernel
+from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.schedule.generate import unscheduled
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.expr import Buffer, Expr, Load, Reducer, rewrite
@@ -63,7 +63,7 @@ def compute_reference(workload: Function, target: Target) -> Reference:
     for inputs in draws(workload):
         outputs = _empty_outputs(workload)
         try:
-            seconds = kernel.time([[*inputs, *outputs]], 1)
+            seconds = kernel.time([[*inputs, *outputs, *size_arguments(workload)]], 1)
         except Error:  # an index out of range
             continue
         undefined = sum(int((~np.isfinite(output)).sum()) for output in outputs)
@@ -83,13 +83,13 @@ def compute_reference(workload: Function, target: Target) -> Reference:
 
 def _rounding(workload: Function, target: Target, reference: Reference) -> list[float]:
     """The reference's own error. It adds term by term, so on a long sum it is the worst order."""
-    terms = (prod(axis.extent for axis in block.reduce_axes) for block in workload.blocks)
-    if max(terms, default=0) <= _SHORT_SUM:
+    terms = (prod(axis.typical for axis in block.reduce_axes) for block in workload.blocks)
+    if max(terms, default=0) <= _SHORT_SUM or any(block.routine for block in workload.blocks):
         return [0.0] * len(workload.outputs)
     wide = _widen(workload)
     inputs = [a.astype(b.dtype) for a, b in zip(reference.inputs, wide.inputs, strict=True)]
     exact = _empty_outputs(wide)
-    _load(wide, target).run([*inputs, *exact])
+    _load(wide, target).run([*inputs, *exact, *size_arguments(wide)])
     with np.errstate(invalid="ignore"):
         return [
             _largest(np.subtract(a, b, dtype="float64"))
@@ -130,7 +130,9 @@ def _widen(workload: Function) -> Function:
         )
         for block in workload.blocks
     ]
-    return plain_function(workload.name, params(workload.inputs), params(workload.outputs), blocks)
+    return plain_function(
+        workload.name, params(workload.inputs), params(workload.outputs), blocks, workload.symbols
+    )
 
 
 def _load(workload: Function, target: Target) -> LoadedKernel:
@@ -138,7 +140,7 @@ def _load(workload: Function, target: Target) -> LoadedKernel:
 
 
 def _empty_outputs(workload: Function) -> list[Array]:
-    return [np.empty(buffer.shape, buffer.dtype) for buffer in workload.outputs]
+    return [np.empty(buffer.sized_shape, buffer.dtype) for buffer in workload.outputs]
 
 
 def _largest(values: Array) -> float:

@@ -31,7 +31,7 @@ _DUEL_PATIENCE, _RACE_PATIENCE, _MOST_PATIENCE = 0.03, 0.3, 3.0
 
 
 class Bench:
-    """Holds what the parent tells it to: workloads by hash, and their contenders by digest."""
+    """Holds what the parent tells it to: workloads by key, and their contenders by digest."""
 
     def __init__(self) -> None:
         self._ring = ordinary_numbers()

@@ -192,7 +192,7 @@ class ProcessRunner:
         )
         for digest in list(checked)[: 1 - _HELD_BINARIES]:
             del checked[digest]
-        request = {"key": workload.hash, "keep": list(checked), **encode_binary(binary)}
+        request = {"key": workload.key, "keep": list(checked), **encode_binary(binary)}
         try:
             reply = self._call("check", request, _grace(workload) + slowest, deadline)
         except Failure as error:
@@ -218,8 +218,8 @@ class ProcessRunner:
         while self._held and sum(map(_nbytes, [workload, *self._held])) > _HELD_BYTES:
             del self._held[next(iter(self._held))]
         request = {
-            "key": workload.hash,
-            "keep": [each.hash for each in self._held],
+            "key": workload.key,
+            "keep": [each.key for each in self._held],
             "workload": encode_workload(workload),
             "target": encode_target(self._target),
         }
@@ -235,7 +235,7 @@ class ProcessRunner:
         lap = sum(self._held[workload][binary.digest] for workload, binary in field)
         grace = max(_grace(workload) for workload, _ in field)
         limit = grace + 2 * _UNCUT_ROUNDS * lap + 2 * terms.get("seconds", 0)
-        keys = [(workload.hash, binary.digest) for workload, binary in field]
+        keys = [(workload.key, binary.digest) for workload, binary in field]
         reply = self._call(verb, {"field": keys, **terms}, limit, deadline)
         outcomes = zip(reply["times"], reply["calm"], strict=True)
         return [Measurement(Status.OK, tuple(own), calm_secs=tuple(calm)) for own, calm in outcomes]

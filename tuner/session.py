@@ -176,9 +176,9 @@ class Session:
 
     def _restake(self) -> None:
         if self.stakes:
-            stakes = self.stakes({k.workload.hash: k.seconds for k in self.ledgers if k.best})
+            stakes = self.stakes({k.workload.key: k.seconds for k in self.ledgers if k.best})
             for ledger in self.ledgers:
-                ledger.count, ledger.weight = stakes[ledger.workload.hash]
+                ledger.count, ledger.weight = stakes[ledger.workload.key]
 
     def _race_all(self) -> None:
         """This tune's kernels race together. Those that an earlier tune left unraced must be built

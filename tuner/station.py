@@ -7,7 +7,7 @@ from math import ceil
 
 from tunewell.compiler.codegen.abi import ALIGNMENT
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.runtime.kernel import LoadedKernel
+from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.runtime.memory import aligned_empty
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Function
@@ -51,7 +51,7 @@ class Contender:
         return seconds
 
     def _arguments(self) -> list[Array]:
-        arguments = [*self.station.inputs, *self.station.outputs]
+        arguments = [*self.station.inputs, *self.station.outputs, *self.station.sizes]
         for position, (ring, shape) in self.weights.items():
             arguments[position] = ring.take(shape, arguments[position].dtype.name)
         return arguments
@@ -64,6 +64,7 @@ class Station:
         self._function, split = function, len(function.inputs)
         self.inputs = list(map(_aligned, arrays[:split]))
         self.outputs = list(map(_aligned, arrays[split:]))
+        self.sizes = size_arguments(function)
         self.contenders: dict[str, Contender] = {}
         self._reference = Reference(self.inputs, arrays[split:], tolerances, seconds)
         self._indices = index_bounds(function)
@@ -77,7 +78,7 @@ class Station:
             for n, array in enumerate(self.inputs)
         ]
         self._reference.poison(self.outputs)
-        seconds = kernel.time([[*inputs, *self.outputs]], 1)
+        seconds = kernel.time([[*inputs, *self.outputs, *self.sizes]], 1)
         if mismatch := self._reference.mismatch(self.outputs):
             return mismatch
         if binary.code.backend:

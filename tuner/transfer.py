@@ -38,7 +38,7 @@ class Transfer:
         for n in self._nearest(own, [each[:2] for each in known])[
             : count if stored else _RELATIVES
         ]:
-            if len(seeds) < count and (key := (own.hash, known[n][2])) not in self._offered:
+            if len(seeds) < count and (key := (own.key, known[n][2])) not in self._offered:
                 self._offered.add(key)
                 if wishes := _departures(known[n][2]):
                     seeds.append(wishes)
@@ -53,14 +53,14 @@ class Transfer:
         lessons: list[tuple[Workload, Record]] = [(own, r) for r in spread(by_time, _OWN_LESSONS)]
         here = [p for p in self.precedents if p.target == self.target]
         for n in self._nearest(own, [(p.workload, p.target) for p in here])[:1]:
-            if here[n].workload.hash not in self._studied:
-                self._studied.add(here[n].workload.hash)
+            if here[n].workload.key not in self._studied:
+                self._studied.add(here[n].workload.key)
                 lessons += [(here[n].workload, record) for record in here[n].records]
         sketches = builder.sketch([Candidate(w, record.trace) for w, record in lessons], deadline)
         for (workload, record), sketch in zip(lessons, sketches, strict=True):
             if isinstance(sketch, Sketch):
                 # Stored times were not taken in turns with this tune's, so they rank apart.
-                model.learn((workload.hash, "stored"), sketch, record.seconds)
+                model.learn((workload.key, "stored"), sketch, record.seconds)
 
     def _nearest(self, own: Workload, others: Sequence[tuple[Workload, Target]]) -> list[int]:
         """The positions of those in its family, the nearest first."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tunewell.compiler.records import Record, Status, Store, new_record
+from tunewell.compiler.lookup import best_records
+from tunewell.compiler.records import Record, Status, Store, at_their_sizes, new_record
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.tuner.builder import Broken, Build, Builder, Built, Candidate, Refused, Sketch
@@ -53,16 +54,19 @@ class Trials:
 
         with take_turn(self.lock, deadline, waiting):
             if waited:  # The other tune may have tried the same kernels.
-                history = self.store.history(workloads, self.target)
+                history = at_their_sizes(
+                    workloads, lambda some, dims: self.store.history(some, self.target, dims)
+                )
                 for ledger in ledgers:
-                    for record in history.get(ledger.workload.hash, ()):
+                    for record in history.get(ledger.workload.key, ()):
                         ledger.absorb(record)
             try:
                 yield records
             finally:
                 if records:
-                    measured = {record.workload for record in records}
-                    self.store.commit([w for w in workloads if w.hash in measured], records)
+                    own = {workload.hash: workload for workload in workloads}
+                    measured = dict.fromkeys(own[record.workload] for record in records)
+                    self.store.commit(list(measured), records)
 
     def attempt(
         self, proposals: Sequence[tuple[Ledger, Wishes]], records: list[Record], deadline: float
@@ -91,11 +95,11 @@ class Trials:
         """Time all kernels' finalists in the same rounds until about `end`, and store each one's
         winner as final. Rivals for a place in the model then meet the same machine."""
         # The newest final record ranks first, so it must meet one that a teammate has just made.
-        newest = self.store.best([ledger.workload for ledger in ledgers], self.target)
+        newest = best_records([ledger.workload for ledger in ledgers], self.target, self.store)
         for ledger in ledgers:
-            for record in newest.get(ledger.workload.hash, ()):
-                if (record.workload, record.target) == (ledger.workload.hash, self.target):
-                    ledger.absorb(record)
+            record = newest.get(ledger.workload.key)
+            if record and (record.workload, record.target) == (ledger.workload.hash, self.target):
+                ledger.absorb(record)
         self._rebuild([(k, entry) for k in ledgers for entry in k.finalists], deadline)
         while field := [
             (k, e, e.built) for k in ledgers if k.checkable for e in k.finalists if e.built
@@ -151,7 +155,7 @@ class Trials:
         score = ledger.add_trial(build.trace, result, timed)
         if timed or result.status != Status.OK:
             sketch = Sketch(path_of(build.trace), build.features)
-            self.model.learn(ledger.workload.hash, sketch, score)
+            self.model.learn(ledger.workload.key, sketch, score)
         self.count += 1
         self.failed += result.status != Status.OK
         return self._record(ledger, build.trace, result)

@@ -13,7 +13,7 @@ from typing import Protocol
 from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target, missing_features
-from tunewell.compiler.records import Precedent, Store, Workload
+from tunewell.compiler.records import Precedent, Store, Workload, at_their_sizes
 from tunewell.compiler.target import Target
 from tunewell.tuner.allocation import Allocation, by_gain
 from tunewell.tuner.builder import BUILD_MODULE, Builder, ProcessBuilder
@@ -93,7 +93,13 @@ def tune_tasks(
     check_request(target, seconds=seconds, trials=trials, seed=seed)
     budget = Budget(started, float(seconds), None if trials is None else int(trials))
     ledgers = _open_ledgers(tasks, target, store, int(seed), parts)
-    precedents = store.similar([ledger.workload for ledger in ledgers], target)
+    precedents = [
+        precedent
+        for dims in dict.fromkeys(ledger.workload.dims for ledger in ledgers)
+        for precedent in store.similar(
+            [k.workload for k in ledgers if k.workload.dims == dims], target, dims
+        )
+    ]
     transfer = parts.transfer(ledgers, precedents, target)
     # One slow reference must leave time for the other kernels.
     slowest_reference = budget.seconds / 2 if len(ledgers) > 1 else math.inf
@@ -133,16 +139,16 @@ def _open_ledgers(
 ) -> list[Ledger]:
     counts: Counter[str] = Counter()
     for task in tasks:
-        counts[task.workload.hash] += task.count
-    workloads = list({task.workload.hash: task.workload for task in tasks}.values())
-    history = store.history(workloads, target)
+        counts[task.workload.key] += task.count
+    workloads = list({task.workload.key: task.workload for task in tasks}.values())
+    history = at_their_sizes(workloads, lambda some, dims: store.history(some, target, dims))
     return [
         Ledger(
             workload,
-            counts[workload.hash],
+            counts[workload.key],
             parts.space(),
-            parts.search(Random(f"{seed} {workload.hash}")),
-            history.get(workload.hash, ()),
+            parts.search(Random(f"{seed} {workload.key}")),
+            history.get(workload.key, ()),
         )
         for workload in workloads
     ]

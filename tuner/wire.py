@@ -39,13 +39,13 @@ class Binary:
 
 def encode_workload(workload: Workload) -> str:
     if workload not in _encoded:
-        _encoded[workload] = json.dumps(to_json(workload.function))
+        _encoded[workload] = json.dumps([to_json(workload.function), workload.sizes])
     return _encoded[workload]
 
 
 @lru_cache(maxsize=128)
 def decode_workload(text: str) -> Function:
-    return from_json(json.loads(text))
+    return from_json(*json.loads(text))
 
 
 def encode_binary(binary: Binary) -> Message:

@@ -48,7 +48,9 @@ class Yardstick:
         c = te.compute((a.shape[0], _COLUMNS), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k))
         function = generate(lower(te.function([a], [c])), target).function
         self._kernel = LoadedKernel(build_kernel(function, target), target.threads)
-        self._arrays = [aligned_empty(buffer.shape, buffer.dtype) for buffer in function.params]
+        self._arrays = [
+            aligned_empty(buffer.sized_shape, buffer.dtype) for buffer in function.params
+        ]
         for array in self._arrays:
             array[...] = 1
         self._flops, self._fastest = function.flops, inf

@@ -13,7 +13,7 @@ from tunewell.compiler.graph.nodes import Function, Node
 from tunewell.compiler.graph.printer import format_graph as text
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.te import const
-from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index
+from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Index, Symbol, index
 
 __all__ = ["Function", "Node", "call", "constant", "function", "placeholder", "text"]
 
@@ -71,9 +71,16 @@ def _number(value: float, dtype: str) -> Node:
 
 def _shape(shape: Sequence[int | str], lowest: int) -> tuple[Dim, ...]:
     if not isinstance(shape, tuple | list) or not all(
-        isinstance(size, str)
+        isinstance(size, str | Index)
         or (isinstance(size, int | np.integer) and lowest <= size <= MAX_DIMENSION)
         for size in shape
     ):
         raise Error(f"a shape must be a tuple of sizes and names of dimensions, not {shape!r}")
-    return tuple(index(Symbol(size)) if isinstance(size, str) else int(size) for size in shape)
+    return tuple(
+        index(Symbol(size))
+        if isinstance(size, str)
+        else size
+        if isinstance(size, Index)
+        else int(size)
+        for size in shape
+    )

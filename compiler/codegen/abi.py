@@ -3,7 +3,8 @@
     void kernel(void **args, Context *context)
 
 `args` holds the inputs, then the outputs: dense, row-major, aligned to their element type, and
-no output overlapping anything else. A parallel loop of `count` iterations becomes
+no output overlapping anything else. A kernel with symbolic dimensions also gets a last argument,
+which points to their sizes as int64. A parallel loop of `count` iterations becomes
 
     context->parallel(context, task, closure, count)
     void task(void *closure, int64 begin, int64 end, int64 thread)
@@ -13,6 +14,9 @@ which returns once tasks have covered `range(count)`. Tasks that run at once get
 """
 
 from dataclasses import dataclass, field
+from hashlib import sha256
+
+from tunewell.compiler.tir.index import Dim
 
 ALIGNMENT = 64
 
@@ -27,6 +31,15 @@ INDEX_OUT_OF_RANGE = 1
 OUTSIDE_FAILURE = 2
 
 
+def extern_symbol(name: str) -> str:
+    """A kernel imports a user's extern as `void symbol(int64 *buffers, Context *context)`.
+
+    `buffers` holds the counts of inputs and of outputs, and then for each: its address, the place
+    of its element type in `dtypes.ITEMSIZE`, its rank and its dimensions.
+    """
+    return f"tunewell_extern_{sha256(name.encode(errors='replace')).hexdigest()[:16]}"
+
+
 def context_offset(name: str) -> int:
     return 8 * CONTEXT_FIELDS.index(name)
 
@@ -35,7 +48,8 @@ def context_offset(name: str) -> int:
 class KernelCode:
     """An object file that defines `symbol`, and needs nothing beyond libc and libm.
 
-    With a `backend`, it is a model that this outside back end runs instead.
+    With a `backend`, it is a model that this outside back end runs instead. With symbolic
+    dimensions, `scratch` gives the two amounts for any sizes, in terms of the kernel's symbols.
     """
 
     symbol: str
@@ -43,6 +57,7 @@ class KernelCode:
     shared_scratch: int
     thread_scratch: int
     backend: str | None = None
+    scratch: tuple[Dim, Dim] | None = field(default=None, repr=False)
 
     def scratch_bytes(self, threads: int) -> int:
         return self.shared_scratch + threads * self.thread_scratch

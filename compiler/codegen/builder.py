@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -55,6 +55,11 @@ def literal(number: float, dtype: str, lanes: int = 1) -> Value:
     return Value(text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
 
 
+@lru_cache(maxsize=4096)
+def integer(number: int) -> Value:
+    return literal(number, "int64")
+
+
 def vector_literal(numbers: Sequence[int], dtype: str) -> Value:
     return _vector_literal(tuple(numbers), dtype)
 
@@ -74,8 +79,8 @@ class _Scope:
 class Builder:
     """`declarations` collects what the module must declare for this function."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
-        self.declarations = declarations
+    def __init__(self, declarations: dict[str, None], prefix: str = "v") -> None:
+        self.declarations, self._prefix = declarations, prefix
         self._allocas: list[str] = []
         self._scopes = [_Scope(0)]
         self._names = 0
@@ -86,9 +91,12 @@ class Builder:
         """Values that stay valid for the rest of the innermost loop body or branch."""
         return self._scopes[-1].known
 
-    def define(self, header: str) -> str:
-        body = "\n".join(self._allocas + self._scopes[0].lines)
-        return f"define {header} #0 {{\n{body}\nret void\n}}"
+    @property
+    def text(self) -> str:
+        return "\n".join(self._allocas + self._scopes[0].lines)
+
+    def define(self, header: str, prologue: str = "") -> str:
+        return f"define {header} #0 {{\n{prologue}\n{self.text}\nret void\n}}"
 
     def step(self) -> int:
         """Count some work, and give a number that is never given again."""
@@ -189,20 +197,37 @@ class Builder:
         return self.pure(text, "ptr", max(pointer.lanes, elements.lanes), pointer, elements)
 
     @contextmanager
-    def loop(self, begin: Value, end: Value) -> Iterator[Value]:
-        """A loop that runs at least once."""
+    def loop(self, begin: Value, end: Value, *, may_be_empty: bool = False) -> Iterator[Value]:
         counter = Value(self._name(), "int64", 1, len(self._scopes))
         name, label = counter.name, counter.name[1:]
+        enter = f"br label {name}.enter"
+        if may_be_empty:
+            runs = self.binary("icmp slt", begin, end)
+            enter = f"br {runs}, label {name}.enter, label {name}.exit"
         self._scopes.append(_Scope(self._scopes[-1].floor))
         yield counter
         body = self._scopes.pop().lines
         self._scopes[-1].lines += [
-            f"br label {name}.enter\n{label}.enter:\nbr label {name}.loop\n{label}.loop:",
+            f"{enter}\n{label}.enter:\nbr label {name}.loop\n{label}.loop:",
             f"{name} = phi i64 [{begin.name}, {name}.enter], [{name}.next, {name}.latch]",
             *body,
             f"br label {name}.latch\n{label}.latch:\n{name}.next = add nuw nsw {counter}, 1",
             f"{name}.done = icmp eq i64 {name}.next, {end.name}",
             f"br i1 {name}.done, label {name}.exit, label {name}.loop\n{label}.exit:",
+        ]
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A loop that works out its condition anew before each turn."""
+        name = self._name()
+        self._scopes.append(_Scope(len(self._scopes)))
+        self.effect(f"br {condition()}, label {name}.body, label {name}.exit\n{name[1:]}.body:")
+        yield
+        body = self._scopes.pop().lines
+        self._scopes[-1].lines += [
+            f"br label {name}.test\n{name[1:]}.test:",
+            *body,
+            f"br label {name}.test\n{name[1:]}.exit:",
         ]
 
     @contextmanager
@@ -221,7 +246,7 @@ class Builder:
 
     def _name(self) -> str:
         self._names += 1
-        return f"%v{self._names}"
+        return f"%{self._prefix}{self._names}"
 
     def _add(self, key: str, text: str, dtype: str, lanes: int, depth: int) -> Value:
         # An open scope's lines join its parent's only when it closes, so these come before it.

@@ -1,18 +1,30 @@
 """A scheduled function's loops and storage, as LLVM functions that follow `abi`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tunewell.compiler.codegen import abi
-from tunewell.compiler.codegen.builder import Builder, Value, literal
-from tunewell.compiler.codegen.indexing import non_negative
+from tunewell.compiler.codegen.builder import Builder, Value, integer, llvm_type
+from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.llvm import compile_module
 from tunewell.compiler.codegen.memory import SLACK_BYTES, Storage
 from tunewell.compiler.codegen.statement import emit_statement
 from tunewell.compiler.codegen.tails import separate_tails
 from tunewell.compiler.codegen.values import CONTEXT, BoundBlock, Frame
+from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Index, Var, index
+from tunewell.compiler.tir.index import (
+    Dim,
+    Index,
+    Var,
+    atom_bounds,
+    ceil_div,
+    dim,
+    index,
+    maximum,
+    size_of,
+    volume,
+)
 from tunewell.compiler.tir.nodes import Allocate, For, Function, If, Realize, Stmt, statements
 
 _MAX_STACK_BUFFER = 4 << 10
@@ -20,12 +32,15 @@ _MAX_STACK = 64 << 10
 _LONG_BODY = 8
 _ARGS = Value("%args", "ptr")
 _CLOSURE = Value("%closure", "ptr")
+_SCRATCH_SIZES = Value("%shared", "int64"), Value("%own", "int64")
 
 
 def build_kernel(function: Function, target: Target, symbol: str = "kernel") -> abi.KernelCode:
     module = _Module(function, target, symbol)
     code = compile_module(module.text, target)
-    return abi.KernelCode(symbol, code, module.scratch["shared"], module.scratch["thread"])
+    shared, each = module.scratch.values()
+    formulas = (shared, each) if function.symbols else None
+    return abi.KernelCode(symbol, code, size_of(shared), size_of(each), None, formulas)
 
 
 def kernel_text(function: Function, target: Target, symbol: str = "kernel") -> str:
@@ -41,44 +56,59 @@ class _Module:
     def __init__(self, function: Function, target: Target, symbol: str) -> None:
         assert symbol.isidentifier() and symbol.isascii()
         self.function, self.target = function, target
-        self.scratch = {"shared": 0, "thread": 0}
-        self.shared_offsets: dict[Allocate, int] = {}
+        self.scratch: dict[str, Dim] = {"shared": 0, "own": 0}
+        self.shared_offsets: dict[Allocate, Dim] = {}
         self.bound: dict[Realize, BoundBlock] = {}
         self.declarations: dict[str, None] = {}
         self.tasks: list[str] = []
 
         main = _Body(self, "shared")
         main.bind(_ARGS)
-        main.emit(separate_tails(function.body), {}, Facts())
+        main.emit(separate_tails(function.body, frozenset(function.symbols)), {}, Facts())
         self.text = "\n".join(
             (
                 *self.declarations,
-                # Tasks need these sizes, which are only known now. LLVM folds their loads.
-                *(f"@{r}_bytes = private constant i64 {size}" for r, size in self.scratch.items()),
                 *self.tasks,
-                main.b.define(f"void @{symbol}({_ARGS}, {CONTEXT})"),
+                main.b.define(f"void @{symbol}({_ARGS}, {CONTEXT})", self._prologue()),
             )
         )
+
+    def _prologue(self) -> str:
+        """Tasks need the sizes of scratch memory, which are known only once all are written."""
+        body = _Body(self, "shared", prefix="p")
+        body.bind(_ARGS)
+        for region, size in self.scratch.items():
+            body.b.effect(f"%{region} = add {body.value(size)}, 0")
+        return body.b.text
 
 
 class _Body:
     """The statements of one LLVM function, whose temporaries go into one `region` of scratch."""
 
-    def __init__(self, module: _Module, region: str) -> None:
+    def __init__(self, module: _Module, region: str, prefix: str = "v") -> None:
         self.module, self.region = module, region
-        self.b = Builder(module.declarations)
+        self.b = Builder(module.declarations, prefix)
         self.frame = Frame(self.b, module.target)
         self.scratch = Value("poison", "ptr")
-        self.used = self.stack = 0
+        self.used: Dim = 0
+        self.stack = 0
+        self.counters: list[Var] = []  # of the loops around this point
 
     def bind(self, args: Value) -> None:
-        for number, buffer in enumerate(self.module.function.params):
-            self.frame.storage[buffer] = Storage(buffer, self._pointer_at(args, number))
-        self.scratch = self.b.read(f"load ptr, {self.frame.context_field('scratch')}", "ptr", 1)
+        function, b = self.module.function, self.b
+        for number, buffer in enumerate(function.params):
+            self.frame.storage[buffer] = Storage(buffer, self._word(args, number, "ptr"))
+        for number, symbol in enumerate(function.symbols):
+            sizes = self._word(args, len(function.params), "ptr")
+            self.frame.variables[symbol] = self._word(sizes, number, "int64")
+        self.scratch = b.read(f"load ptr, {self.frame.context_field('scratch')}", "ptr", 1)
+
+    def value(self, size: Dim) -> Value:
+        return index_value(self.b, size, self.frame.variables)
 
     def emit(self, body: Sequence[Stmt], steps: Mapping[Var, Index], facts: Facts) -> None:
         b, used = self.b, self.used
-        threaded = any(isinstance(stmt, For) and stmt.kind == "parallel" for stmt in body)
+        threaded = any(isinstance(stmt, For) and stmt.kind == "parallel" for stmt in _outer(body))
         for stmt in body:
             match stmt:
                 case Realize():
@@ -92,19 +122,24 @@ class _Body:
                             self.emit(
                                 side, steps, facts.assume(condition if holds else -condition - 1)
                             )
-                case For(var) if not var.extent:
+                case For(var) if var.extent == 0:
                     pass
                 case For(var, "vector", [Realize() as inner]):
                     emit_statement(self.frame, self._bound(inner), steps, facts, var)
+                case For(dot, "tensorized", [For(var, "vector", [Realize() as inner])]):
+                    emit_statement(self.frame, self._bound(inner), steps, facts, var, dot)
                 case For(_, "parallel"):
                     self._parallel(stmt)
-                case For(var, kind, inside) if kind == "unrolled" or var.extent == 1:
-                    for step in range(var.extent):
+                case For(var, kind, inside) if kind != "serial" or var.extent == 1:
+                    for step in range(size_of(var.extent)):
                         self.emit(inside, {**steps, var: index(step)}, facts)
                 case For(var, _, inside):
-                    with b.loop(_int(0), _int(var.extent)) as counter:
+                    end, varies = self.value(var.extent), not isinstance(var.extent, int)
+                    with b.loop(integer(0), end, may_be_empty=varies) as counter:
                         self._count(stmt, counter)
+                        self.counters.append(var)
                         self.emit(inside, steps, facts)
+                        self.counters.pop()
         self.used = used
 
     def _count(self, loop: For, counter: Value) -> None:
@@ -112,7 +147,7 @@ class _Body:
         with dozens of addresses, and saves nothing beside so long a body. So hide its counter."""
         inside = list(statements(loop.body))
         loops = [stmt for stmt in inside if isinstance(stmt, For)]
-        long = sum(each.var.extent for each in loops if each.kind == "unrolled") >= _LONG_BODY
+        long = sum(each.var.typical for each in loops if each.kind == "unrolled") >= _LONG_BODY
         summing = any(isinstance(stmt, Realize) and stmt.part == "update" for stmt in inside)
         hidden = long and not summing and all(each.kind != "serial" for each in loops)
         self.frame.variables[loop.var] = self.b.opaque(counter) if hidden else counter
@@ -123,32 +158,33 @@ class _Body:
         return self.module.bound[stmt]
 
     def _allocate(self, stmt: Allocate, threaded: bool) -> None:
-        size = stmt.nbytes + -stmt.nbytes % abi.ALIGNMENT
-        on_stack = not threaded and size <= min(_MAX_STACK_BUFFER, _MAX_STACK - self.stack)
-        if on_stack:
-            pointer = self.b.alloca(size + SLACK_BYTES, abi.ALIGNMENT)
-            self.stack += size + SLACK_BYTES
+        nbytes = volume(stmt.shape) * ITEMSIZE[stmt.buffer.dtype]
+        size, scratch = dim(ceil_div(nbytes, abi.ALIGNMENT) * abi.ALIGNMENT), self.module.scratch
+        room = -1 if threaded else min(_MAX_STACK_BUFFER, _MAX_STACK - self.stack)
+        if on_stack := isinstance(size, int) and size <= room:
+            pointer = self.b.alloca(size_of(size) + SLACK_BYTES, abi.ALIGNMENT)
+            self.stack += size_of(size) + SLACK_BYTES
         else:
-            pointer = self.b.offset(self.scratch, "uint8", _int(self.used))
+            pointer = self.b.offset(self.scratch, "uint8", self.value(self.used))
             if threaded:
                 self.module.shared_offsets[stmt] = self.used
             self.used += size
-            self.module.scratch[self.region] = max(self.module.scratch[self.region], self.used)
+            scratch[self.region] = _upper_bound(scratch[self.region], self.used)
         self.frame.storage[stmt.buffer] = Storage(stmt.buffer, pointer, stmt, on_stack)
 
     def _parallel(self, loop: For) -> None:
         module, b = self.module, self.b
         name = f"@task{len(module.tasks)}"
-        task = _Body(module, "thread")
+        task = _Body(module, "own")
         task.b.effect(f"{CONTEXT.name} = load ptr, {_CLOSURE}")
-        task.bind(task._pointer_at(_CLOSURE, 1))
+        task.bind(task._word(_CLOSURE, 1, "ptr"))
+        for number, var in enumerate(self.counters, 4):
+            task.frame.variables[var] = task._word(_CLOSURE, number, "int64")
         for held, offset in module.shared_offsets.items():
-            pointer = task.b.offset(task.scratch, "uint8", _int(offset))
+            pointer = task.b.offset(task.scratch, "uint8", task.value(offset))
             task.frame.storage[held.buffer] = Storage(held.buffer, pointer, held)
         begin, end, thread = (Value(f"%{each}", "int64") for each in ("begin", "end", "thread"))
-        shared, each = (
-            task.b.read(f"load i64, ptr @{r}_bytes", "int64", 1) for r in module.scratch
-        )
+        shared, each = (task._word(_CLOSURE, number, "int64") for number in (2, 3))
         own = task.b.binary("add", shared, task.b.binary("mul", each, thread))
         task.scratch = task.b.offset(task.scratch, "uint8", own)
         with task.b.loop(begin, end) as counter:
@@ -158,15 +194,38 @@ class _Body:
             task.b.define(f"private void {name}({_CLOSURE}, {begin}, {end}, {thread})")
         )
 
-        closure = b.alloca(16, 8)
-        b.effect(f"store {CONTEXT}, {closure}")
-        b.effect(f"store {_ARGS}, {b.offset(closure, 'ptr', _int(1))}")
-        run = b.read(f"load ptr, {self.frame.context_field('parallel')}", "ptr", 1)
-        b.effect(f"call void {run.name}({CONTEXT}, ptr {name}, {closure}, {_int(loop.var.extent)})")
+        words = [
+            CONTEXT,
+            _ARGS,
+            *_SCRATCH_SIZES,
+            *(self.frame.variables[var] for var in self.counters),
+        ]
+        closure, count = b.alloca(8 * len(words), 8), self.value(loop.var.extent)
+        for number, word in enumerate(words):
+            b.effect(f"store {word}, {b.offset(closure, 'ptr', integer(number))}")
+        with b.branch(b.binary("icmp sgt", count, integer(0))):
+            run = b.read(f"load ptr, {self.frame.context_field('parallel')}", "ptr", 1)
+            b.effect(f"call void {run.name}({CONTEXT}, ptr {name}, {closure}, {count})")
 
-    def _pointer_at(self, table: Value, number: int) -> Value:
-        return self.b.read(f"load ptr, {self.b.offset(table, 'ptr', _int(number))}", "ptr", 1)
+    def _word(self, table: Value, number: int, dtype: str) -> Value:
+        at = self.b.offset(table, "ptr", integer(number))
+        return self.b.read(f"load {llvm_type(dtype)}, {at}", dtype, 1)
 
 
-def _int(number: int) -> Value:
-    return literal(number, "int64")
+def _outer(body: Sequence[Stmt]) -> Iterator[Stmt]:
+    """The statements of a body, and those of the scans in it."""
+    for stmt in body:
+        yield stmt
+        yield from stmt.body if isinstance(stmt, For) else ()
+
+
+def _upper_bound(first: Dim, second: Dim) -> Dim:
+    """Term by term, which keeps a formula small however many amounts it covers."""
+    a, b = index(first), index(second)
+    atoms = {**a.terms, **b.terms}
+    if any(atom_bounds(atom)[0] < 0 for atom in atoms):
+        return dim(maximum(a, b))
+    scales = {atom: max(a.terms.get(atom, 0), b.terms.get(atom, 0)) for atom in atoms}
+    return dim(
+        Index({atom: scale for atom, scale in scales.items() if scale}, max(a.const, b.const))
+    )

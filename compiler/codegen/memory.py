@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
 
 from tunewell.compiler.codegen.arithmetic import suffix
 from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type, vector_literal
@@ -10,14 +10,14 @@ from tunewell.compiler.codegen.indexing import address
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Index, Var, flatten, index
+from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, flatten, index, volume
 from tunewell.compiler.tir.nodes import Allocate
 
 SLACK_BYTES = 128  # The widest vector: 16 lanes of 8 bytes.
 _ZEROS = Value("@zeros", "ptr")
 
 
-@dataclass(slots=True)
+@dataclass
 class Storage:
     """Where a buffer lives. One on the stack has `SLACK_BYTES` to spare behind it."""
 
@@ -27,9 +27,13 @@ class Storage:
     on_stack: bool = False
     version: int = 0
 
-    @property
-    def shape(self) -> tuple[int, ...]:
+    @cached_property
+    def shape(self) -> tuple[Dim, ...]:
         return self.allocation.shape if self.allocation else self.buffer.shape
+
+    @cached_property
+    def size(self) -> Dim:
+        return volume(self.shape)
 
     def locate(self, element: Sequence[Index]) -> Sequence[Index]:
         """An element's indices within `shape`."""
@@ -51,13 +55,13 @@ class Lanes:
 
     width: int
     lane: Var
-    variables: Mapping[Var, Value]
+    variables: Mapping[Leaf, Value]
     facts: Facts
     spare: bool = False
 
     @property
     def active(self) -> int:
-        return self.lane.extent
+        return self.lane.typical
 
     def enabled(self, b: Builder, mask: Value | None) -> Value:
         """The active lanes for which `mask` holds."""
@@ -89,11 +93,7 @@ class Lanes:
 
 def load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None) -> Value:
     """A scalar if all lanes read one element. Lanes that are off hold anything."""
-    if (
-        mask
-        and lanes.facts.lowest(offset) >= 0
-        and lanes.facts.highest(offset) < prod(storage.shape)
-    ):
+    if mask and lanes.facts.within(offset, storage.size):
         mask = None
     return load_or_zero(b, storage, offset, lanes, mask)
 
@@ -123,11 +123,12 @@ def store(
     elif (first := lanes.start(offset)) is not None:
         pointer, value = _at(b, storage, first, lanes), b.splat(value, lanes.width)
         partial = lanes.active < lanes.width and not lanes.spare
-        if partial and not mask and storage.on_stack:
-            # Nobody else sees the stack, and LLVM keeps only unmasked memory in registers.
+        # Nobody else sees the stack, and LLVM keeps only unmasked memory in registers.
+        blended = storage.on_stack and (not mask or lanes.facts.within(offset, storage.size))
+        if (partial or mask) and blended:
             before = _plain(b, storage, pointer, lanes.width)
-            value = b.select(lanes.enabled(b, None), value, before)
-        if mask or (partial and not storage.on_stack):
+            value = b.select(lanes.enabled(b, mask), value, before)
+        if (partial or mask) and not blended:
             _masked_write(b, "store", value, pointer, lanes.enabled(b, mask))
         else:
             b.effect(f"store {value}, {pointer}, align {size}")
@@ -148,7 +149,7 @@ def prefetch(b: Builder, storage: Storage, offset: Index, lanes: Lanes) -> None:
 
 
 def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value | None) -> Value:
-    dtype, size = _stored_type(storage), prod(storage.shape)
+    dtype, size = _stored_type(storage), storage.size
     if not size:
         return literal(0, dtype)
     width = lanes.width if lanes.varies(offset) else 1
@@ -156,10 +157,10 @@ def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value
     if first is not None:
         pointer = _at(b, storage, first, lanes)
         overruns = width > lanes.active and not (
-            storage.on_stack or lanes.facts.highest(first) + width <= size
+            storage.on_stack or lanes.facts.holds(size - first - width)
         )
         if width > 1 and (overruns or (mask and mask.lanes > 1)):
-            return _masked_read(b, "load", storage, pointer, lanes.enabled(b, mask))
+            return masked_read(b, "load", storage, pointer, lanes.enabled(b, mask))
         if mask:
             b.declarations[f"@zeros = private constant [{SLACK_BYTES} x i8] zeroinitializer"] = None
             pointer = b.select(lanes.any(b, mask), pointer, _ZEROS)
@@ -167,9 +168,7 @@ def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value
     # Separate loads are as fast as a gather instruction, and much faster on some processors.
     if not (mask and mask.lanes > 1) and (offsets := lanes.each(offset)):
         return b.gather([_load(b, storage, own, lanes, mask) for own in offsets], width)
-    return _masked_read(
-        b, "gather", storage, _at(b, storage, offset, lanes), lanes.enabled(b, mask)
-    )
+    return masked_read(b, "gather", storage, _at(b, storage, offset, lanes), lanes.enabled(b, mask))
 
 
 def _stored_type(storage: Storage) -> str:
@@ -186,7 +185,7 @@ def _plain(b: Builder, storage: Storage, pointer: Value, width: int) -> Value:
     return b.read(text, dtype, width, storage.version)
 
 
-def _masked_read(b: Builder, kind: str, storage: Storage, pointer: Value, mask: Value) -> Value:
+def masked_read(b: Builder, kind: str, storage: Storage, pointer: Value, mask: Value) -> Value:
     zero = literal(0, _stored_type(storage), mask.lanes)
     name = f"llvm.masked.{kind}.{suffix(zero.dtype, zero.lanes)}.{suffix('ptr', pointer.lanes)}"
     text = b.callee(name, zero.type, [pointer, mask, zero])

@@ -7,35 +7,62 @@ from functools import cache
 
 from tunewell.compiler.codegen import memory
 from tunewell.compiler.codegen.builder import Value, literal, vector_literal
+from tunewell.compiler.codegen.dots import emit_dot
 from tunewell.compiler.codegen.indexing import non_negative
 from tunewell.compiler.codegen.memory import Lanes
+from tunewell.compiler.codegen.routine import emit_routine
 from tunewell.compiler.codegen.values import BoundBlock, Frame, Point
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Index, Var, index
+from tunewell.compiler.tir.index import Index, Var, index, size_of
 
 
 def emit_statement(
-    frame: Frame, bound: BoundBlock, steps: Mapping[Var, Index], facts: Facts, vector: Var | None
+    frame: Frame,
+    bound: BoundBlock,
+    steps: Mapping[Var, Index],
+    facts: Facts,
+    vector: Var | None,
+    dot: Var | None = None,
 ) -> None:
+    """`vector` and `dot` are the variables of the vector loop and the tensorized one around it."""
     stmt, b = bound.stmt, frame.b
     b.step()
     guards = [guard.substitute(steps) for guard in stmt.guards]
+    if dot and not all(facts.holds(guard) for guard in guards if dot in guard.leaves):
+        for step in range(size_of(dot.extent)):
+            emit_statement(frame, bound, {**steps, dot: index(step)}, facts, vector)
+        return
+    guards = [guard for guard in guards if dot not in guard.leaves]
     by_lane = [guard for guard in guards if vector in guard.leaves]
     verdicts = {guard: facts.decide(guard) for guard in guards if guard not in by_lane}
     if False in verdicts.values():
         return
     with ExitStack() as branches:
-        for guard, verdict in verdicts.items():
-            if verdict is None:
-                branches.enter_context(b.branch(non_negative(b, guard, frame.variables)))
-        scalar = Point(frame, bound, steps, Lanes(1, _lane(1), frame.variables, facts), None)
-        if vector is None:
+        mask = None
+        for guard in (guard for guard, verdict in verdicts.items() if verdict is None):
+            holds = non_negative(b, guard, frame.variables)
+            # Unrolled steps share their work only outside branches, so these mask their stores.
+            if guard.is_dynamic and steps and stmt.part == "whole" and stmt.block.values:
+                mask = b.binary("and", mask, holds) if mask else holds
+            else:
+                branches.enter_context(b.branch(holds))
+        scalar = Point(frame, bound, steps, Lanes(1, _lane(1), frame.variables, facts), mask)
+        if stmt.block.routine:
+            emit_routine(scalar)
+        elif vector is None:
             _write(scalar, _values(scalar))
         elif vector in bound.reducing:
             _reduce_lanes(scalar, _vectors(scalar, vector, by_lane))
         else:
             for point in _vectors(scalar, vector, by_lane):
-                _write(point, _values(point))
+                if not (dot and emit_dot(point, dot)):
+                    for each in _steps(point, dot):
+                        _write(each, _values(each))
+
+
+def _steps(point: Point, dot: Var | None) -> list[Point]:
+    values = [{dot: index(step)} for step in range(size_of(dot.extent))] if dot else []
+    return [replace(point, steps={**point.steps, **at}, known={}) for at in values] or [point]
 
 
 @cache
@@ -47,9 +74,10 @@ def _vectors(scalar: Point, vector: Var, guards: Sequence[Index]) -> Iterator[Po
     """The machine's vectors that make up a vector loop, less the lanes that guards rule out."""
     frame, facts = scalar.frame, scalar.lanes.facts
     native = min(frame.target.lanes(buffer.dtype) for buffer in scalar.bound.stmt.block.writes)
-    width = min(native, 1 << (vector.extent - 1).bit_length())
-    for start in range(0, vector.extent, width):
-        active = min(width, vector.extent - start)
+    extent = size_of(vector.extent)
+    width = min(native, 1 << (extent - 1).bit_length())
+    for start in range(0, extent, width):
+        active = min(width, extent - start)
         for guard in guards:
             step = guard.terms.get(vector, 0)
             if step < 0 and vector not in (rest := guard - index(vector) * step).leaves:
@@ -59,9 +87,9 @@ def _vectors(scalar: Point, vector: Var, guards: Sequence[Index]) -> Iterator[Po
         lane = _lane(active)
         frame.variables[lane] = vector_literal(range(width), "int64")
         position = {vector: index(lane) + start}
-        mask = None
+        mask = scalar.mask
         for guard in guards:
-            if not facts.decide(here := guard.substitute(position)):
+            if not facts.holds(here := guard.substitute(position)):
                 holds = non_negative(frame.b, here, frame.variables)
                 mask = frame.b.binary("and", mask, holds) if mask else holds
         spare = active < width and _owns_rows(scalar, vector, guards, start + width)
@@ -76,7 +104,11 @@ def _owns_rows(point: Point, vector: Var, guards: Sequence[Index], reach: int) -
     if any(not guard.leaves.isdisjoint(point.bound.reducing) for guard in guards):
         return False
     for storage in map(point.frame.storage.__getitem__, stmt.block.writes):
-        if not storage.allocation or not storage.shape or storage.shape[-1] < reach:
+        if (
+            not storage.allocation
+            or not storage.shape
+            or index(storage.shape[-1]).bounds[0] < reach
+        ):
             return False
         *row, column = storage.locate(stmt.bindings[: len(stmt.block.axes)])
         if column != index(vector) or any(vector in at.leaves for at in row):

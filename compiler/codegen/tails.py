@@ -9,19 +9,29 @@ from tunewell.compiler.tir.nodes import For, If, Realize, Stmt, statements
 _MAX_NESTED_CASES = 8  # Past this, guards are left to be tested where they stand.
 
 
-def separate_tails(body: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
+def separate_tails(body: tuple[Stmt, ...], symbols: Set[Leaf]) -> tuple[Stmt, ...]:
     """Branch on each guard as soon as only unrolled and vector loops are left to decide it.
 
     `for i0: for k: unrolled i1 in 4: if i0 * 4 + i1 < 10` becomes `for i0: if i0 < 2: ... else`.
     Inside each case the guard has a known value for every unrolled step and lane.
+
+    A symbolic extent leaves the last tile's size open. A reduction then gets a loop for each
+    number of rows, and all else is masked.
     """
-    loops = (stmt for stmt in statements(body) if isinstance(stmt, For))
-    expanded = frozenset(loop.var for loop in loops if loop.kind in ("unrolled", "vector"))
+    kinds = {stmt.var: stmt.kind for stmt in statements(body) if isinstance(stmt, For)}
+    expanded = frozenset(var for var, kind in kinds.items() if kind not in ("serial", "parallel"))
+    unrolled = frozenset(var for var, kind in kinds.items() if kind == "unrolled")
 
     def descend(body: tuple[Stmt, ...], bound: Set[Leaf], facts: Facts) -> tuple[Stmt, ...]:
-        result = []
+        result: list[Stmt] = []
         for stmt in body:
             if isinstance(stmt, For) and stmt.var not in expanded:
+                if (test := _row_question(stmt, bound, unrolled, facts)) is not None:
+                    then, otherwise = (
+                        descend((stmt,), bound, facts.assume(side)) for side in (test, -test - 1)
+                    )
+                    result.append(If(test, then, otherwise))
+                    continue
                 stmt = For(stmt.var, stmt.kind, cases(stmt.body, bound | {stmt.var}, facts))
             elif isinstance(stmt, For):
                 stmt = For(stmt.var, stmt.kind, descend(stmt.body, bound, facts))
@@ -37,7 +47,7 @@ def separate_tails(body: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
                     return (If(test, then, cases(body, bound, facts.assume(-test - 1))),)
         return descend(body, bound, facts)
 
-    return descend(body, frozenset(), Facts())
+    return descend(body, symbols, Facts())
 
 
 def _guards(body: tuple[Stmt, ...]) -> list[Index]:
@@ -49,11 +59,29 @@ def _open_question(
     guard: Index, bound: Set[Leaf], expanded: Set[Leaf], facts: Facts
 ) -> Index | None:
     """Whether a guard holds for all expanded steps, or else for any, if that is not known yet."""
-    outer = Index({a: s for a, s in guard.terms.items() if atom_leaves(a) <= bound})
-    inner = guard - outer
+    outer, inner = _parts(guard, bound)
     if not inner.leaves <= expanded:
         return None
-    return next((outer + edge for edge in inner.bounds if facts.decide(outer + edge) is None), None)
+    edges = inner.bounds[:1] if outer.is_dynamic else inner.bounds
+    return next((outer + edge for edge in edges if facts.decide(outer + edge) is None), None)
+
+
+def _row_question(loop: For, bound: Set[Leaf], unrolled: Set[Leaf], facts: Facts) -> Index | None:
+    """Halves the numbers of rows that a tile may have, before the loop that sums into them."""
+    inside = [stmt for stmt in statements(loop.body) if isinstance(stmt, Realize)]
+    if len(inside) != 1 or inside[0].part != "update" or len(facts.known) >= 2 * _MAX_NESTED_CASES:
+        return None
+    for outer, inner in (_parts(guard, bound) for guard in inside[0].guards):
+        if outer.is_dynamic and inner.terms and inner.leaves <= unrolled:
+            tests = (outer + edge for edge in range(inner.bounds[0], inner.bounds[1] + 1))
+            if undecided := [test for test in tests if facts.decide(test) is None]:
+                return undecided[len(undecided) // 2]
+    return None
+
+
+def _parts(guard: Index, bound: Set[Leaf]) -> tuple[Index, Index]:
+    outer = Index({a: s for a, s in guard.terms.items() if atom_leaves(a) <= bound})
+    return outer, guard - outer
 
 
 def _prune(body: tuple[Stmt, ...], facts: Facts) -> tuple[Stmt, ...]:
@@ -64,7 +92,7 @@ def _prune(body: tuple[Stmt, ...], facts: Facts) -> tuple[Stmt, ...]:
             stmt = For(stmt.var, stmt.kind, _prune(stmt.body, facts))
             if not stmt.body:
                 continue
-        elif isinstance(stmt, Realize) and any(facts.highest(g) < 0 for g in stmt.guards):
+        elif isinstance(stmt, Realize) and any(facts.decide(g) is False for g in stmt.guards):
             continue
         kept.append(stmt)
     return tuple(kept) if any(isinstance(stmt, For | Realize) for stmt in kept) else ()

@@ -14,10 +14,10 @@ from tunewell.compiler.codegen.memory import Lanes, Storage
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.bounds import conditional_nodes
 from tunewell.compiler.tir.expr import Buffer, Expr
-from tunewell.compiler.tir.index import Index, Leaf, Var, atom_leaves, index
+from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, atom_leaves, index
 from tunewell.compiler.tir.nodes import Realize
-from tunewell.compiler.tir.verify import conditional_nodes
 
 CONTEXT = Value("%context", "ptr")
 
@@ -29,7 +29,7 @@ class Frame:
     b: Builder
     target: Target
     storage: dict[Buffer, Storage] = field(default_factory=dict)
-    variables: dict[Var, Value] = field(default_factory=dict)
+    variables: dict[Leaf, Value] = field(default_factory=dict)
 
     def context_field(self, name: str) -> Value:
         return self.b.offset(CONTEXT, "uint8", literal(abi.context_offset(name), "int64"))
@@ -42,14 +42,15 @@ class BoundBlock:
         self.stmt = stmt
         block = stmt.block
         bindings = dict(zip(block.all_axes, stmt.bindings, strict=True))
-        self.writes = [storage[b].offset(stmt.bindings[: len(block.axes)]) for b in block.writes]
+        element = stmt.bindings[: len(block.axes)]
+        self.writes = [storage[buffer].offset(element) for buffer in block.writes if block.values]
         self.reducing = frozenset().union(*(bindings[axis].leaves for axis in block.reduce_axes))
         self.streamed = _streamed(stmt, storage)
         self.indices: dict[Expr, Index] = {}
         self.from_data: dict[Expr, list[tuple[Var, Expr]]] = {}
-        values = block.values if stmt.part != "init" else ()
+        values = block.exprs if stmt.part != "init" else ()
         self.conditional = conditional_nodes(values)
-        self.reads = block.reads if values else ()
+        self.reads = tuple({load.buffer: None for load in block.loads}) if values else ()
         self.loops: dict[Expr, frozenset[Leaf]] = {}  # The variables that each node depends on.
         for expr in ex.walk(values):
             if isinstance(expr, ex.Load):
@@ -111,6 +112,10 @@ class Point:
     def prefetch(self, storage: Storage, offset: Index) -> None:
         wanted = storage.buffer in self.bound.streamed and self.lanes.varies(offset)
         if wanted and (first := self.lanes.start(offset)) is not None:
+            self.prefetch_from(storage, first)
+
+    def prefetch_from(self, storage: Storage, first: Index) -> None:
+        if storage.buffer in self.bound.streamed:
             memory.prefetch(self.frame.b, storage, self._ahead(first, storage), self.lanes)
 
     def _ahead(self, offset: Index, storage: Storage) -> Index:
@@ -196,24 +201,36 @@ class Point:
             sides.append(point.evaluate(side))
         return b.select(condition, *sides)
 
-    def _load(self, load: ex.Load) -> Value:
-        frame, storage = self.frame, self.frame.storage[load.buffer]
+    def locate(self, load: ex.Load) -> tuple[Index, Value | None]:
+        """An element's offset. With a mask, it may be touched only where that holds."""
+        b, usable = self.frame.b, None
         positions = [(var, self.evaluate(source)) for var, source in self.bound.from_data[load]]
         for var, position in positions:
-            frame.variables[var] = self._checked(position, var.extent)
-        offset = self.bound.indices[load].substitute(self.steps)
-        self.prefetch(storage, offset)
-        return memory.load(frame.b, storage, offset, self.lanes, self.mask)
+            self.frame.variables[var], inside = self._checked(position, var.extent)
+            if not isinstance(var.extent, int) or not var.extent:  # There may be no element 0.
+                usable = b.binary("and", usable, inside) if usable else inside
+        if usable and self.mask:
+            usable = b.binary("and", self.mask, usable)
+        return self.bound.indices[load].substitute(self.steps), usable
 
-    def _checked(self, position: Value, size: int) -> Value:
-        """An index from data. One out of range fails the run, and reads element 0 meanwhile."""
+    def _load(self, load: ex.Load) -> Value:
+        storage, (offset, usable) = self.frame.storage[load.buffer], self.locate(load)
+        self.prefetch(storage, offset)
+        if usable:
+            return memory.load_or_zero(self.frame.b, storage, offset, self.lanes, usable)
+        return memory.load(self.frame.b, storage, offset, self.lanes, self.mask)
+
+    def _checked(self, position: Value, size: Dim) -> tuple[Value, Value]:
+        """An index from data, and whether it is in range. One that is not fails the run, and
+        stands for element 0 meanwhile."""
         b = self.frame.b
-        outside = b.binary("icmp uge", position, literal(size, "int64"))
+        inside = b.binary("icmp ult", position, index_value(b, size, self.frame.variables))
+        outside = operate(b, "not", [inside])
         counts = b.binary("and", outside, self.mask) if self.mask else outside
         with b.branch(self.lanes.any(b, counts)):
             status = self.frame.context_field("status")
             b.effect(f"store atomic i64 {abi.INDEX_OUT_OF_RANGE}, {status} monotonic, align 8")
-        return b.select(outside, literal(0, "int64"), position)
+        return b.select(inside, position, literal(0, "int64")), inside
 
 
 _TRUE, _FALSE = literal(True, "bool"), literal(False, "bool")

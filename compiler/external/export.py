@@ -48,6 +48,7 @@ def export(function: Function, args: Sequence[Node]) -> bytes | None:
             not isinstance(node.type, TensorType)
             or node.type.dtype != "float32"
             or 0 in node.type.shape
+            or not node.type.is_fixed
         ):
             return None
         if isinstance(node, Constant):

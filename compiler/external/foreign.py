@@ -25,6 +25,8 @@ def foreign_call(
     names = ["" if value is None else f"input{n}" for n, value in enumerate(inputs)]
     named = [(name, value) for name, value in zip(names, inputs, strict=True) if value is not None]
     args = {name: value for name, value in named if isinstance(value, Node)}
+    if not all(tensor_type(arg).is_fixed for arg in args.values()):
+        raise Error("ONNX Runtime takes a node only at fixed shapes; give each dimension one size")
     alone = helper.make_node(
         node.op_type, names, [f"output{n}" for n in range(len(node.output))], domain=node.domain
     )

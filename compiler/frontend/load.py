@@ -1,4 +1,4 @@
-"""From whatever a user gives as a model to a graph with fixed shapes."""
+"""From whatever a user gives as a model to a graph."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,7 @@ from tunewell.compiler.frontend.sizes import input_shapes
 from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.passes.infer_types import infer_types
 from tunewell.compiler.graph.passes.matching import tensor_type
+from tunewell.compiler.tir.index import Symbol, lone_atom
 
 
 def load_graph(
@@ -45,9 +46,15 @@ def _with_sizes(function: Function, dims: object, shapes: object) -> Function:
         param.name: [d if isinstance(d, int) else str(d) for d in tensor_type(param).shape]
         for param in function.params
     }
+    for param in function.params:
+        for size in tensor_type(param).shape:
+            if not isinstance(size, int) and not isinstance(lone_atom(size), Symbol):
+                raise Error(f"the input {param.name!r} has the size {size}; give that a name")
     sizes: dict[str, int] = {}
     for name, shape in input_shapes(declared, dims, shapes).items():
         for dimension, size in zip(declared[name], shape, strict=True):
-            if isinstance(dimension, str) and sizes.setdefault(dimension, size) != size:
+            if not (isinstance(dimension, str) and isinstance(size, int)):
+                continue
+            if sizes.setdefault(dimension, size) != size:
                 raise Error(f"shapes gives the dimension {dimension!r} two sizes; give it one")
     return infer_types(function, sizes)

@@ -9,8 +9,13 @@ import numpy.typing as npt
 
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.frontend.knowledge import Entry, Knowledge
+from tunewell.compiler.graph.nodes import Constant, Node, Var
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.tir.index import fresh_size, symbols
+from tunewell.compiler.tir.verify import MAX_RANK
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,14 +23,19 @@ class OnnxNode:
     """`version` is the opset in which the operator last changed, up to the model's.
 
     A converter takes each attribute that it honours out of `unread`. Any that is left is refused.
+    `subgraph(graph, args, captured)` gives the results of a graph that is one of its attributes.
     """
 
+    name: str
     version: int
     inputs: Sequence[Node | None]
     output_count: int
     unread: dict[str, Any]
     defaults: dict[str, Any]
-    value_of: Callable[[Node], Array | None] = field(repr=False)
+    knowledge: Knowledge = field(repr=False)
+    subgraph: Callable[[Any, Sequence[Node], dict[Node, Var] | None], list[Node]] = field(
+        repr=False
+    )
 
     def __getitem__(self, position: int) -> Node:
         if (node := self.optional(position)) is None:
@@ -40,7 +50,7 @@ class OnnxNode:
         return [self[position] for position in range(len(self.inputs))]
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         """The shape of the first input."""
         return shape_of(self[0])
 
@@ -57,7 +67,7 @@ class OnnxNode:
         """The value of an input that must be known when compiling. None if it is left out."""
         if (node := self.optional(position)) is None:
             return None
-        if (data := self.value_of(node)) is None:
+        if (data := self.knowledge.value(node)) is None:
             raise Error(
                 f"its input {name!r} is only known at run time, which is not supported; export "
                 "the model with that as a constant"
@@ -72,6 +82,35 @@ class OnnxNode:
         if data.ndim > 1 or data.dtype.kind not in "iu":
             raise Error(f"its input {name!r} must be a list of integers")
         return list(map(int, data.reshape(-1)))
+
+    def sizes(self, position: int, name: str) -> list[Entry] | None:
+        """As `ints`, with entries that may be symbolic, or None where only a run can tell."""
+        if (node := self.optional(position)) is None or self.knowledge.value(node) is not None:
+            listed = self.ints(position, name)
+            return None if listed is None else list(listed)
+        kind = tensor_type(node)
+        if len(kind.shape) > 1 or "int" not in kind.dtype:
+            raise Error(f"its input {name!r} must be a list of integers")
+        if not kind.is_fixed or sum(kind.fixed_shape) > MAX_RANK:
+            raise Error(f"its input {name!r} must have a fixed length, of at most {MAX_RANK}")
+        # A size that is found at run time can only be named behind a value that has it.
+        behind = symbols(self.shape)
+        return [
+            None
+            if entry is None or any(s.token and s not in behind for s in symbols([entry]))
+            else entry
+            for entry in self.knowledge.entries(node).flat
+        ]
+
+    def vector(self, position: int) -> Node:
+        """An input that is a list of integers, as int64."""
+        return call("reshape", call("cast", self[position], dtype="int64"), shape=(-1,))
+
+    def with_shape(self, operator: str, known: Sequence[Entry], *args: Node, **attrs: Any) -> Node:
+        """The call of an operator whose result's shape depends on data, where it is not `known`."""
+        shape = [fresh_size(f"{self.name}[{n}]") if s is None else s for n, s in enumerate(known)]
+        found = [n for n, size in enumerate(known) if size is None]
+        return call(operator, *args, shape=shape, found=found, **attrs)
 
     def number(self, position: int, name: str) -> Any:
         """The one element of an input that must be known when compiling. None if it is left out."""

@@ -1,29 +1,55 @@
 """Setting the shapes of a model's inputs from `dims` and `shapes`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.tir.index import MAX_DIMENSION
+from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index
+
+MAX_POINTS = 64
 
 # A shape as a model declares it. None stands for an unnamed dimension, or for an unknown rank.
 Declared: TypeAlias = Sequence[int | str | None] | None
 
 
+def tuned_sizes(dims: object) -> dict[str, tuple[int, ...]]:
+    """The sizes of each dimension that is given a list, and so stays symbolic."""
+    entries = dims.items() if isinstance(dims, Mapping) else ()
+    lists = {
+        name: tuple(sorted({_size(size, f"each size of {name!r}", lowest=0) for size in sizes}))
+        for name, sizes in entries
+        if _is_list(sizes)
+    }
+    for name in (name for name, sizes in lists.items() if not sizes):
+        raise Error(f"the dimension {name!r} is given an empty list; give the sizes to tune at")
+    if (count := prod(map(len, lists.values()))) > MAX_POINTS:
+        raise Error(f"dims makes {count} combinations of sizes; give at most {MAX_POINTS}")
+    return lists
+
+
 def input_shapes(
-    declared: Mapping[str, Declared], dims: object, shapes: object
-) -> dict[str, tuple[int, ...]]:
-    """The fixed shape of each input. A full shape also sets the named dimensions that it covers."""
+    given: Mapping[str, Declared], dims: object, shapes: object
+) -> dict[str, tuple[Dim, ...]]:
+    """The shape of each input, with a symbol wherever no size is set. A full shape also sets the
+    named dimensions that it covers. An unnamed one is called `input[axis]`."""
+    declared: dict[str, Sequence[int | str] | None] = {
+        name: None
+        if shape is None
+        else [f"{name}[{n}]" if size is None else size for n, size in enumerate(shape)]
+        for name, shape in given.items()
+    }
     names = list(
         dict.fromkeys(d for shape in declared.values() for d in shape or () if isinstance(d, str))
     )
-    sizes = {
+    sizes: dict[str, Dim] = {
         name: _size(size, f"the dimension {name!r}")
         for name, size in _entries(dims, "dims", "dimension", names).items()
+        if not _is_list(size)
     }
-    fixed = {
+    fixed: dict[str, tuple[Dim, ...]] = {
         name: _full_shape(name, shape, declared[name], sizes)
         for name, shape in _entries(shapes, "shapes", "input", list(declared)).items()
     }
@@ -32,23 +58,19 @@ def input_shapes(
     }
     for name in names:
         if len(found := [size for dimension, size in implied if dimension == name]) == 1:
+            if name in tuned_sizes(dims):
+                raise Error(f"shapes fixes the dimension {name!r}, and dims lists sizes; give one")
             sizes[name] = found[0]
 
-    rest = {name: shape for name, shape in declared.items() if name not in fixed}
-    for name, shape in rest.items():
-        if shape is None or None in shape:
+    for name in declared.keys() - fixed.keys():
+        if (shape := declared[name]) is None:
             raise Error(
-                f"the input {name!r} has {_format(shape)}, with sizes that are neither set nor "
-                f"named; give its shape with shapes={{{name!r}: (...)}} or --shape {name}=AxBxC"
+                f"the input {name!r} has an unknown shape; give it with "
+                f"shapes={{{name!r}: (...)}} or --shape {name}=AxBxC"
             )
-    needed = {dimension for shape in rest.values() for dimension in shape or ()}
-    if unset := [name for name in names if name in needed and name not in sizes]:
-        raise Error(
-            f"no size is set for {_quoted(unset)}; the model's dimensions are {_quoted(names)}. "
-            f"Set each with dims={{{unset[0]!r}: N}} or --dim {unset[0]}=N"
+        fixed[name] = tuple(
+            d if isinstance(d, int) else sizes.get(d, index(Symbol(d))) for d in shape
         )
-    for name, shape in rest.items():
-        fixed[name] = tuple(sizes[d] if isinstance(d, str) else d or 0 for d in shape or ())
     return {name: fixed[name] for name in declared}
 
 
@@ -63,18 +85,21 @@ def _entries(given: object, option: str, kind: str, known: list[str]) -> Mapping
     return given
 
 
-def _size(size: object, what: str) -> int:
-    if isinstance(size, list | tuple):
-        raise Error(f"{what} is given a list, but dynamic shapes are not supported; give one int")
+def _is_list(sizes: object) -> bool:
+    return isinstance(sizes, list | tuple | range) or getattr(sizes, "ndim", 0) == 1
+
+
+def _size(size: object, what: str, lowest: int = 1) -> int:
     if isinstance(size, bool) or not isinstance(size, int | np.integer):
         raise Error(f"{what} must be an int, not {size!r}")
-    if not 0 < size <= MAX_DIMENSION:
-        raise Error(f"{what} must be positive and at most {MAX_DIMENSION}, not {size}")
+    if not lowest <= size <= MAX_DIMENSION:
+        sign = "positive" if lowest else "0 or more"
+        raise Error(f"{what} must be {sign} and at most {MAX_DIMENSION}, not {size}")
     return int(size)
 
 
 def _full_shape(
-    name: str, given: object, declared: Declared, sizes: Mapping[str, int]
+    name: str, given: object, declared: Declared, sizes: Mapping[str, Dim]
 ) -> tuple[int, ...]:
     if not isinstance(given, list | tuple):
         raise Error(f"the shape of {name!r} must be a tuple of ints, not {given!r}")
@@ -85,16 +110,10 @@ def _full_shape(
             isinstance(want, int) and want != size for want, size in zip(known, shape, strict=True)
         ):
             raise Error(
-                f"the input {name!r} has {_format(known)}, which {list(shape)} does not fit; "
-                "keep its rank and the sizes that are already set"
+                f"the input {name!r} has the shape [{', '.join(map(str, known))}], which "
+                f"{list(shape)} does not fit; keep its rank and the sizes that are already set"
             )
     return shape
-
-
-def _format(shape: Declared) -> str:
-    if shape is None:
-        return "an unknown shape"
-    return f"the shape [{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def _quoted(names: Iterable[object]) -> str:

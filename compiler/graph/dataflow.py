@@ -68,8 +68,10 @@ def kind_of(node: Node) -> Kind:
             return Kind.ELEMENTWISE
         case Call(Operator() as operator):
             # No kernel can be given outputs whose size is known only once it has run.
-            opaque = operator.shape_needs and _is_dynamic(node.type)
-            return Kind.OPAQUE if opaque else operator.kind
+            # And a view that must be checked says more than its kernel could prove.
+            checked = operator.view and node.requirements
+            unknown = operator.shape_needs and _is_dynamic(node.type)
+            return Kind.OPAQUE if checked or unknown else operator.kind
         case Tuple() if _is_flat(node.type):
             return Kind.INJECTIVE
         case Projection(source) if _is_flat(source.type):
@@ -78,7 +80,7 @@ def kind_of(node: Node) -> Kind:
 
 
 def _is_dynamic(whole: Type) -> bool:
-    return any(not isinstance(size, int) for tensor in tensors(whole) for size in tensor.shape)
+    return not all(tensor.is_fixed for tensor in tensors(whole))
 
 
 def _is_flat(whole: Type) -> bool:

@@ -6,12 +6,14 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.lower import substitute
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Projection, Tuple, Var
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.registry import Kind, Operator
 from tunewell.compiler.te.lower import lower
+from tunewell.compiler.te.tensor import substitute
 from tunewell.compiler.tir.expr import Buffer
+from tunewell.compiler.tir.index import Index, Symbol, dim, index
 
 
 def wrap(function: te.Function) -> Function:
@@ -19,25 +21,37 @@ def wrap(function: te.Function) -> Function:
     placeholders = [tensor for tensor in function.inputs if tensor.data is None]
     _check_names(function, placeholders, "inputs", "te.placeholder")
     _check_names(function, function.outputs, "outputs", "te.compute")
-    lower(function)  # Here an index out of bounds is reported under the user's own names.
+    # Here an index out of bounds is reported under the user's own names.
+    workload = lower(function)
 
-    def implement(args: Sequence[te.Tensor], _: Mapping[str, Any]) -> Sequence[te.Tensor]:
+    def sizes(attrs: Mapping[str, Any]) -> dict[Symbol, Index]:
+        return dict(zip(function.symbols, map(index, attrs["sizes"]), strict=True))
+
+    def infer(_: object, attrs: Mapping[str, Any]) -> TupleType:
+        shapes = (
+            [dim(index(d).substitute(sizes(attrs))) for d in t.shape] for t in function.outputs
+        )
+        types = zip(shapes, function.outputs, strict=True)
+        for size in (size for shape in workload.shapes for size in shape):
+            require("at least", index(size).substitute(sizes(attrs)), 0, "a size of {} is below {}")
+        return TupleType(tuple(TensorType(tuple(shape), t.dtype) for shape, t in types))
+
+    def implement(args: Sequence[te.Tensor], attrs: Mapping[str, Any]) -> Sequence[te.Tensor]:
         pairs = zip(function.inputs, args, strict=True)
         new: dict[Buffer, Buffer] = {
             old: arg if arg.ndim == old.ndim else _only_element(arg) for old, arg in pairs
         }
-        return substitute(function.outputs, new)
+        return substitute(function.outputs, new, sizes(attrs))
 
-    results = TupleType(tuple(TensorType(t.shape, t.dtype) for t in function.outputs))
     # The prefix keeps passes from taking a function named "add" for the built-in operator.
-    operator = Operator(f"te_{function.name}", Kind.OPAQUE, lambda *_: results, {"te": implement})
+    operator = Operator(f"te_{function.name}", Kind.OPAQUE, infer, {"te": implement})
     params = {t: Var(t.name, TensorType(t.shape, t.dtype)) for t in placeholders}
     # A weight of rank 0 travels as a vector: inlined, its value would be part of the workload.
     args = (
-        params[t] if t.data is None else Constant(t.data.reshape(t.shape or 1))
+        params[t] if t.data is None else Constant(t.data.reshape(t.data.shape or 1))
         for t in function.inputs
     )
-    call = Call(operator, tuple(args))
+    call = Call(operator, tuple(args), {"sizes": tuple(map(index, function.symbols))})
     body = Tuple(tuple(Projection(call, n) for n in range(len(function.outputs))))
     names = tuple(tensor.name for tensor in function.outputs)
     return Function(tuple(params.values()), body, {"outputs": names})

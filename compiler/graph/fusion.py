@@ -16,6 +16,7 @@ from tunewell.compiler.graph.nodes import (
     Node,
     Projection,
     Tuple,
+    everywhere,
     operands,
     rewrite,
     with_operands,
@@ -24,7 +25,7 @@ from tunewell.compiler.graph.nodeset import NodeSet
 from tunewell.compiler.graph.subgraph import Limits, SubGraph
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.registry import Kind, Operator
-from tunewell.compiler.te.tensor import Compute, operations
+from tunewell.compiler.te.tensor import operations
 from tunewell.compiler.tir.expr import Load, children
 
 LIMITS = Limits(exits=1, depth=24)
@@ -141,8 +142,8 @@ def _only_moves_data(graph: Dataflow, number: int) -> bool:
     return all(
         isinstance(value, Load) and not children(value)
         for operation in operations(lower_function(extract(_single(graph, number))).outputs)
-        if isinstance(operation, Compute)
-        for value in operation.values
+        for block in operation.blocks
+        for value in block.values
     )
 
 
@@ -162,4 +163,4 @@ def unshare_weights(function: Function) -> tuple[Function, dict[Node, Node]]:
                 originals[own[position]] = operand
         return with_operands(node, own)
 
-    return rewrite(function, unshare), originals
+    return everywhere(function, lambda each: rewrite(each, unshare)), originals

@@ -2,8 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import Array
@@ -21,14 +20,18 @@ from tunewell.compiler.graph.nodes import (
 )
 from tunewell.compiler.graph.types import TensorType, tensors
 from tunewell.compiler.ops.registry import Operator
-from tunewell.compiler.te.tensor import Compute, Operation, Tensor, operations
+from tunewell.compiler.te.build import copy
+from tunewell.compiler.te.tensor import Tensor, substitute
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.index import Symbol
 
 MAX_NAME = 80
 
 
-def lower_function(function: Function, args: Sequence[Node] = ()) -> te.Function:
-    """One kernel that computes a function of fixed shapes.
+def lower_function(
+    function: Function, args: Sequence[Node] = (), symbols: Sequence[Symbol] = ()
+) -> te.Function:
+    """One kernel that computes a function, whose sizes depend on these `symbols`.
 
     Its inputs are the parameters with tuples flattened, then one weight for each use of a tensor
     constant in the body. A parameter is a weight too if its entry in `args`, the arguments of a
@@ -44,7 +47,7 @@ def lower_function(function: Function, args: Sequence[Node] = ()) -> te.Function
         kind: TensorType, data: Array | None = None, packing: ex.Packing | None = None
     ) -> Tensor:
         name = f"{'x' if data is None else 'w'}{len(inputs)}"
-        inputs.append(Tensor(name, kind.fixed_shape, kind.dtype, data is not None, packing, data))
+        inputs.append(Tensor(name, kind.shape, kind.dtype, data is not None, packing, data))
         return inputs[-1]
 
     def read(node: Node) -> Sequence[Tensor]:
@@ -76,8 +79,8 @@ def lower_function(function: Function, args: Sequence[Node] = ()) -> te.Function
                 raise Error(f"a kernel cannot hold a {type(node).__name__}; move it outside")
 
     outputs = substitute(read(function.body), scalars)
-    outputs = tuple(_copy(tensor) if _is_input(tensor) else tensor for tensor in outputs)
-    return te.Function(kernel_name(function), tuple(inputs), outputs)
+    outputs = tuple(copy(tensor, "copy") if _is_input(tensor) else tensor for tensor in outputs)
+    return te.Function(kernel_name(function), tuple(inputs), outputs, tuple(symbols))
 
 
 def anchor(function: Function) -> Operator | None:
@@ -95,35 +98,6 @@ def kernel_name(function: Function) -> str:
     return f"{name[: MAX_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def substitute(
-    outputs: Sequence[Tensor], new: Mapping[ex.Buffer, ex.Buffer | ex.Const]
-) -> tuple[Tensor, ...]:
-    """The same tensors, computed with some that they read replaced by others or by numbers."""
-    rebuilt: dict[Operation, Operation] = {}
-    current: dict[ex.Buffer, Tensor] = {}
-
-    def updated(tensor: ex.Buffer) -> Tensor:
-        if isinstance(other := new.get(tensor), Tensor):
-            return other
-        assert isinstance(tensor, Tensor)
-        if tensor.op in rebuilt and tensor not in current:
-            current[tensor] = replace(tensor, op=rebuilt[tensor.op])
-        return current.get(tensor, tensor)
-
-    def rule(expr: ex.Expr) -> ex.Expr:
-        if not isinstance(expr, ex.Load):
-            return expr
-        number = new.get(expr.buffer)
-        return (
-            number if isinstance(number, ex.Const) else ex.Load(updated(expr.buffer), expr.indices)
-        )
-
-    for operation in operations(tuple(outputs)):
-        if isinstance(operation, Compute):
-            rebuilt[operation] = replace(operation, values=ex.rewrite(operation.values, rule))
-    return tuple(map(updated, outputs))
-
-
 def _calls(function: Function) -> list[Call]:
     return [node for node in post_order([inline_calls(function).body]) if isinstance(node, Call)]
 
@@ -136,9 +110,4 @@ def _field(flat: Sequence[Tensor], source: Node, position: int) -> Sequence[Tens
 
 def _is_input(tensor: Tensor) -> bool:
     """An unpacked weight counts, as it is an input again once the workload is restored."""
-    return not isinstance(tensor.op, Compute) or any(read.packing for read in tensor.op.inputs)
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    copied: Tensor = te.compute(tensor.shape, lambda *element: tensor[element], "copy")
-    return copied
+    return tensor.is_placeholder or any(read.packing for read in tensor.op.inputs)

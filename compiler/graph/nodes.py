@@ -5,13 +5,15 @@ A node's type is worked out when it is made, so an ill-typed graph cannot exist.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.types import TensorType, TupleType, Type
+from tunewell.compiler.graph.requirements import Requirement, collecting
+from tunewell.compiler.graph.types import TensorType, TupleType, Type, tensors
+from tunewell.compiler.tir.index import Index, Symbol, index, symbols
 
 if TYPE_CHECKING:  # The operators' package makes calls, so it imports this module.
     from tunewell.compiler.ops.registry import Operator
@@ -36,19 +38,24 @@ class Constant:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Call:
+    """`requirements` are what its operator's type rule leaves to be checked at run time."""
+
     callee: Operator | Function
     args: tuple[Node, ...] = field(repr=False)
     attrs: Attrs = field(default_factory=dict)
     type: Type = field(init=False)
+    requirements: tuple[Requirement, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         types = [arg.type for arg in self.args]
-        if isinstance(self.callee, Function):
-            _check_arguments(self.callee, types)
-            result = self.callee.body.type
-        else:
-            result = self.callee.infer(types, self.attrs)
+        with collecting() as requirements:
+            if isinstance(self.callee, Function):
+                _check_arguments(self.callee, types)
+                result = self.callee.body.type
+            else:
+                result = self.callee.infer(types, self.attrs)
         object.__setattr__(self, "type", result)
+        object.__setattr__(self, "requirements", tuple(dict.fromkeys(requirements)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,38 +82,53 @@ class Projection:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class If:
-    """Evaluates one branch. What only a branch uses belongs to that branch's basic block."""
+    """Evaluates one branch. What only a branch uses belongs to that branch's basic block.
+
+    Where the branches' sizes differ, `type` has one of the symbols that are `found` here.
+    """
 
     condition: Node = field(repr=False)
     then: Node = field(repr=False)
     otherwise: Node = field(repr=False)
-    type: Type = field(init=False)
+    type: Type
+    found: tuple[Symbol, ...] = ()
 
     def __post_init__(self) -> None:
         if self.condition.type != TensorType((), "bool"):
             raise Error(f"a condition must be a bool scalar, not {self.condition.type}")
-        if self.then.type != self.otherwise.type:
+        if not (_may_be(self.then.type, self.type) and _may_be(self.otherwise.type, self.type)):
             raise Error(f"the branches differ in type: {self.then.type}, {self.otherwise.type}")
-        object.__setattr__(self, "type", self.then.type)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Loop:
-    """`state = body(step, state, *captured)` for each step in `range(count)`."""
+    """`go_on, *state, *rows = body(step, *state, *captured)` for each step in `range(count)`, until
+    `go_on` is false. It gives the last state, and then each kind of row stacked.
+
+    The first of the symbols that are `found` here counts the steps. The others stand for the sizes
+    of states that change from step to step, and for those of rows.
+    """
 
     body: Function
     count: Node = field(repr=False)
-    state: Node = field(repr=False)
-    captured: tuple[Node, ...] = field(default=(), repr=False)
-    type: Type = field(init=False)
+    state: tuple[Node, ...] = field(repr=False)
+    captured: tuple[Node, ...] = field(repr=False)
+    type: TupleType
+    found: tuple[Symbol, ...]
 
     def __post_init__(self) -> None:
         if self.count.type != TensorType((), "int64"):
             raise Error(f"a loop's count must be an int64 scalar, not {self.count.type}")
-        _check_arguments(self.body, [node.type for node in operands(self)])
-        if self.body.body.type != self.state.type:
-            raise Error(f"a loop turns its state {self.state.type} into {self.body.body.type}")
-        object.__setattr__(self, "type", self.state.type)
+        state, stacks = self.type.fields[: len(self.state)], tensors(self.type)[len(self.state) :]
+        _check_arguments(self.body, [self.count.type, *state, *(n.type for n in self.captured)])
+        rows = (TensorType(stack.shape[1:], stack.dtype) for stack in stacks)
+        wanted = TupleType((TensorType((), "bool"), *state, *rows))
+        if not _may_be(first := Tuple(self.state).type, TupleType(state)):
+            raise Error(f"a loop's state starts as {first}, and goes on as {TupleType(state)}")
+        if not _may_be(self.body.body.type, wanted):
+            raise Error(f"a loop's body must give {wanted}, not {self.body.body.type}")
+        if any(stack.shape[:1] != (index(self.found[0]),) for stack in stacks):
+            raise Error(f"a loop's stacks must have {self.found[0].name} rows, not {self.type}")
 
 
 Node: TypeAlias = Var | Constant | Call | Tuple | Projection | If | Loop
@@ -137,8 +159,27 @@ def operands(node: Node) -> tuple[Node, ...]:
         case If():
             return node.condition, node.then, node.otherwise
         case Loop():
-            return node.count, node.state, *node.captured
+            return node.count, *node.state, *node.captured
     return ()
+
+
+def found_symbols(node: Node) -> list[Symbol]:
+    """Those whose sizes this node works out at run time."""
+    if isinstance(node, If | Loop):
+        return list(node.found)
+    while isinstance(node, Call) and isinstance(node.callee, Function):
+        node = node.callee.body
+    found = node.attrs.get("found", ()) if isinstance(node, Call) else ()
+    return symbols(tensors(node.type)[0].shape[axis] for axis in found)
+
+
+def symbolic_attributes(call: Call) -> Iterator[Index]:
+    pending = list(call.attrs.values())[::-1]
+    while pending:
+        if isinstance(value := pending.pop(), Index):
+            yield value
+        elif isinstance(value, tuple):
+            pending += value[::-1]
 
 
 def with_operands(node: Node, new: Sequence[Node]) -> Node:
@@ -151,13 +192,16 @@ def with_operands(node: Node, new: Sequence[Node]) -> Node:
         case Projection():
             return Projection(new[0], node.position)
         case If():
-            return If(*new)
+            return If(new[0], new[1], new[2], node.type, node.found)
         case Loop():
-            return Loop(node.body, new[0], new[1], tuple(new[2:]))
+            end = 1 + len(node.state)
+            return replace(node, count=new[0], state=tuple(new[1:end]), captured=tuple(new[end:]))
     return Tuple(tuple(new))
 
 
-def post_order(roots: Iterable[Node]) -> list[Node]:
+def post_order(
+    roots: Iterable[Node], needs: Callable[[Node], Sequence[Node]] = operands
+) -> list[Node]:
     """Every node that the roots need, once, operands first. It does not enter functions."""
     done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
@@ -167,7 +211,7 @@ def post_order(roots: Iterable[Node]) -> list[Node]:
             done[node] = None
         elif node not in done:
             stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(operands(node)))
+            stack.extend((operand, False) for operand in reversed(needs(node)))
     return list(done)
 
 
@@ -178,6 +222,40 @@ def rewrite(function: Function, rule: Callable[[Node], Node]) -> Function:
         new[node] = rule(with_operands(node, [new[operand] for operand in operands(node)]))
     body = new[function.body]
     return function if body is function.body else Function(function.params, body, function.attrs)
+
+
+def all_nodes(function: Function) -> Iterator[Node]:
+    """In post-order, with the nodes of a loop's body before that loop."""
+    for node in post_order([function.body]):
+        if isinstance(node, Loop):
+            yield from all_nodes(node.body)
+        yield node
+
+
+def everywhere(function: Function, transform: Callable[[Function], Function]) -> Function:
+    """Transform the body of each loop, the innermost first, and then the function itself."""
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, Loop) and (body := everywhere(node.body, transform)) is not node.body:
+            return replace(node, body=body)
+        return node
+
+    return transform(rewrite(function, rule))
+
+
+def _may_be(actual: Type, declared: Type) -> bool:
+    """Whether they agree in all but symbolic sizes."""
+    if isinstance(actual, TupleType) or isinstance(declared, TupleType):
+        return (
+            isinstance(actual, TupleType)
+            and isinstance(declared, TupleType)
+            and len(actual.fields) == len(declared.fields)
+            and all(map(_may_be, actual.fields, declared.fields))
+        )
+    sizes = zip(actual.shape, declared.shape, strict=False)
+    return (actual.dtype, len(actual.shape)) == (declared.dtype, len(declared.shape)) and all(
+        a == b or not (isinstance(a, int) and isinstance(b, int)) for a, b in sizes
+    )
 
 
 def _check_arguments(function: Function, types: Sequence[Type]) -> None:

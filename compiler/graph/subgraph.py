@@ -8,7 +8,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from tunewell.compiler.graph.dataflow import Dataflow, is_scalar
-from tunewell.compiler.graph.nodes import Attrs, Call, Function, If, Node, Var
+from tunewell.compiler.graph.nodes import Attrs, Call, Function, If, Loop, Node, Var
 from tunewell.compiler.graph.nodeset import NodeSet
 from tunewell.compiler.ops.registry import Kind
 
@@ -149,10 +149,12 @@ class SubGraph:
         return number not in self._inside and not is_scalar(self.graph.nodes[number])
 
     def _lies_in_one_block(self) -> bool:
-        """Variables come before any block, and an `If` is where one ends: neither lies inside."""
+        """Variables come before any block, and control flow is where one ends: none lies inside."""
         nodes, blocks = self.graph.nodes, self.graph.blocks
         block = blocks[self.nodes.first]
-        return all(blocks[n] is block and not isinstance(nodes[n], (Var, If)) for n in self._inside)
+        return all(
+            blocks[n] is block and not isinstance(nodes[n], (Var, If, Loop)) for n in self._inside
+        )
 
     def _has_tap(self) -> bool:
         consumers = self.graph.consumers

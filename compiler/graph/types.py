@@ -19,6 +19,10 @@ class TensorType:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
     @property
+    def is_fixed(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
     def fixed_shape(self) -> tuple[int, ...]:
         """The shape of a tensor whose dimensions have all been set."""
         sizes = tuple(size for size in self.shape if isinstance(size, int))

@@ -6,20 +6,28 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Call, Node
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops import (  # noqa: F401
+    dynamic,
     elementwise,
     gather,
     matmul,
     movement,
     normalize,
     reduction,
+    sizes,
     window,
 )
-from tunewell.compiler.ops.registry import OPERATORS
+from tunewell.compiler.ops.checks import simpler
+from tunewell.compiler.ops.registry import OPERATORS, Operator
+from tunewell.compiler.tir.index import Dim, Index, dim
 
 
 def call(name: str, /, *args: Node, **attrs: Any) -> Call:
     """A call with its attributes in the one form that passes expect: defaults filled in, tuples
-    for lists, and `axis` and `axes` counted from the front."""
+    for lists, and `axis` and `axes` counted from the front.
+
+    Where two symbolic sizes must be equal, one argument is checked to have the other's, so that
+    the kernel knows them as one.
+    """
     if name not in OPERATORS:
         raise Error(f"there is no operator {name!r}; use one of {', '.join(sorted(OPERATORS))}")
     operator = OPERATORS[name]
@@ -30,10 +38,30 @@ def call(name: str, /, *args: Node, **attrs: Any) -> Call:
             attrs["axis"] = _from_front(attrs["axis"], rank)
         if isinstance(attrs.get("axes"), tuple):
             attrs["axes"] = tuple(_from_front(axis, rank) for axis in attrs["axes"])
-    return Call(operator, args, attrs)
+    return tied(Call(operator, args, attrs))
+
+
+def tied(node: Call) -> Call:
+    """The call, on arguments whose sizes are the same wherever it needs them equal."""
+    if isinstance(node.callee, Operator) and not node.callee.view:
+        for requirement in node.requirements:
+            if requirement.kind == "equal":
+                args = tuple(_renamed(arg, *requirement.sizes) for arg in node.args)
+                if args != node.args:
+                    return tied(Call(node.callee, args, node.attrs))
+    return node
+
+
+def _renamed(arg: Node, one: Dim, other: Dim) -> Node:
+    kept = simpler(one, other)
+    assert isinstance(arg.type, TensorType)
+    shape = tuple(kept if size in (one, other) else size for size in arg.type.shape)
+    return arg if shape == arg.type.shape else call("expect_shape", arg, shape=shape)
 
 
 def _frozen(value: Any) -> Any:
+    if isinstance(value, Index):
+        return dim(value)
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
 
 

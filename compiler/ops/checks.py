@@ -1,7 +1,7 @@
 """The pieces of type rules.
 
-A check refuses only what is certainly wrong. One on a symbolic dimension passes, and is made
-again when type inference sets that dimension.
+A check refuses what is certainly wrong. One on a symbolic dimension that cannot be proved becomes
+a requirement of the call, which the program checks as it runs.
 """
 
 from collections.abc import Sequence
@@ -10,11 +10,14 @@ from typing import TypeAlias
 
 from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.tir.index import Dim
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Dim, Index, broadcast_size, dim, index, minimum
 
-Shape: TypeAlias = tuple[int, ...]
-Pads: TypeAlias = tuple[tuple[int, int], ...]  # Before and after, for each axis.
+Shape: TypeAlias = tuple[Dim, ...]
+Ints: TypeAlias = tuple[int, ...]
+Pads: TypeAlias = tuple[tuple[Dim, Dim], ...]  # Before and after, for each axis.
 
 ANY_DTYPE = tuple(ITEMSIZE)
 NUMBERS = INTEGERS + FLOATS
@@ -28,20 +31,41 @@ def common_dtype(types: Sequence[TensorType], allowed: Sequence[str] = ANY_DTYPE
     return types[0].dtype
 
 
+def simpler(left: Dim, right: Dim) -> Dim:
+    """Of two sizes that are equal, the one to go on with."""
+    return min(left, right, key=lambda size: (isinstance(size, Index), len(str(size)), str(size)))
+
+
+def least(left: Dim, right: Dim) -> Dim:
+    """The minimum, without its form wherever a proof can tell which it is."""
+    if Facts().holds(right - left):
+        return left
+    return right if Facts().holds(left - right) else dim(minimum(index(left), index(right)))
+
+
+def most(left: Dim, right: Dim) -> Dim:
+    return -least(-left, -right)
+
+
 def same_size(left: Dim, right: Dim) -> Dim:
-    if isinstance(left, int) and isinstance(right, int) and left != right:
-        raise Error(f"the sizes {left} and {right} must be equal")
-    return left if isinstance(left, int) else right
+    require("equal", left, right, "the sizes {} and {} must be equal")
+    return left if left == right else simpler(left, right)
 
 
 def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
-    """The shape that NumPy's rule gives."""
+    """The shape that NumPy's rule gives. A symbolic size may turn out to be 1."""
     result: list[Dim] = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
         whole: Dim = 1
         for size in sizes:
-            if size != 1:
-                whole = size if whole == 1 else same_size(whole, size)
+            if whole == 1 or size in (1, whole):
+                whole = size if whole == 1 else whole
+            elif _stretches(size, whole) or _stretches(whole, size):
+                both = broadcast_size(whole, size)
+                check_broadcasts_to((whole, size), (both, both))
+                whole = both
+            else:
+                whole = same_size(whole, size)
         result.append(whole)
     return tuple(reversed(result))
 
@@ -50,8 +74,26 @@ def check_broadcasts_to(shape: Sequence[Dim], whole: Sequence[Dim]) -> None:
     if len(shape) > len(whole):
         raise Error(f"{list(shape)} does not broadcast to {list(whole)}")
     for size, target in zip(reversed(shape), reversed(whole), strict=False):
-        if size != 1:
+        if _stretches(size, target):
+            require("one or equal", size, target, "the size {} must be 1 or {}")
+        elif size != 1:
             same_size(size, target)
+
+
+def _stretches(size: Dim, target: Dim) -> bool:
+    """Whether a symbolic size may be 1 where the target is not."""
+    if isinstance(size, int) or size == target:
+        return False
+    never_one = Facts().holds(size - 2)
+    alike = all(Facts().holds(a - least(b, 2)) for a, b in ((size, target), (target, size)))
+    return not (never_one or alike)
+
+
+def check_shape(shape: object, lowest: int) -> None:
+    if not isinstance(shape, tuple) or not all(
+        isinstance(size, Index) or (isinstance(size, int) and size >= lowest) for size in shape
+    ):
+        raise Error(f"{shape!r} is not a shape")
 
 
 def check_axes(axes: Sequence[int], x: TensorType) -> None:
@@ -75,7 +117,12 @@ def check_pads(pads: object, count: int) -> None:
     if not isinstance(pads, tuple) or len(pads) != count:
         raise Error(f"pads must be {count} pairs of before and after, not {pads!r}")
     for pair in pads:
-        check_ints("each pair of pads", pair, 2, 0)
+        known = (
+            tuple(0 if isinstance(n, Index) else n for n in pair) if type(pair) is tuple else pair
+        )
+        check_ints("each pair of pads", known, 2, 0)
+        for amount in pair:
+            require("at least", amount, 0, "a pad of {} is below {}")
 
 
 def check_numbers(**values: object) -> None:

@@ -29,7 +29,9 @@ def _pointwise(
 ) -> None:
     def build(result: Shape, *tensors: Tensor, **attrs: Any) -> Any:
         return te.compute(
-            result, lambda *i: scalar(*(read_broadcast(x, i) for x in tensors), **attrs), name
+            result,
+            lambda *i: scalar(*(read_broadcast(x, i, result) for x in tensors), **attrs),
+            name,
         )
 
     declare(name, kind, rule, build)

@@ -4,11 +4,13 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import Shape, check_axes, check_ints, same_size
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
+from tunewell.compiler.tir.index import Dim
 
 
 def _check_indices(indices: TensorType) -> None:
@@ -16,7 +18,7 @@ def _check_indices(indices: TensorType) -> None:
         raise Error("its indices must be int32 or int64; cast them first")
 
 
-def _wrapped(index: Value, size: int) -> Value:
+def _wrapped(index: Value, size: Dim) -> Value:
     """An index that is out of range stays so, for the load to refuse."""
     index = index.astype("int64")
     return te.select(index < 0, index + size, index)
@@ -43,11 +45,11 @@ declare("gather", Kind.INJECTIVE, _gather_type, _gather)
 def _elements_type(x: TensorType, indices: TensorType, *, axis: int = 0) -> TensorType:
     _check_indices(indices)
     check_axes((axis,), x)
-    if len(indices.shape) != len(x.shape) or any(
-        d != axis and isinstance(size, int) and isinstance(limit, int) and size > limit
-        for d, (size, limit) in enumerate(zip(indices.shape, x.shape, strict=True))
-    ):
+    if len(indices.shape) != len(x.shape):
         raise Error("its indices must have the data's rank, and fit inside it off the axis")
+    for d in set(range(len(x.shape))) - {axis}:
+        complaint = "a size of {} is below the indices' {}; they must fit inside it off the axis"
+        require("at least", x.shape[d], indices.shape[d], complaint)
     return TensorType(indices.shape, x.dtype)
 
 
@@ -73,7 +75,9 @@ def _nd_type(x: TensorType, indices: TensorType, *, batch: int = 0) -> TensorTyp
 def _nd(result: Shape, x: Tensor, indices: Tensor, batch: int) -> Any:
     def body(*element: Value) -> Value:
         row, rest = element[: indices.ndim - 1], element[indices.ndim - 1 :]
-        picked = (_wrapped(indices[*row, n], x.shape[batch + n]) for n in range(indices.shape[-1]))
+        picked = (
+            _wrapped(indices[*row, n], x.shape[batch + n]) for n in range(indices.sized_shape[-1])
+        )
         return x[*row[:batch], *picked, *rest]
 
     return te.compute(result, body, "gather")

@@ -6,7 +6,7 @@ from tunewell.compiler import te
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import NUMBERS, Shape, broadcast, common_dtype, same_size
-from tunewell.compiler.ops.indexing import broadcast_element
+from tunewell.compiler.ops.indexing import read_broadcast
 from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
@@ -24,8 +24,9 @@ def _matmul(result: Shape, a: Tensor, b: Tensor) -> Any:
 
     def body(*element: Value) -> Any:
         *batch, i, j = element
-        left, right = (broadcast_element(x.shape[:-2], batch) for x in (a, b))
-        return te.sum(a[*left, i, k] * b[*right, k, j], k)
+        left = read_broadcast(a, (*batch, i, k), (*result[:-1], a.shape[-1]))
+        right = read_broadcast(b, (*batch, k, j), (*result[:-2], *b.shape[-2:]))
+        return te.sum(left * right, k)
 
     return te.compute(result, body, "matmul")
 

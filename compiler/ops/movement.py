@@ -3,62 +3,59 @@
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import accumulate
-from math import prod
-from operator import and_
+from operator import and_, mul
 from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     Pads,
     Shape,
+    broadcast,
     check_axes,
     check_broadcasts_to,
     check_choice,
     check_ints,
     check_numbers,
     check_pads,
+    check_shape,
     common_dtype,
+    least,
+    most,
     same_size,
 )
 from tunewell.compiler.ops.indexing import read_broadcast, replaced
 from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir import index as ix
+from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, Index
 
 
-def _check_sizes(shape: object, lowest: int) -> None:
-    if not isinstance(shape, tuple) or not all(
-        isinstance(size, Index) or (isinstance(size, int) and size >= lowest) for size in shape
-    ):
-        raise Error(f"{shape!r} is not a shape")
-
-
 def _reshape_type(x: TensorType, *, shape: tuple[Dim, ...]) -> TensorType:
-    _check_sizes(shape, -1)
+    check_shape(shape, -1)
     source, target = list(x.shape), [size for size in shape if size != -1]
     for size in shape:
         if isinstance(size, Index) and size in source:
             source.remove(size)
             target.remove(size)
-    have, want = (ix.dim(prod(sizes, start=ix.index(1))) for sizes in (source, target))
+    have, want = ix.volume(source), ix.volume(target)
     if -1 in shape:
-        if shape.count(-1) > 1 or not isinstance(want, int) or not want:
+        if shape.count(-1) > 1 or not want:
             raise Error(f"the -1 in {list(shape)} cannot be worked out; give that size")
-        rest = ix.dim(have // want)
-        shape, want = replaced(shape, shape.index(-1), rest), ix.dim(want * rest)
-    if isinstance(have, int) and isinstance(want, int) and have != want:
-        raise Error(f"the shape {list(shape)} holds another number of elements")
+        shape = replaced(shape, shape.index(-1), ix.dim(have // want))
+    complaint = "the shape holds another number of elements: {1}, not {0}"
+    require("equal", ix.volume(x.shape), ix.volume(shape), complaint)
     return TensorType(shape, x.dtype)
 
 
 def _groups(source: Shape, target: Shape) -> Iterator[tuple[slice, slice]]:
     """The shortest runs of dimensions that hold the same elements before and after a reshape."""
-    ends = {size: end for end, size in enumerate(accumulate(target, int.__mul__, initial=1))}
+    ends = {ix.dim(size): end for end, size in enumerate(accumulate(target, mul, initial=1))}
     first = start = 0
-    for last, size in enumerate(accumulate(source, int.__mul__), 1):
+    for last, size in enumerate(map(ix.dim, accumulate(source, mul)), 1):
         if size in ends:
             yield slice(first, last), slice(start, ends[size])
             first, start = last, ends[size]
@@ -95,45 +92,55 @@ declare("transpose", Kind.INJECTIVE, _transpose_type, _transpose)
 
 
 def _broadcast_type(x: TensorType, *, shape: tuple[Dim, ...]) -> TensorType:
-    _check_sizes(shape, 0)
+    check_shape(shape, 0)
     check_broadcasts_to(x.shape, shape)
     return TensorType(shape, x.dtype)
 
 
 def _broadcast(result: Shape, x: Tensor, **_: Any) -> Any:
-    return te.compute(result, lambda *i: read_broadcast(x, i), "broadcast")
+    return te.compute(result, lambda *i: read_broadcast(x, i, result), "broadcast")
+
+
+def _expand_type(x: TensorType, *, shape: tuple[Dim, ...]) -> TensorType:
+    check_shape(shape, 0)
+    return TensorType(broadcast(x.shape, shape), x.dtype)
 
 
 declare("broadcast_to", Kind.BROADCAST, _broadcast_type, _broadcast)
+declare("expand", Kind.INJECTIVE, _expand_type, _broadcast)  # Either side may be 1 at run time.
 
 
-def _slice_ends(size: Dim, start: int | None, stop: int | None, step: int) -> tuple[Index, Index]:
-    """Python's `slice.indices`, for a size that may be symbolic."""
-    low, high = ix.index(0) - (step < 0), ix.index(size) - (step < 0)
+def _slice_ends(size: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[Dim, Dim]:
+    """Python's `slice.indices`, for sizes that may be symbolic but whose signs are known."""
+    low, high = -(step < 0), size - (step < 0)
 
-    def clamp(end: int | None, default: Index) -> Index:
+    def clamp(end: Dim | None, default: Dim) -> Dim:
         if end is None:
             return default
-        return ix.maximum(low, ix.index(size) + end) if end < 0 else ix.minimum(high, ix.index(end))
+        if (forward := Facts().decide(ix.index(end))) is None:
+            raise Error(f"the sign of {end} is not known")
+        return least(high, end) if forward else most(low, size + end)
 
     first, last = (low, high) if step > 0 else (high, low)
     return clamp(start, first), clamp(stop, last)
 
 
 def _slice_type(
-    x: TensorType, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
+    x: TensorType, *, axis: int, start: Dim | None = None, stop: Dim | None = None, step: int = 1
 ) -> TensorType:
     check_axes((axis,), x)
-    if not step or not all(isinstance(part, int | None) for part in (start, stop, step)):
+    ends_fit = all(isinstance(end, int | Index | None) for end in (start, stop))
+    if not (ends_fit and step and isinstance(step, int)):
         raise Error("start, stop and step must be ints, and step must not be 0")
     first, last = _slice_ends(x.shape[axis], start, stop, step)
-    distance = ix.maximum(last - first if step > 0 else first - last, ix.index(0))
-    count = ix.dim((distance + abs(step) - 1) // abs(step))
+    distance = most(last - first if step > 0 else first - last, 0)
+    count = ix.ceil_div(distance, min(abs(step), ix.MAX_DIMENSION))
     return TensorType(replaced(x.shape, axis, count), x.dtype)
 
 
-def _slice(result: Shape, x: Tensor, axis: int, start: int, stop: int, step: int) -> Any:
-    first = _slice_ends(x.shape[axis], start, stop, step)[0].const
+def _slice(result: Shape, x: Tensor, axis: int, start: Dim, stop: Dim, step: int) -> Any:
+    first = _slice_ends(x.shape[axis], start, stop, step)[0]
+    step = max(min(step, ix.MAX_DIMENSION), -ix.MAX_DIMENSION)
     return te.compute(result, lambda *i: x[replaced(i, axis, i[axis] * step + first)], "slice")
 
 
@@ -153,7 +160,7 @@ def _concat_type(first: TensorType, *others: TensorType, axis: int) -> TensorTyp
 
 def _concat(result: Shape, *parts: Tensor, axis: int) -> Any:
     # Halving keeps the nesting shallow for any number of parts.
-    def pick(among: Sequence[Tensor], start: int, element: Sequence[Value]) -> Value:
+    def pick(among: Sequence[Tensor], start: Dim, element: Sequence[Value]) -> Value:
         if len(among) == 1:
             return among[0][replaced(element, axis, element[axis] - start)]
         left, right = among[: len(among) // 2], among[len(among) // 2 :]
@@ -193,23 +200,24 @@ def _pad_type(x: TensorType, *, pads: Pads, mode: str = "constant", value: float
     check_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
     check_numbers(value=value)
     sides = list(zip(x.shape, pads, strict=True))
-    if mode != "constant" and any(size == 0 and any(pair) for size, pair in sides):
-        raise Error(f"mode {mode!r} cannot extend an empty dimension")
-    return TensorType(tuple(size + sum(pair) for size, pair in sides), x.dtype)
+    for size, pair in sides:
+        if mode != "constant" and any(pair):
+            require("at least", size, 1, f"mode {mode!r} cannot extend an empty dimension")
+    return TensorType(tuple(ix.dim(size + sum(pair)) for size, pair in sides), x.dtype)
 
 
 def _pad(result: Shape, x: Tensor, pads: Pads, mode: str, value: float) -> Any:
     if mode == "constant" and result != x.shape:
         return padded(x, pads, value)
 
-    def source(position: Value, size: int, pair: tuple[int, int]) -> Value:
+    def source(position: Value, size: Dim, pair: tuple[Dim, Dim]) -> Value:
         if not any(pair):
             return position
         position -= pair[0]
         if mode == "wrap":
             return position % size
-        if mode == "reflect" and size > 1:
-            period = 2 * (size - 1)
+        if mode == "reflect" and size != 1:
+            period = most(2 * (size - 1), 1)
             position = te.minimum(position % period, period - position % period)
         return te.minimum(te.maximum(position, 0), size - 1)
 

@@ -1,7 +1,6 @@
 """Softmax and layer norm: several passes over each row, kept in one kernel."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 from tunewell.compiler import te
@@ -18,6 +17,7 @@ from tunewell.compiler.ops.indexing import read_broadcast, replaced
 from tunewell.compiler.ops.reduction import reduced
 from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
+from tunewell.compiler.tir.index import volume
 
 
 def _softmax_type(x: TensorType, *, axis: int = -1) -> TensorType:
@@ -75,7 +75,7 @@ def _layer_norm(
     axis: int,
     epsilon: float,
 ) -> Any:
-    axes, rows, count = range(axis, x.ndim), result[:axis], prod(result[axis:])
+    axes, rows, count = range(axis, x.ndim), result[:axis], volume(result[axis:])
     total = reduced(te.sum, x.__getitem__, result, axes, "sum")
     mean = te.compute(rows, lambda *row: total[row] / count, "mean")
 
@@ -90,9 +90,9 @@ def _layer_norm(
     def body(*element: Value) -> Value:
         value: Value = (x[element] - mean[element[:axis]]) * rsqrt[element[:axis]]
         if scale:
-            value *= read_broadcast(scale, element)
+            value *= read_broadcast(scale, element, result)
         if bias:
-            value += read_broadcast(bias, element)
+            value += read_broadcast(bias, element, result)
         return value
 
     return te.compute(result, body, "layer_norm")

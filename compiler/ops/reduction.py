@@ -6,6 +6,7 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import ANY_DTYPE, NUMBERS, Shape, check_axes, common_dtype
 from tunewell.compiler.ops.registry import Kind, declare
@@ -67,8 +68,7 @@ _over_axes("min", te.min, ANY_DTYPE)
 def _position_of(name: str, reducer: Callable[..., Any]) -> None:
     def rule(x: TensorType, *, axis: int, keepdims: bool = False) -> TensorType:
         shape = _reduced_type(x, (axis,), keepdims, NUMBERS).shape
-        if x.shape[axis] == 0:
-            raise Error("its axis is empty")
+        require("at least", x.shape[axis], 1, "its axis is empty: its size is {}, below {}")
         return TensorType(shape, "int64")
 
     def build(_: Shape, x: Tensor, axis: int, keepdims: bool) -> Any:

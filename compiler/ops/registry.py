@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, TypeAlias
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType, Type
+from tunewell.compiler.graph.types import tensors as flattened
 from tunewell.compiler.te.tensor import Tensor
 
 TypeRule: TypeAlias = Callable[[Sequence[Type], Mapping[str, Any]], Type]
@@ -31,9 +32,10 @@ class Kind(IntEnum):
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
     """`infer` is the type rule. It works on symbolic dimensions, so it is also the shape
-    function; `shape_needs` lists the arguments whose values the output's shape depends on.
-    The first of the `implementations` is the default. A `view` only changes the shape.
-    `defaults` holds the attributes that a caller may leave out."""
+    function, unless the output's shape depends on the values of the arguments in `shape_needs`.
+    Then `shape_function` computes that shape from them. The first of the `implementations` is the
+    default. A `view` only changes the shape. `defaults` holds the attributes that a caller may
+    leave out."""
 
     name: str
     kind: Kind
@@ -42,6 +44,7 @@ class Operator:
     shape_needs: tuple[int, ...] = ()
     view: bool = False
     defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    shape_function: Callable[..., Tensor] | None = field(default=None, repr=False)
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -56,25 +59,29 @@ def register(operator: Operator) -> Operator:
 def declare(
     name: str,
     kind: Kind,
-    rule: Callable[..., TensorType],
+    rule: Callable[..., Type],
     build: Callable[..., Any],
     view: bool = False,
+    shape_needs: tuple[int, ...] = (),
+    shape_function: Callable[..., Tensor] | None = None,
 ) -> None:
     """Register an operator that graphs may name."""
-    register(define(name, kind, rule, build, view))
+    operator = define(name, kind, rule, build, view)
+    register(replace(operator, shape_needs=shape_needs, shape_function=shape_function))
 
 
 def define(
     name: str,
     kind: Kind,
-    rule: Callable[..., TensorType],
+    rule: Callable[..., Type],
     build: Callable[..., Any],
     view: bool = False,
 ) -> Operator:
-    """An operator from tensors to one tensor.
+    """An operator from tensors to one tensor, or to a tuple of them.
 
     `rule(*types, **attrs)` is its type rule, whose signature declares the arguments and the
-    attributes. `build(result_shape, *tensors, **attrs)` is its TE.
+    attributes. `build(result_shape, *tensors, **attrs)` is its TE, which gets the first
+    result's shape.
     """
     signature = inspect.signature(rule)
     parameters = signature.parameters.values()
@@ -84,7 +91,7 @@ def define(
         if p.kind is p.KEYWORD_ONLY and p.default is not p.empty
     }
 
-    def infer(types: Sequence[Type], attrs: Mapping[str, Any]) -> TensorType:
+    def infer(types: Sequence[Type], attrs: Mapping[str, Any]) -> Type:
         try:
             signature.bind(*types, **attrs)
         except TypeError as error:
@@ -98,6 +105,7 @@ def define(
 
     def implement(tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
         result = rule(*(TensorType(tensor.shape, tensor.dtype) for tensor in tensors), **attrs)
-        return [build(result.fixed_shape, *tensors, **{**defaults, **attrs})]
+        built = build(flattened(result)[0].shape, *tensors, **{**defaults, **attrs})
+        return [built] if isinstance(result, TensorType) else list(built)
 
     return Operator(name, kind, infer, {"default": implement}, view=view, defaults=defaults)

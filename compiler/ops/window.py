@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS, extremes
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     NUMBERS,
+    Ints,
     Pads,
     Shape,
     check_choice,
@@ -36,9 +38,9 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, slots=True)
 class _Window:
-    kernel: Shape
-    strides: Shape
-    dilations: Shape
+    kernel: Ints
+    strides: Ints
+    dilations: Ints
     pads: Pads
     channels_last: bool
 
@@ -56,9 +58,9 @@ class _Window:
         sizes = []
         for axis, size in enumerate(space):
             span = (self.kernel[axis] - 1) * self.dilations[axis] + 1
-            room = size + sum(self.pads[axis]) - span
-            if isinstance(room, int) and room < 0:
-                raise Error(f"a window of {span} does not fit a padded size of {room + span}")
+            whole = size + sum(self.pads[axis])
+            require("at least", whole, span, "a window of {1} does not fit a padded size of {0}")
+            room = whole - span
             sizes.append(dim(room // self.strides[axis] + 1))
         return self.join(batch, channels, sizes)
 
@@ -75,7 +77,7 @@ class _Window:
 
 
 def _window(
-    rank: int, kernel: Any, strides: Shape, dilations: Shape, pads: Pads, layout: str
+    rank: int, kernel: Any, strides: Ints, dilations: Ints, pads: Pads, layout: str
 ) -> _Window:
     count = rank - 2
     if count < 1:
@@ -100,8 +102,8 @@ def _conv_type(
     x: TensorType,
     w: TensorType,
     *,
-    strides: Shape = (),
-    dilations: Shape = (),
+    strides: Ints = (),
+    dilations: Ints = (),
     pads: Pads = (),
     groups: int = 1,
     layout: str = CHANNELS_FIRST,
@@ -112,8 +114,8 @@ def _conv_type(
     window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
     check_ints("groups", (groups,), 1, 1)
     same_size(window.split(x.shape)[1], inputs * groups)
-    if isinstance(outputs, int) and outputs % groups:
-        raise Error(f"{outputs} output channels do not divide into {groups} groups")
+    complaint = f"{{1}} output channels do not divide into {groups} groups"
+    require("at least", outputs // groups * groups, outputs, complaint)
     return TensorType(window.result(x.shape, outputs), common_dtype([x, w], NUMBERS))
 
 
@@ -124,8 +126,8 @@ def _conv(result: Shape, x: Tensor, w: Tensor, groups: int, **attrs: Any) -> Any
 
     def body(*element: Value) -> Any:
         n, co, place = window.split(element)
-        # The index simplifier leaves `ci` for one group, and `co` for a depthwise convolution.
-        channel = co // max(outputs // groups, 1) * inputs + ci
+        # The index simplifier leaves `co` for a depthwise convolution.
+        channel = ci if groups == 1 else co // (outputs // groups or 1) * inputs + ci
         weight = w[*taps, ci, co] if window.channels_last else w[co, ci, *taps]
         return te.sum(
             data[window.join(n, channel, window.under(place, taps))] * weight, [*taps, ci]
@@ -174,9 +176,9 @@ def _pool(
 def _max_pool_type(
     x: TensorType,
     *,
-    kernel: Shape,
-    strides: Shape = (),
-    dilations: Shape = (),
+    kernel: Ints,
+    strides: Ints = (),
+    dilations: Ints = (),
     pads: Pads = (),
     layout: str = CHANNELS_FIRST,
 ) -> TensorType:
@@ -194,9 +196,9 @@ declare("max_pool", Kind.OUTPUT_FUSABLE, _max_pool_type, _max_pool)
 def _average_pool_type(
     x: TensorType,
     *,
-    kernel: Shape,
-    strides: Shape = (),
-    dilations: Shape = (),
+    kernel: Ints,
+    strides: Ints = (),
+    dilations: Ints = (),
     pads: Pads = (),
     counted: Pads = (),
     layout: str = CHANNELS_FIRST,

@@ -15,9 +15,11 @@ from typing import Any, TypeAlias
 from tunewell.compiler import te
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import Pads, Shape
+from tunewell.compiler.ops.indexing import chosen
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.ops.registry import Kind, define
 from tunewell.compiler.te import Tensor, Value
+from tunewell.compiler.tir.index import ceil_div, dim
 
 Row: TypeAlias = tuple[Fraction, ...]
 
@@ -100,14 +102,6 @@ def _from_points(matrix: Sequence[Row], values: Sequence[Value]) -> list[Value]:
     ]
 
 
-def _case(axis: Value, options: Sequence[Value]) -> Value:
-    """`options[axis]`. Unrolling the axis leaves just that option."""
-    chosen = options[-1]
-    for position in reversed(range(len(options) - 1)):
-        chosen = te.select(axis <= position, options[position], chosen)
-    return chosen
-
-
 def _weights_type(w: TensorType, *, tile: int) -> TensorType:
     return TensorType((tile + 2, tile + 2, *w.shape[2:]), w.dtype)
 
@@ -117,18 +111,18 @@ def _weights(result: Shape, w: Tensor, tile: int) -> Any:
     matrix = matrices(tile).weights
 
     def body(a: Value, b: Value, ci: Value, co: Value) -> Value:
-        g = [_case(a, [te.const(float(row[i]), w.dtype) for row in matrix]) for i in range(3)]
+        g = [chosen(a, [te.const(float(row[i]), w.dtype) for row in matrix]) for i in range(3)]
         row = [
             g[0] * w[0, j, ci, co] + g[1] * w[1, j, ci, co] + g[2] * w[2, j, ci, co]
             for j in range(3)
         ]
-        return _case(b, _to_points(matrix, row))
+        return chosen(b, _to_points(matrix, row))
 
     return te.compute(result, body, "weights")
 
 
 def _conv_type(x: TensorType, w: TensorType, *, tile: int, pads: Pads) -> TensorType:
-    space = (size + sum(pair) - 2 for size, pair in zip(x.shape[1:3], pads, strict=True))
+    space = (dim(size + sum(pair) - 2) for size, pair in zip(x.shape[1:3], pads, strict=True))
     return TensorType((x.shape[0], *space, w.shape[3]), x.dtype)
 
 
@@ -136,11 +130,10 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
     """`w` is transformed already, or is 3x3 and is transformed here. Its shape gives the groups."""
     size, rules = tile + 2, matrices(tile)
     batch, height, width, outputs = result
-    down, across = -(-height // tile), -(-width // tile)
+    down, across = ceil_div(height, tile), ceil_div(width, tile)
     tiles, inputs = batch * down * across, x.shape[3]
-    whole = [
-        (before, after + -n % tile) for (before, after), n in zip(pads, result[1:3], strict=True)
-    ]
+    extras = dim(down * tile - height), dim(across * tile - width)
+    whole = [(before, after + extra) for (before, after), extra in zip(pads, extras, strict=True)]
     data = padded(x, ((0, 0), *whole, (0, 0)), 0)
     u = w if w.shape[0] == size else _weights((size, size, *w.shape[2:]), w, tile)
 
@@ -149,12 +142,12 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
 
     def columns(t: Value, a: Value, j: Value, c: Value) -> Value:
         n, top, left = t // (down * across), t // across % down * tile, t % across * tile
-        return _case(a, _to_points(rules.data, line(lambda i: data[n, top + i, left + j, c])))
+        return chosen(a, _to_points(rules.data, line(lambda i: data[n, top + i, left + j, c])))
 
     half = te.compute((tiles, size, size, inputs), columns, "data_columns")
     v = te.compute(
         half.shape,
-        lambda t, a, b, c: _case(b, _to_points(rules.data, line(lambda j: half[t, a, j, c]))),
+        lambda t, a, b, c: chosen(b, _to_points(rules.data, line(lambda j: half[t, a, j, c]))),
         "data",
     )
     ci, per_group = te.reduce_axis(w.shape[2], "ci"), outputs * w.shape[2] // inputs
@@ -165,7 +158,7 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
     products = te.compute((tiles, size, size, outputs), product, "products")
     rows = te.compute(
         (tiles, tile, size, outputs),
-        lambda t, i, b, co: _case(
+        lambda t, i, b, co: chosen(
             i, _from_points(rules.results, line(lambda a: products[t, a, b, co]))
         ),
         "result_columns",
@@ -173,7 +166,7 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
 
     def element(n: Value, y: Value, z: Value, co: Value) -> Value:
         t = (n * down + y // tile) * across + z // tile
-        return _case(
+        return chosen(
             z % tile, _from_points(rules.results, line(lambda b: rows[t, y % tile, b, co]))
         )
 

@@ -1,6 +1,8 @@
 """The rules' proposals: sub-graphs, each with a way to compute it."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,9 +16,10 @@ from tunewell.compiler.partition.chains import chains
 from tunewell.compiler.partition.estimate import BALANCES, USUAL_BALANCE, estimate
 from tunewell.compiler.partition.forms import Form, forms
 from tunewell.compiler.partition.outsiders import foreign_workload, outside_workload
+from tunewell.compiler.partition.points import Points
 from tunewell.compiler.records import Workload
 from tunewell.compiler.runtime.outside import BACKEND
-from tunewell.compiler.workloads import WorkloadCache
+from tunewell.compiler.workloads import Lowered, WorkloadCache
 
 # On each kind of processor, this many algorithms are proposed if within this factor of the best.
 _RIVALS, _WORTH_MEASURING = 2, 1.25
@@ -30,19 +33,25 @@ _UNPROVEN = 1.1
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
     """`groups` numbers the rule-based groups that it covers. `flops` is what those take when
-    computed directly, and `estimate` is its own time in seconds."""
+    computed directly, and `estimate` is its own time in seconds. It has a workload for each of the
+    sizes that it is scheduled for, in `variants`, with that one's share in its time."""
 
     subgraph: SubGraph
     groups: tuple[int, ...]
     form: Form
-    workload: Workload
+    variants: Mapping[Workload, float]
     flops: int
     estimate: float
+    lowered: Lowered | None = None
+
+    @property
+    def workload(self) -> Workload:
+        """The largest variant."""
+        return max(self.variants, key=lambda workload: workload.flops)
 
 
-def propose(groups: Sequence[SubGraph], external: bool) -> list[Candidate]:
+def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> list[Candidate]:
     """Each group's plainest form, and after all of those their rivals."""
-    proposer = _Proposer()
     own = [proposer.implementations(group, number) for number, group in enumerate(groups)]
     plain = [first for first, *_ in own]
     rivals = [rival for _, *rest in own for rival in rest]
@@ -62,29 +71,32 @@ def propose(groups: Sequence[SubGraph], external: bool) -> list[Candidate]:
     return plain + rivals
 
 
-class _Proposer:
+class Proposer:
     """Lowers and estimates each distinct workload once."""
 
-    def __init__(self) -> None:
+    def __init__(self, points: Points) -> None:
+        self._points = points
         self._cache = WorkloadCache()
         self._outside: dict[str, Workload] = {}
-        self._guess = cache(lambda workload, balance: estimate(workload.function, balance))
+        self._estimate = cache(lambda workload, balance: estimate(workload.function, balance))
 
     def candidate(self, subgraph: SubGraph, members: Sequence[int], form: Form) -> Candidate:
-        workload = self._cache.lower(_call(subgraph, form))
-        seconds = self._guess(workload, USUAL_BALANCE)
-        return Candidate(subgraph, tuple(members), form, workload, workload.flops, seconds)
+        lowered = self._cache.lower(_call(subgraph, form))
+        shares = self._points.shares(lowered.dims)
+        variants = {lowered.at(sizes): share for sizes, share in shares.items()}
+        flops, seconds = max(w.flops for w in variants), self._guess(variants, USUAL_BALANCE)
+        return Candidate(subgraph, tuple(members), form, variants, flops, seconds, lowered)
 
     def implementations(self, group: SubGraph, number: int) -> list[Candidate]:
         """The plainest, and then those that some processor might run fastest."""
         kernel = extract(group)
         if model := foreign_model(kernel):
             workload = foreign_workload(model, kernel)
-            return [Candidate(group, (number,), Form(BACKEND, kernel), workload, 0, 0)]
+            return [Candidate(group, (number,), Form(BACKEND, kernel), {workload: 1}, 0, 0)]
         every = [self.candidate(group, [number], form) for form in forms(kernel, _inputs(group))]
         kept: set[Candidate] = set()
         for balance in BALANCES:
-            seconds = {each: self._guess(each.workload, balance) for each in every}
+            seconds = {each: self._guess(each.variants, balance) for each in every}
             leaders = sorted(every, key=seconds.__getitem__)[:_RIVALS]
             kept.update(c for c in leaders if seconds[c] <= _WORTH_MEASURING * seconds[leaders[0]])
         return [every[0], *(replace(c, flops=every[0].flops) for c in every[1:] if c in kept)]
@@ -97,7 +109,10 @@ class _Proposer:
             return None
         own = self.candidate(subgraph, members, form)
         workload = outside_workload(model, own.workload.function)
-        return replace(own, workload=self._outside.setdefault(workload.hash, workload))
+        return replace(own, variants={self._outside.setdefault(workload.hash, workload): 1})
+
+    def _guess(self, variants: Mapping[Workload, float], balance: int) -> float:
+        return sum(share * self._estimate(each, balance) for each, share in variants.items())
 
 
 def _call(subgraph: SubGraph, form: Form) -> Call:

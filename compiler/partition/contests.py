@@ -65,7 +65,9 @@ class Contest:
             rivals = (m for m in second if m != n and self.units[m] & self.units[n])
             margin = self._seconds(second, timings) - self._seconds(chosen, timings)
             runner_up = tuple(self.candidates[m] for m in rivals)
-            measured = all(c.workload.hash in timings for c in (self.candidates[n], *runner_up))
+            measured = all(
+                _timing(c, timings).doubt < _ESTIMATED for c in (self.candidates[n], *runner_up)
+            )
             picks.append(
                 Pick(self.candidates[n], self._seconds([n], timings), runner_up, margin, measured)
             )
@@ -79,7 +81,7 @@ class Contest:
         stakes = []
         for n, candidate in enumerate(self.candidates):
             weight = 1.0
-            if n not in chosen and candidate.workload.hash in timings:
+            if n not in chosen and _timing(candidate, timings).doubt < _ESTIMATED:
                 around = cheapest_cover(options, self._all & ~self.units[n]) or []
                 room = max(best - self._seconds(around, timings), 1e-12)
                 needed = self._seconds([n], timings) / room
@@ -94,14 +96,23 @@ class Contest:
     def _options(self, timings: Mapping[str, Timing]) -> list[Option]:
         options = []
         for candidate, units in zip(self.candidates, self.units, strict=True):
-            seconds, doubt = timings.get(candidate.workload.hash, (candidate.estimate, _ESTIMATED))
+            seconds, doubt = _timing(candidate, timings)
             cost = round(seconds * _PER_SECOND) + doubt * units.bit_count() * _DOUBT
             options.append(Option(units, cost))
         return options
 
     def _seconds(self, positions: Sequence[int], timings: Mapping[str, Timing]) -> float:
         chosen = (self.candidates[n] for n in positions)
-        return sum(timings.get(c.workload.hash, Timing(c.estimate)).seconds for c in chosen)
+        return sum(_timing(c, timings).seconds for c in chosen)
+
+
+def _timing(candidate: Candidate, timings: Mapping[str, Timing]) -> Timing:
+    """Its variants' times by their shares, if all are measured, and else its estimate."""
+    own = [(timings.get(each.key), share) for each, share in candidate.variants.items()]
+    known = [(timing, share) for timing, share in own if timing]
+    if len(known) < len(own):
+        return Timing(candidate.estimate, _ESTIMATED)
+    return Timing(sum(t.seconds * share for t, share in known), max(t.doubt for t, _ in known))
 
 
 def contests(candidates: Sequence[Candidate]) -> list[Contest]:
@@ -136,6 +147,7 @@ def total_stakes(every: Sequence[Contest], timings: Mapping[str, Timing]) -> dic
     weights: dict[str, float] = {}
     for contest in every:
         for candidate, stake in zip(contest.candidates, contest.stakes(timings), strict=True):
-            counts[key := candidate.workload.hash] += stake.calls
-            weights[key] = weights.get(key, 0) + stake.weight
+            for workload, share in candidate.variants.items():
+                counts[key := workload.key] += stake.calls
+                weights[key] = weights.get(key, 0) + stake.weight * share
     return {key: Stake(counts[key], weight) for key, weight in weights.items()}

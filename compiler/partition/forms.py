@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
 
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
 from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
@@ -11,6 +10,7 @@ from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV
 from tunewell.compiler.ops.winograd import POINTS, WINOGRAD_CONV, WINOGRAD_WEIGHTS
 from tunewell.compiler.partition.accuracy import winograd_is_accurate
+from tunewell.compiler.tir.index import size_of, volume
 
 _LEAST_WINOGRAD_CHANNELS = 8
 _WIDEST_VECTOR = 16
@@ -25,7 +25,7 @@ class Form:
 def forms(kernel: Function, args: Sequence[Node]) -> Iterator[Form]:
     """The ways to compute a kernel that has at most one anchor. The plainest comes first."""
     anchor = next((n for n in post_order([kernel.body]) if is_call(n, "conv", "matmul")), None)
-    if not isinstance(anchor, Call) or not all(prod(shape_of(n)) for n in (anchor, *anchor.args)):
+    if not isinstance(anchor, Call) or not all(volume(shape_of(n)) for n in (anchor, *anchor.args)):
         yield Form("direct", kernel)
         return
     yield (
@@ -77,26 +77,30 @@ def _as_matmul(kernel: Function, anchor: Call) -> Form | None:
     """All positions as the rows of one matrix, so that a register tile may span image rows."""
     x, w = anchor.args
     *space, columns = shape_of(anchor)
-    stacked = is_call(anchor, "matmul") and len(shape_of(w)) == 2 and prod(space) > space[-1]
+    stacked = is_call(anchor, "matmul") and len(shape_of(w)) == 2 and volume(space) != space[-1]
     if not (isinstance(x, Var) and isinstance(w, Var) and (stacked or is_pointwise(anchor))):
         return None
 
     def operand(shape: Shape) -> Shape | None:
-        rows = prod(shape[:-1])
-        return (rows, shape[-1]) if rows in (1, prod(space)) else None
+        rows = volume(shape[:-1])
+        return (rows, shape[-1]) if rows in (1, volume(space)) else None
 
-    product = call("matmul", _viewed(x, (prod(space), -1)), _viewed(w, (-1, columns)))
+    product = call(
+        "matmul",
+        _viewed(x, (volume(space), shape_of(x)[-1])),
+        _viewed(w, (shape_of(x)[-1], columns)),
+    )
     return _reshaped("matmul", kernel, anchor, product, operand)
 
 
 def _as_groups(kernel: Function, anchor: Call) -> Form | None:
     """The group as an axis of its own, so that a vector never spans two groups' inputs."""
     groups = _groups(anchor)
-    if groups < 2 or is_depthwise(anchor):
+    if groups < 2 or is_depthwise(anchor) or not tensor_type(anchor.args[1]).is_fixed:
         return None
 
     def operand(shape: Shape) -> Shape:
-        return (*shape[:-1], *((groups, shape[-1] // groups) if shape[-1] > 1 else (1, 1)))
+        return (*shape[:-1], *((groups, shape[-1] // groups) if shape[-1] != 1 else (1, 1)))
 
     attrs = {name: anchor.attrs[name] for name in ("strides", "dilations", "pads")}
     conv = Call(GROUPED_CONV, tuple(_viewed(a, operand(shape_of(a))) for a in anchor.args), attrs)
@@ -122,7 +126,7 @@ def _reshaped(
                     args.append(_viewed(arg, shape))
                 else:
                     return None
-            if "shape" in node.attrs:
+            if "shape" in node.attrs or node.requirements:
                 return None
             new[node] = Call(node.callee, tuple(args), node.attrs)
     return Form(
@@ -135,7 +139,7 @@ def _viewed(node: Node, shape: Shape) -> Node:
 
 
 def _suits_winograd(anchor: Call) -> bool:
-    shape = shape_of(anchor.args[1])
+    shape = tuple(map(size_of, shape_of(anchor.args[1])))
     return (
         _has_window(anchor, 3)
         and (_groups(anchor) == 1 or shape[-1] // _groups(anchor) % _WIDEST_VECTOR == 0)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from tunewell.compiler.graph.dataflow import Dataflow, number_nodes
 from tunewell.compiler.graph.extract import partition
 from tunewell.compiler.graph.fusion import fusion_groups, unshare_weights
-from tunewell.compiler.graph.nodes import Call, Function, Node, rewrite
+from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes, rewrite
 from tunewell.compiler.graph.passes.fold import evaluated
+from tunewell.compiler.lookup import best_records
 from tunewell.compiler.partition.calls import call_form
-from tunewell.compiler.partition.candidates import propose
+from tunewell.compiler.partition.candidates import Candidate, Proposer, propose
 from tunewell.compiler.partition.contests import (
     Contest,
     Pick,
@@ -18,44 +19,82 @@ from tunewell.compiler.partition.contests import (
     contests,
     total_stakes,
 )
-from tunewell.compiler.records import Store, Workload
+from tunewell.compiler.partition.points import Points, points_for, weighed
+from tunewell.compiler.records import Store, Workload, sizes_of
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.index import MAX_DIMENSION
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """No target is in it. `originals` maps each use of a weight to the weight itself."""
+    """No target is in it. `originals` maps each use of a weight to the weight itself, and `bodies`
+    has the graph of each loop's body."""
 
     graph: Dataflow
+    bodies: Mapping[Function, Dataflow]
     contests: Sequence[Contest]
     originals: Mapping[Node, Node]
+    points: Points
 
     @property
     def workloads(self) -> list[Workload]:
         return _workloads(self.contests)
 
     def stakes(self, seconds: Mapping[str, float]) -> dict[str, Stake]:
-        """What each workload is worth to a tuner that has measured these times."""
+        """What each workload is worth to a tuner that has measured these times. Both go by key."""
         return total_stakes(self.contests, {key: Timing(time) for key, time in seconds.items()})
 
 
-def make_plan(function: Function, external: bool = False) -> Plan:
+def make_plan(
+    function: Function, external: bool = False, sizes: Mapping[str, Sequence[int]] | None = None
+) -> Plan:
+    """`sizes` are those to schedule each symbolic dimension for."""
     unshared, originals = unshare_weights(function)
-    graph = number_nodes(unshared)
-    groups = sorted(fusion_groups(graph), key=lambda group: group.exits)
-    return Plan(graph, contests(propose(groups, external)), originals)
+    graph, points = number_nodes(unshared), points_for(function, sizes or {})
+    bodies = {n.body: number_nodes(n.body) for n in all_nodes(unshared) if isinstance(n, Loop)}
+    proposer, found = Proposer(points), list[Contest]()
+    for each in (graph, *bodies.values()):
+        groups = sorted(fusion_groups(each), key=lambda group: group.exits)
+        found += contests(propose(groups, external, proposer))
+    return Plan(graph, bodies, found, originals, points)
+
+
+def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
+    """Where the sizes to schedule for were not given, take those that a kernel was tuned at."""
+    open_ones = {
+        candidate: candidate.lowered
+        for contest in plan.contests
+        for candidate in contest.candidates
+        if candidate.lowered and plan.points.are_guessed(candidate.lowered.dims)
+    }
+    if not (asked := {c.workload.hash: c.workload for c in open_ones if c.workload.tunable}):
+        return plan
+    stored = store.sizes(list(asked.values()), target)
+
+    def resized(candidate: Candidate) -> Candidate:
+        lowered, known = open_ones.get(candidate), stored.get(candidate.workload.hash, ())
+        count = len(candidate.workload.sizes)
+        sizes = [
+            s for s in map(sizes_of, known) if s and len(s) == count and max(s) <= MAX_DIMENSION
+        ]
+        if not (lowered and sizes):
+            return candidate
+        return replace(candidate, variants={lowered.at(s): n for s, n in weighed(sizes).items()})
+
+    resized_ones = (replace(c, candidates=tuple(map(resized, c.candidates))) for c in plan.contests)
+    return replace(plan, contests=list(resized_ones))
 
 
 def choose(plan: Plan, target: Target, store: Store) -> list[Pick]:
     """The cheapest cover by the store's records. Nothing is measured."""
-    rivals = _workloads([contest for contest in plan.contests if len(contest.candidates) > 1])
+    every = _workloads([contest for contest in plan.contests if len(contest.candidates) > 1])
+    rivals = {workload.key: workload for workload in every if workload.tunable}
     timings = {}
-    for key, records in (store.best(rivals, target) if rivals else {}).items():
-        for record in records[:1]:
-            other = record.target.threads
-            # As in the lookup order: the nearest thread count, then the higher, then exact.
-            doubt = 4 * abs(other - target.threads) + 2 * (other < target.threads)
-            timings[key] = Timing(record.seconds, doubt + (record.workload != key))
+    for key, record in best_records(list(rivals.values()), target, store).items():
+        other = record.target.threads
+        # As in the lookup order: the nearest thread count, then the higher, then exact.
+        doubt = 4 * abs(other - target.threads) + 2 * (other < target.threads)
+        timings[key] = Timing(record.seconds, doubt + (record.workload != rivals[key].hash))
     return [pick for contest in plan.contests for pick in contest.decide(timings)]
 
 
@@ -71,7 +110,12 @@ def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Funct
             folded[key] = evaluated(node)
         return folded[key]
 
+    def split(graph: Dataflow) -> Function:
+        return rewrite(partition(graph, [part for part in parts if part.graph is graph]), place)
+
     def place(node: Node) -> Node:
+        if isinstance(node, Loop):
+            return replace(node, body=split(plan.bodies[node.body]))
         if not (isinstance(node, Call) and isinstance(node.callee, Function)):
             return plan.originals.get(node, node)
         pick = picks[node.callee.attrs["pick"]]
@@ -80,8 +124,10 @@ def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Funct
         kernels[call.callee] = pick
         return value
 
-    return rewrite(partition(plan.graph, parts), place), kernels
+    return split(plan.graph), kernels
 
 
 def _workloads(among: Sequence[Contest]) -> list[Workload]:
-    return list(dict.fromkeys(c.workload for contest in among for c in contest.candidates))
+    return list(
+        dict.fromkeys(w for contest in among for c in contest.candidates for w in c.variants)
+    )

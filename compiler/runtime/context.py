@@ -6,9 +6,13 @@ from tunewell.compiler.codegen.abi import CONTEXT_FIELDS
 
 FIELDS = (
     *CONTEXT_FIELDS,
-    "step",  # the last step that a program began
-    "readings",  # null, or room for a clock reading before a program's first step and after each
+    "step",  # the last step that a program began, or the number of the check that failed
+    "readings",  # null, or the latest clock reading and then each step's nanoseconds
+    "room",  # the bytes that a program may still allocate
 )
+# Statuses that only an entry point stores.
+FAILED_CHECK = 3
+OUT_OF_MEMORY = 4
 
 
 def field(name: str) -> str:

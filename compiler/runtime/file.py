@@ -93,6 +93,10 @@ def _encode(executable: Executable) -> list[bytes | memoryview]:
         "arena_bytes": executable.arena_bytes,
         "weights": {"offset": weights_offset, "size": executable.weights.size},
         "report": executable.report,
+        "slots": executable.slots,
+        "words": executable.words,
+        "checks": executable.checks,
+        "externs": list(executable.externs),
     }
     header = json.dumps(fields, separators=(",", ":")).encode()
     pieces: list[bytes | memoryview] = [
@@ -140,6 +144,10 @@ def _decode(header: dict[str, Any], body: Array) -> Executable:
         arena_bytes=header["arena_bytes"],
         weights=section(header["weights"]),
         report=header["report"],
+        slots=header["slots"],
+        words=header["words"],
+        checks=tuple((place, complaint) for place, complaint in header["checks"]),
+        externs=dict.fromkeys(header["externs"]),
     )
 
 

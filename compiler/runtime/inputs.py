@@ -26,6 +26,20 @@ def input_arrays(specs: Sequence[TensorSpec], inputs: Mapping[str, object]) -> l
     return [_array(spec, inputs[spec.name]) for spec in specs]
 
 
+def input_sizes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> dict[str, int]:
+    """The size of each named dimension, in order of appearance."""
+    sizes: dict[str, int] = {}
+    for spec, array in zip(specs, arrays, strict=True):
+        for name, size in zip(spec.shape, array.shape, strict=True):
+            if isinstance(name, str) and sizes.setdefault(name, size) != size:
+                first = next(other.name for other in specs if name in other.shape)
+                raise Error(
+                    f"the dimension {name!r} is {sizes[name]} in input {first!r}, but {size} in "
+                    f"input {spec.name!r}; give it one size"
+                )
+    return sizes
+
+
 def _array(spec: TensorSpec, value: object) -> Array:
     try:
         array = np.asarray(value)
@@ -35,7 +49,10 @@ def _array(spec: TensorSpec, value: object) -> Array:
         ) from error
     if array.dtype != spec.dtype:
         array = _converted(spec, array, typed=type(value) not in (list, tuple, bool, int, float))
-    if array.shape != spec.shape:
+    if array.shape != spec.shape and not (
+        array.ndim == len(spec.shape)
+        and all(isinstance(a, str) or a == b for a, b in zip(spec.shape, array.shape, strict=True))
+    ):
         raise Error(
             f"input {spec.name!r} has the shape {array.shape}, but the program was compiled for "
             f"{spec.shape}; give that shape, or compile the model for this one"

@@ -1,12 +1,13 @@
 """Loads object files into this process."""
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from tunewell.compiler.codegen.abi import KernelCode
+from tunewell.compiler.codegen.abi import KernelCode, extern_symbol
+from tunewell.compiler.runtime.externs import UserExtern
 from tunewell.compiler.runtime.outside import OutsideKernel
 
 
@@ -16,7 +17,10 @@ class Image:
     Each image has a JIT of its own, because a JIT never forgets a library that it has linked.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, externs: Mapping[str, Callable[..., object] | None] | None = None) -> None:
+        self._externs = {
+            extern_symbol(n): UserExtern(n, f) for n, f in (externs or {}).items() if f
+        }
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self._jit = llvm.create_lljit_compiler(suppress_errors=True)
@@ -27,13 +31,15 @@ class Image:
 
     @property
     def failures(self) -> str:
-        """Why the outside back end's kernels last failed."""
-        return "; ".join(kernel.failure for kernel in self._outside if kernel.failure)
+        """Why the outside back end's kernels, and the users' externs, last failed."""
+        callees: list[OutsideKernel | UserExtern] = [*self._outside, *self._externs.values()]
+        return "; ".join(callee.failure for callee in callees if callee.failure)
 
     def add_kernel(self, code: KernelCode, threads: int) -> int:
         """A kernel's address, whoever computes it."""
         if code.backend is None:
-            return self.add(code.object_code, [code.symbol])[0]
+            imports = {symbol: extern.address for symbol, extern in self._externs.items()}
+            return self.add(code.object_code, [code.symbol], imports)[0]
         self._outside.append(OutsideKernel(code.object_code, threads))
         return self._outside[-1].address
 

@@ -4,11 +4,14 @@ import ctypes
 from collections.abc import Sequence
 from ctypes import c_void_p
 
+import numpy as np
+
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.jit import Image
 from tunewell.compiler.runtime.native import Context, runtime
+from tunewell.compiler.tir.nodes import Function
 
 
 class LoadedKernel:
@@ -52,6 +55,11 @@ class LoadedKernel:
                 self._image.failures
                 or "an index in the kernel's data is out of range; check its integer inputs"
             )
+
+
+def size_arguments(function: Function) -> list[Array]:
+    """What follows a kernel's outputs, to call it with each symbol at its own size."""
+    return [np.array([s.size for s in function.symbols], "int64")] if function.symbols else []
 
 
 def _addresses(arrays: Sequence[Array]) -> "ctypes.Array[c_void_p]":

@@ -1,18 +1,22 @@
 """An executable that is loaded into this process."""
 
 import ctypes
-from collections.abc import Sequence
-from ctypes import c_void_p
+import weakref
+from collections.abc import Mapping, Sequence
+from ctypes import c_int64
 
 import numpy as np
 
 from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE
 from tunewell.compiler.dtypes import INTEGERS, Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.runtime.executable import Executable, kernel_symbol
+from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY
+from tunewell.compiler.runtime.executable import FIRST_INPUT, Executable, FrameLayout, kernel_symbol
 from tunewell.compiler.runtime.jit import Image
-from tunewell.compiler.runtime.memory import aligned_empty
+from tunewell.compiler.runtime.memory import LIMIT_VARIABLE, aligned_empty, memory_limit
 from tunewell.compiler.runtime.native import Context, runtime
+
+_free = ctypes.CFUNCTYPE(None, c_int64)(("free", ctypes.CDLL(None)))
 
 
 class Machine:
@@ -21,8 +25,15 @@ class Machine:
     def __init__(self, executable: Executable, threads: int) -> None:
         self._executable = executable
         self._threads = threads
+        self._limit = memory_limit()
+        self._layout = FrameLayout(executable.inputs, executable.outputs, executable.slots)
+        self._fixed = [
+            (n, tuple(map(int, s.shape)), s.dtype)
+            for n, s in enumerate(executable.outputs)
+            if s.is_fixed
+        ]
         self._call = runtime().run
-        self._image = Image()
+        self._image = Image(executable.externs)
         imports = {
             kernel_symbol(position): self._image.add_kernel(code, threads)
             for position, code in enumerate(executable.kernels)
@@ -32,33 +43,59 @@ class Machine:
         # A stack, so that a run gets the arena that is most likely to be in cache.
         self._idle: list[_Frame] = []
 
-    def run(self, inputs: Sequence[Array], readings: Array | None = None) -> list[Array]:
-        """`readings` gets the clock's nanoseconds before the first step and after each."""
-        outputs = [np.empty(spec.shape, spec.dtype) for spec in self._executable.outputs]
+    def run(
+        self, inputs: Sequence[Array], sizes: Mapping[str, int], readings: Array | None = None
+    ) -> list[Array]:
+        """`sizes` are those of the inputs' dimensions, in order. `readings` has an entry for the
+        clock, and then one for each step, to which that step's nanoseconds are added."""
         try:
-            frame = self._idle.pop()
+            frame, used = self._idle.pop(), True
         except IndexError:
-            frame = _Frame(self._executable, self._threads)
-        context = frame.context
+            frame, used = _Frame(self._executable, self._layout, self._threads, self._limit), False
+        layout, context, words = self._layout, frame.context, frame.words
+        outputs = {n: np.empty(shape, dtype) for n, shape, dtype in self._fixed}
         context.status = 0
         context.readings = 0 if readings is None else readings.ctypes.data
-        frame.args[2:] = [array.ctypes.data for array in (*inputs, *outputs)]
-        self._call(self._entry, frame.args, ctypes.byref(context))
-        status, step = context.status, context.step
+        words[FIRST_INPUT : layout.outputs] = [array.ctypes.data for array in inputs]
+        words[layout.sizes : layout.sizes + len(sizes)] = list(sizes.values())
+        for position, array in outputs.items():
+            words[layout.outputs + position] = array.ctypes.data
+        self._call(self._entry, words, ctypes.byref(context))
+        if context.status == OUT_OF_MEMORY and used:  # Earlier runs' blocks may be in the way.
+            del frame, context, words
+            self._idle.clear()
+            return self.run(inputs, sizes, readings)
+        if context.status:
+            failure = self._failure(frame, sizes)
+            self._idle += [frame] * (context.status != OUT_OF_MEMORY)
+            raise failure
+        for position, start in layout.shapes.items():
+            spec = self._executable.outputs[position]
+            outputs[position] = array = np.empty(words[start : start + len(spec.shape)], spec.dtype)
+            ctypes.memmove(array.ctypes.data, words[layout.outputs + position], array.nbytes)
         self._idle.append(frame)
-        if status:
-            raise self._failure(status, step)
-        return outputs
+        return [outputs[position] for position in range(len(outputs))]
 
-    def _failure(self, status: int, step: int) -> Error:
-        kernel = self._executable.report["kernels"][step]["name"]
-        if status == OUTSIDE_FAILURE:
+    def _failure(self, frame: "_Frame", sizes: Mapping[str, int]) -> Error:
+        status, step = frame.context.status, frame.context.step
+        reported = frame.words[self._layout.reported : self._layout.slots]
+        given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+        where = f" with {given}" if given else ""
+        if status == FAILED_CHECK:
+            place, complaint = self._executable.checks[step]
+            return Error(f"{place}{where}: {complaint.format(*reported)}; check the inputs")
+        if status == OUT_OF_MEMORY:
             return Error(
-                f"kernel {step} ({kernel}) failed: {self._image.failures}; check the inputs"
+                f"cannot allocate {reported[0]:,} bytes{where}, within the limit of {self._limit:,}"
+                f" for one run; use smaller inputs, or set {LIMIT_VARIABLE}"
             )
+        kernels = self._executable.report["kernels"]
+        kernel = f"kernel {step} ({kernels[step]['name']})" if step >= 0 else "a shape function"
+        if status == OUTSIDE_FAILURE:
+            return Error(f"{kernel} failed: {self._image.failures}; check the inputs")
         suspects = [repr(spec.name) for spec in self._executable.inputs if spec.dtype in INTEGERS]
         return Error(
-            f"an index is out of range in kernel {step} ({kernel}); check the values of "
+            f"an index is out of range in {kernel}{where}; check the values of "
             + (", ".join(suspects) or "the inputs, and the indices that the model holds")
         )
 
@@ -66,8 +103,15 @@ class Machine:
 class _Frame:
     """The memory that one run has to itself."""
 
-    def __init__(self, executable: Executable, threads: int) -> None:
+    def __init__(self, executable: Executable, layout: FrameLayout, threads: int, limit: int):
         self.arena = aligned_empty((executable.arena_bytes,), "uint8")
         self.context = Context(threads, executable.entry.scratch_bytes(threads))
-        count = 2 + len(executable.inputs) + len(executable.outputs)
-        self.args = (c_void_p * count)(executable.weights.ctypes.data, self.arena.ctypes.data)
+        self.context.room = limit
+        weights = executable.weights.ctypes.data
+        self.words = (c_int64 * executable.words)(weights, self.arena.ctypes.data)
+        weakref.finalize(self, _free_slots, self.words, layout).atexit = False
+
+
+def _free_slots(words: "ctypes.Array[c_int64]", layout: FrameLayout) -> None:
+    for pointer in words[layout.slots : layout.own : 2]:
+        _free(pointer)

@@ -2,9 +2,11 @@
 
 import math
 import mmap
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +16,24 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 
 HUGE_PAGE = 2 << 20
+LIMIT_VARIABLE = "TUNEWELL_MEMORY_LIMIT"
+_CGROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def memory_limit() -> int:
+    """The bytes that one run may allocate for tensors whose sizes are not fixed.
+
+    The system grants more than it has and then kills the process, so the default is half of it.
+    """
+    if given := os.environ.get(LIMIT_VARIABLE):
+        if not (given.isascii() and given.isdigit() and len(given) < 19):
+            raise Error(f"{LIMIT_VARIABLE} is {given!r}; give a whole number of bytes")
+        return int(given)
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # There is no such group, or it says "max".
+            total = min(total, int(Path(path).read_text()))
+    return total // 2
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target, missing_features, thread_count
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.runtime.file import read_executable, write_executable
-from tunewell.compiler.runtime.inputs import input_arrays
+from tunewell.compiler.runtime.inputs import input_arrays, input_sizes
 from tunewell.compiler.runtime.machine import Machine
 from tunewell.compiler.target import Target
 
@@ -45,7 +46,8 @@ class Program:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays that the caller owns."""
-        arrays = self._runnable().run(input_arrays(self._executable.inputs, inputs))
+        given = input_arrays(self._executable.inputs, inputs)
+        arrays = self._runnable().run(given, input_sizes(self._executable.inputs, given))
         return {spec.name: a for spec, a in zip(self._executable.outputs, arrays, strict=True)}
 
     def profile(self, inputs: Mapping[str, object], repeats: int) -> list[float]:
@@ -54,11 +56,12 @@ class Program:
             raise Error(f"repeats is {repeats!r}; give a whole number, at least 1")
         machine = self._runnable()
         arrays = input_arrays(self._executable.inputs, inputs)
-        readings = np.empty((repeats, self._executable.steps + 1), np.int64)
-        machine.run(arrays)  # The first run faults the arena in and starts the workers.
+        sizes = input_sizes(self._executable.inputs, arrays)
+        readings = np.zeros((repeats, self._executable.steps + 1), np.int64)
+        machine.run(arrays, sizes)  # The first run faults the arena in and starts the workers.
         for row in readings:
-            machine.run(arrays, row)
-        return [float(median) * 1e-9 for median in np.median(np.diff(readings), axis=0)]
+            machine.run(arrays, sizes, row)
+        return [float(median) * 1e-9 for median in np.median(readings[:, 1:], axis=0)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .tw file. Readers see the old file or the new one, never a part."""
@@ -74,10 +77,15 @@ class Program:
         return self._machine
 
 
-def load(*paths: str | os.PathLike[str], threads: int | None = None) -> Program:
+def load(
+    *paths: str | os.PathLike[str],
+    threads: int | None = None,
+    externs: Mapping[str, Callable[..., object]] | None = None,
+) -> Program:
     """Load a .tw file or, of several, the best that this CPU runs.
 
     A file holds machine code, so load only those that you would trust as a shared library.
+    It holds only the names of the Python functions that it calls: `externs` gives those.
     """
     host = host_target(threads)
     if not paths:
@@ -92,7 +100,15 @@ def load(*paths: str | os.PathLike[str], threads: int | None = None) -> Program:
             best = executable
     if best is None:
         raise Error("; ".join([*refusals, _REMEDY]))
-    return Program(best, host.threads)
+    given = externs if isinstance(externs, Mapping) else {}
+    for name in best.externs:
+        if not callable(given.get(name)):
+            raise Error(
+                f"the program calls the extern {name!r}; give externs={{{name!r}: function}}"
+            )
+    return Program(
+        replace(best, externs={name: given[name] for name in best.externs}), host.threads
+    )
 
 
 _REMEDY = 'run it on a CPU that has them, or compile the model with the target "host"'

@@ -6,11 +6,21 @@ from math import prod
 
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.loops import MAX_LOOP_DEPTH
-from tunewell.compiler.schedule.state import Loop, Stage, State
+from tunewell.compiler.schedule.state import Loop, Stage, State, may_fail
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.index import Index
-from tunewell.compiler.tir.nodes import Allocate, Block, For, Function, Realize, Stmt, statements
+from tunewell.compiler.tir.nodes import (
+    Allocate,
+    Block,
+    For,
+    Function,
+    Realize,
+    Stmt,
+    in_time,
+    statements,
+    whole,
+)
 
 MAX_UNROLLED_STATEMENTS = 8192
 # Scratch memory may reach this, plus a multiple of the buffers that the workload itself has.
@@ -24,30 +34,29 @@ def finish(state: State) -> Function:
     packed = {
         weight: Buffer(
             weight.name,
-            layout.shape(weight.shape),
+            layout.shape(weight.sized_shape),
             weight.dtype,
             True,
-            ex.Packing(weight.shape, layout),
+            ex.Packing(weight.sized_shape, layout),
         )
         for weight, layout in state.layouts.items()
         if weight in workload.inputs
     }
     for stage in state.stages:
         _check_size(state.around(stage))
-    body = tuple(s for stage in state.stages if not stage.at for s in _nest(state, stage, packed))
+    body = in_time((s.block, _nest(state, s, packed)) for s in state.stages if not s.at)
 
-    own = {*workload.inputs, *(buffer for block in workload.blocks for buffer in block.writes)}
-    limit = SCRATCH_ALLOWANCE + SCRATCH_MULTIPLE * sum(buffer.nbytes for buffer in own)
+    limit = SCRATCH_ALLOWANCE + SCRATCH_MULTIPLE * sum(buffer.nbytes for buffer in workload.buffers)
     if sum(stmt.nbytes for stmt in statements(body) if isinstance(stmt, Allocate)) > limit:
         raise ScheduleError(f"the schedule needs more than {limit >> 20} MiB of scratch memory")
     inputs = tuple(packed.get(buffer, buffer) for buffer in workload.inputs)
-    return Function(workload.name, inputs, workload.outputs, body)
+    return Function(workload.name, inputs, workload.outputs, body, None, workload.symbols)
 
 
 def _check_size(loops: Sequence[Loop]) -> None:
     if len(loops) > MAX_LOOP_DEPTH:
         raise ScheduleError(f"the schedule nests more than {MAX_LOOP_DEPTH} loops")
-    if prod(loop.extent for loop in loops if loop.kind == "unrolled") > MAX_UNROLLED_STATEMENTS:
+    if prod(loop.typical for loop in loops if loop.kind == "unrolled") > MAX_UNROLLED_STATEMENTS:
         raise ScheduleError(f"the schedule unrolls more than {MAX_UNROLLED_STATEMENTS} times")
 
 
@@ -56,9 +65,10 @@ def _nest(state: State, stage: Stage, packed: Mapping[Buffer, Buffer]) -> list[S
     block = _read_packed(stage.block, packed)
     bindings = tuple(stage.bindings[axis] for axis in block.all_axes)
     domain = [condition.substitute(stage.bindings) for condition in stage.domain]
-    guards = tuple(guard for guard in (*stage.guards, *domain) if guard.bounds[0] < 0)
+    guards = tuple(guard for guard in (*stage.guards, *domain) if may_fail(guard))
     body: list[Stmt] = [
-        Realize(block, bindings, guards, "update" if block.reducer else "whole", stage.prefetch)
+        *map(whole, block.locals),
+        Realize(block, bindings, guards, "update" if block.reducer else "whole", stage.prefetch),
     ]
 
     start = stage.init_before or next((loop for loop in stage.loops if loop.reduces), None)
@@ -73,14 +83,14 @@ def _nest(state: State, stage: Stage, packed: Mapping[Buffer, Buffer]) -> list[S
     storage = [
         Allocate(b, stage.origin, stage.extents, state.layouts.get(b), state.multiples.get(b, ()))
         for b in block.writes
-        if b not in state.workload.outputs
+        if b not in state.workload.outputs and state.producer(b) is stage
     ]
     return [*storage, *body]
 
 
 def _init(stage: Stage, block: Block, bindings: tuple[Index, ...], loops: Sequence[Loop]) -> Stmt:
     reducing = {loop.var for loop in loops if loop.reduces}
-    guards = tuple(g for g in stage.guards if g.leaves.isdisjoint(reducing) and g.bounds[0] < 0)
+    guards = tuple(g for g in stage.guards if g.leaves.isdisjoint(reducing) and may_fail(g))
     stmt: Stmt = Realize(block, bindings, guards, "init")
     for loop in reversed(loops):
         if not loop.reduces and loop.extent != 1:

@@ -48,7 +48,7 @@ def unscheduled(workload: Function) -> Scheduled:
     sch = Schedule(workload)
     for stage in sch.state.stages:
         block = stage.block
-        if block.axes and block.reduce_axes and all(loop.extent for loop in stage.loops):
+        if block.axes and block.reduce_axes and all(loop.extent != 0 for loop in stage.loops):
             last, *reducing = stage.loops[len(block.axes) - 1 :]
             if all(access.stride(block.axes[-1]) in (0, 1) for access in accesses(block)):
                 sch.reorder([*reducing, last])

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from math import prod
 
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.state import Loop, Stage, State
-from tunewell.compiler.tir.index import Index, Var, index, unflatten
+from tunewell.compiler.tir.dots import find_dot
+from tunewell.compiler.tir.index import Index, Var, ceil_div, index, unflatten, volume
 
 MAX_VECTOR_EXTENT = 1024
 MAX_UNROLL_EXTENT = 512
@@ -20,8 +20,8 @@ def split(state: State, loop: Loop, factor: int) -> tuple[Loop, Loop]:
     stage = _serial_owner(state, [loop])
     if factor < 1:
         raise ScheduleError(f"a loop cannot be split by {factor}")
-    factor = min(factor, loop.extent)
-    outer = Loop(Var(f"{loop.var.name}0", -(-loop.extent // factor)), loop.reduces)
+    factor = min(factor, loop.extent) if isinstance(loop.extent, int) else factor
+    outer = Loop(Var(f"{loop.var.name}0", ceil_div(loop.extent, factor)), loop.reduces)
     inner = Loop(Var(f"{loop.var.name}1", factor), loop.reduces)
     position = index(outer.var) * factor + index(inner.var)
     for nested in state.under(loop):
@@ -41,8 +41,8 @@ def fuse(state: State, loops: Sequence[Loop]) -> Loop:
         if state.attached(outer) or stage.init_before is inner:
             raise ScheduleError("something is computed between the loops to fuse")
     extents = [loop.extent for loop in loops]
-    name = "_".join(loop.var.name for loop in loops if loop.extent > 1)[:24] or "unit"
-    fused = Loop(Var(name, prod(extents)), loops[0].reduces)
+    name = "_".join(loop.var.name for loop in loops if loop.extent != 1)[:24] or "unit"
+    fused = Loop(Var(name, volume(extents)), loops[0].reduces)
     parts = unflatten(index(fused.var), extents)
     _replace(state, stage, loops, [fused], {loop.var: parts[n] for n, loop in enumerate(loops)})
     return fused
@@ -74,17 +74,32 @@ def vectorize(state: State, loop: Loop) -> None:
     stage = _serial_owner(state, [loop])
     if loop is not stage.loops[-1] or state.attached(loop):
         raise ScheduleError("only an innermost loop can be vectorised")
-    if loop.extent > MAX_VECTOR_EXTENT:
-        raise ScheduleError(f"a vectorised loop has at most {MAX_VECTOR_EXTENT} iterations")
+    if stage.block.routine:
+        raise ScheduleError("a routine cannot be vectorised")
+    _require_short(loop, "a vectorised", MAX_VECTOR_EXTENT)
     loop.kind, stage.fresh = "vector", False
 
 
 def unroll(state: State, loop: Loop) -> None:
     """Repeat a loop's body once for each iteration."""
     stage = _serial_owner(state, [loop])
-    if loop.extent > MAX_UNROLL_EXTENT:
-        raise ScheduleError(f"an unrolled loop has at most {MAX_UNROLL_EXTENT} iterations")
+    _require_short(loop, "an unrolled", MAX_UNROLL_EXTENT)
     loop.kind, stage.fresh = "unrolled", False
+
+
+def tensorize(state: State, loop: Loop, intrinsic: str) -> None:
+    """`for k in 4: vector j: c[j] += int32(a[k]) * int32(b[j, k])` becomes a dot product's
+    instruction, wherever its operands lie so in memory. Elsewhere the loop is unrolled."""
+    stage = _serial_owner(state, [loop])
+    found = find_dot(stage.block)
+    if not found or found[0].name != intrinsic:
+        raise ScheduleError(f"{stage.block.name!r} does not compute the intrinsic {intrinsic!r}")
+    *outer, lanes = stage.loops
+    if outer[-1:] != [loop] or lanes.kind != "vector" or lanes.reduces or not loop.reduces:
+        raise ScheduleError("only a reduction loop directly around a spatial vector is tensorized")
+    if loop.extent != found[0].depth or state.attached(loop):
+        raise ScheduleError(f"{intrinsic} takes {found[0].depth} steps, with nothing between them")
+    loop.kind, stage.fresh = "tensorized", False
 
 
 def decompose_reduction(state: State, loop: Loop) -> None:
@@ -106,6 +121,11 @@ def annotate(state: State, stage: Stage, key: str, value: int) -> None:
         stage.prefetch = stage.prefetch._replace(turns=value)
     else:
         raise ScheduleError(f"there is no annotation {key!r} with the value {value}")
+
+
+def _require_short(loop: Loop, what: str, most: int) -> None:
+    if not isinstance(loop.extent, int) or loop.extent > most:
+        raise ScheduleError(f"{what} loop has at most {most} iterations")
 
 
 def _serial_owner(state: State, loops: Sequence[Loop]) -> Stage:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.schedule.region import needed_region
 from tunewell.compiler.schedule.state import Loop, Stage, State, reads_in_place
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Index, Var, index
@@ -21,13 +20,15 @@ def compute_at(state: State, stage: Stage, loop: Loop) -> None:
     """
     state.require(stage, fresh=True, temporary=True)
     owner, consumers = state.owner(loop), state.consumers(stage)
-    if loop.kind == "vector":
+    if loop.kind in ("vector", "tensorized"):
         raise ScheduleError("nothing can be computed inside a vectorised loop")
+    if stage.block.time is not owner.block.time:
+        raise ScheduleError(f"{stage.block.name!r} cannot move into a scan")
     if not consumers or not set(consumers) <= set(state.under(loop)):
         raise ScheduleError(f"{stage.block.name!r} is also needed outside {loop.var.name!r}")
-    stage.cover(*needed_region(state, stage, loop))
+    stage.cover(*state.needed_region(stage, loop))
     # Where the owner skips an iteration, nobody reads this stage.
-    outer = {enclosing.var for enclosing in state.path(loop)}
+    outer = {*(enclosing.var for enclosing in state.path(loop)), *state.workload.symbols}
     stage.guards[:0] = [g for g in owner.guards if g.leaves <= outer and g not in stage.guards]
     stage.at, stage.fresh, owner.fresh = loop, False, False
 
@@ -53,8 +54,7 @@ def reverse_compute_at(state: State, stage: Stage, loop: Loop) -> None:
     stage.guards = [guard for guard in producer.guards if guard.leaves.isdisjoint(reducing)]
     stage.substitute({var: index(copy.var) for var, copy in copies.items()})
     producer.loops, producer.at, producer.fresh = inner, loop, False
-    origin, extents = needed_region(state, producer, loop)
-    producer.origin, producer.extents = tuple(origin), tuple(extents)
+    producer.origin, producer.extents = state.needed_region(producer, loop)
 
 
 def inline(state: State, stage: Stage) -> None:

@@ -92,6 +92,7 @@ class Schedule:
     parallel = _recorded(loops.parallel)
     vectorize = _recorded(loops.vectorize)
     unroll = _recorded(loops.unroll)
+    tensorize = _recorded(loops.tensorize)
     decompose_reduction = _recorded(loops.decompose_reduction)
     annotate = _recorded(loops.annotate)
     compute_at = _recorded(placement.compute_at)

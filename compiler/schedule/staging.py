@@ -7,12 +7,13 @@ from math import prod
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.state import Stage, State
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.bounds import out_of_bounds
 from tunewell.compiler.tir.expr import Buffer, Load
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Var, index
+from tunewell.compiler.tir.index import Var, ceil_div, index
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block
-from tunewell.compiler.tir.verify import MAX_RANK, out_of_bounds
+from tunewell.compiler.tir.verify import MAX_RANK
 
 MAX_TILE = 1024
 MAX_WEIGHT_GROWTH = 256
@@ -23,7 +24,7 @@ def cache_read(state: State, stage: Stage, read: int) -> Stage:
 
     `read` numbers the block's loads. The copy has the axes that the load uses, in their order.
     """
-    state.require(stage)
+    _require_values(state, stage)
     reads = stage.block.loads
     if not 0 <= read < len(reads):
         raise ScheduleError(f"{stage.block.name!r} has no load number {read}")
@@ -37,7 +38,7 @@ def cache_read(state: State, stage: Stage, read: int) -> Stage:
     cached = Load(copy, tuple(map(index, used)))
     rewritten = ex.rewrite(stage.block.values, lambda expr: cached if expr is load else expr)
     stage.block = replace(stage.block, values=rewritten)
-    added = Stage(Block(copy.name, axes, (), (copy,), values))
+    added = Stage(Block(copy.name, axes, (), (copy,), values, time=stage.block.time))
     state.stages.insert(state.stages.index(stage), added)
     return added
 
@@ -45,9 +46,7 @@ def cache_read(state: State, stage: Stage, read: int) -> Stage:
 def can_cache(state: State, load: Load) -> bool:
     """Whether a load could run on its own, ahead of its block's loops and conditions."""
     producer = state.producer(load.buffer)
-    return not (
-        ex.children(load) or out_of_bounds(load, Facts()) is not None or (producer and producer.at)
-    )
+    return not (ex.children(load) or out_of_bounds(load, Facts()) or (producer and producer.at))
 
 
 def used_axes(block: Block, load: Load) -> list[Var]:
@@ -56,13 +55,13 @@ def used_axes(block: Block, load: Load) -> list[Var]:
 
 def cache_write(state: State, stage: Stage) -> Stage:
     """`c[i] += a[i, k]` becomes `local[i] += a[i, k]; c[i] = local[i]`. Gives the second."""
-    state.require(stage, fresh=True)
+    _require_values(state, stage, fresh=True)
     block = stage.block
     axes = tuple(map(replace, block.axes))
     local = tuple(_buffer(f"{b.name}_local", axes, b.dtype) for b in block.writes)
     values = tuple(Load(buffer, tuple(map(index, axes))) for buffer in local)
     stage.block = replace(block, name=f"{block.name}_local", writes=local)
-    added = Stage(Block(block.name, axes, (), block.writes, values))
+    added = Stage(Block(block.name, axes, (), block.writes, values, time=block.time))
     state.stages.insert(state.stages.index(stage) + 1, added)
     return added
 
@@ -74,12 +73,15 @@ def rfactor(state: State, stage: Stage, axis: int, factor: int) -> Stage:
     """
     state.require(stage, fresh=True)
     block = stage.block
-    if not 0 <= axis < len(block.reduce_axes) or not 1 <= factor <= block.reduce_axes[axis].extent:
+    if not 0 <= axis < len(block.reduce_axes) or not 1 <= factor <= _most(block.reduce_axes[axis]):
         raise ScheduleError(f"{block.name!r} has no reduction axis {axis} of {factor} or more")
     if len(block.axes) > MAX_RANK:
         raise ScheduleError(f"{block.name!r} has too many axes to gain another")
     whole = block.reduce_axes[axis]
-    lane, rounds = Var(f"{whole.name}1", factor), Var(f"{whole.name}0", -(-whole.extent // factor))
+    lane, rounds = (
+        Var(f"{whole.name}1", factor),
+        Var(f"{whole.name}0", ceil_div(whole.extent, factor)),
+    )
     position = index(rounds) * factor + index(lane)
     parts = tuple(_buffer(f"{b.name}_part", (*block.axes, lane), b.dtype) for b in block.writes)
     partial = Block(
@@ -89,12 +91,13 @@ def rfactor(state: State, stage: Stage, axis: int, factor: int) -> Stage:
         parts,
         ex.substitute(block.values, {whole: position}),
         block.reducer,
+        time=block.time,
     )
     domain = [condition.substitute({whole: position}) for condition in stage.domain]
     added = Stage(partial, (*domain, whole.extent - 1 - position))
     values = tuple(Load(part, tuple(map(index, partial.axes))) for part in parts)
     stage.domain = ()
-    stage.define(replace(block, reduce_axes=(lane,), values=values))
+    stage.define(replace(block, reduce_axes=(lane,), values=values, intrinsic=None))
     state.stages.insert(state.stages.index(stage), added)
     return added
 
@@ -117,7 +120,7 @@ def transform_layout(
     if chosen in state.workload.params:
         if not is_layout_free(state, chosen):
             raise ScheduleError(f"the layout of the parameter {chosen.name!r} is fixed")
-        if prod(layout.shape(chosen.shape)) > MAX_WEIGHT_GROWTH * chosen.size:
+        if prod(layout.shape(chosen.sized_shape)) > MAX_WEIGHT_GROWTH * chosen.size:
             raise ScheduleError(f"this layout pads {chosen.name!r} too much")
     state.layouts[chosen] = layout
 
@@ -129,6 +132,7 @@ def is_layout_free(state: State, buffer: Buffer) -> bool:
         buffer.constant
         and buffer in state.workload.inputs
         and buffer.packing is None
+        and buffer not in state.pinned
         and not any(ex.children(load) for load in reads if load.buffer is buffer)
     )
 
@@ -156,7 +160,19 @@ def _numbered(state: State, stage: Stage, number: int) -> Buffer:
     buffers = stage.block.writes + stage.block.reads
     if not 0 <= number < len(buffers):
         raise ScheduleError(f"{stage.block.name!r} has no buffer number {number}")
+    if buffers[number] in state.pinned:
+        raise ScheduleError(f"{buffers[number].name!r} serves a routine, so its layout is fixed")
     return buffers[number]
+
+
+def _require_values(state: State, stage: Stage, *, fresh: bool = False) -> None:
+    state.require(stage, fresh=fresh)
+    if stage.block.routine:
+        raise ScheduleError(f"{stage.block.name!r} is a routine; only its loops can change")
+
+
+def _most(axis: Var) -> int:
+    return axis.extent if isinstance(axis.extent, int) else MAX_TILE
 
 
 def _buffer(name: str, axes: Sequence[Var], dtype: str) -> Buffer:

@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.tir.expr import Buffer, Load, loads
-from tunewell.compiler.tir.index import Index, Var, index
+from tunewell.compiler.tir.expr import Buffer, Load
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Dim, Index, Var, index, typical
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block, Function, LoopKind, Prefetch
+from tunewell.compiler.tir.region import Box, read_box
 
 
 @dataclass(eq=False, slots=True)
@@ -24,8 +26,13 @@ class Loop:
     kind: LoopKind = "serial"
 
     @property
-    def extent(self) -> int:
+    def extent(self) -> Dim:
         return self.var.extent
+
+    @property
+    def typical(self) -> int:
+        """For estimates only: no primitive depends on the sizes that a kernel is tuned at."""
+        return self.var.typical
 
 
 @dataclass(eq=False, slots=True)
@@ -46,17 +53,21 @@ class Stage:
     bindings: dict[Var, Index] = field(init=False)
     guards: list[Index] = field(init=False)
     origin: tuple[Index, ...] = field(init=False)
-    extents: tuple[int, ...] = field(init=False)
+    extents: tuple[Dim, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         self.define(self.block)
+
+    @property
+    def typical_extents(self) -> tuple[int, ...]:
+        return tuple(map(typical, self.extents))
 
     def define(self, block: Block) -> None:
         """Become `block`, with one loop for each axis."""
         self.block = block
         self.cover([index(0)] * len(block.axes), [axis.extent for axis in block.axes])
 
-    def cover(self, origin: Sequence[Index], extents: Sequence[int]) -> None:
+    def cover(self, origin: Sequence[Index], extents: Sequence[Dim]) -> None:
         """Get new loops over a box, less what of it lies outside the block."""
         self.origin, self.extents = tuple(origin), tuple(extents)
         self.loops, self.bindings, self.guards = [], {}, []
@@ -68,7 +79,7 @@ class Stage:
             self.bindings[axis] = index(self._add_loop(axis, axis.extent, reduces=True))
 
     def add_guards(self, guards: Sequence[Index]) -> None:
-        self.guards += [g for g in guards if g.bounds[0] < 0 and g not in self.guards]
+        self.guards += [g for g in guards if may_fail(g) and g not in self.guards]
 
     def substitute(self, values: Mapping[Var, Index]) -> None:
         self.bindings = {axis: at.substitute(values) for axis, at in self.bindings.items()}
@@ -76,9 +87,9 @@ class Stage:
         self.origin = tuple(start.substitute(values) for start in self.origin)
 
     def loads_of(self, producer: Stage) -> list[Load]:
-        return [load for load in loads(self.block.values) if load.buffer in producer.block.writes]
+        return [load for load in self.block.loads if load.buffer in producer.block.writes]
 
-    def _add_loop(self, axis: Var, extent: int, reduces: bool) -> Var:
+    def _add_loop(self, axis: Var, extent: Dim, reduces: bool) -> Var:
         self.loops.append(Loop(Var(axis.name, extent), reduces))
         return self.loops[-1].var
 
@@ -91,6 +102,7 @@ class State:
     stages: list[Stage]
     layouts: dict[Buffer, Layout] = field(default_factory=dict)
     multiples: dict[Buffer, tuple[int, ...]] = field(default_factory=dict)
+    pinned: frozenset[Buffer] = frozenset()  # What routines touch stays whole, and as it is.
 
     def require(self, stage: Stage, *, fresh: bool = False, temporary: bool = False) -> None:
         name = stage.block.name
@@ -99,10 +111,12 @@ class State:
         if fresh and not stage.fresh:
             raise ScheduleError(f"the loops of {name!r} are already scheduled")
         if temporary and self.is_output(stage):
-            raise ScheduleError(f"{name!r} writes an output, so it must be computed whole")
+            raise ScheduleError(
+                f"{name!r} writes an output or serves a routine, so it must be whole"
+            )
 
     def is_output(self, stage: Stage) -> bool:
-        return any(buffer in self.workload.outputs for buffer in stage.block.writes)
+        return any(b in self.workload.outputs or b in self.pinned for b in stage.block.writes)
 
     def owner(self, loop: Loop) -> Stage:
         for stage in self.stages:
@@ -117,6 +131,12 @@ class State:
         written = set(producer.block.writes)
         later = self.stages[self.stages.index(producer) + 1 :]
         return [stage for stage in later if not written.isdisjoint(stage.block.reads)]
+
+    def needed_region(self, producer: Stage, loop: Loop) -> Box:
+        """A box around all that `producer`'s consumers read in one iteration of `loop`."""
+        fixed = {*(enclosing.var for enclosing in self.path(loop)), producer.block.time}
+        readers = [(consumer.block, consumer.bindings) for consumer in self.consumers(producer)]
+        return read_box(readers, producer.block.writes, {var for var in fixed if var})
 
     def attached(self, loop: Loop) -> list[Stage]:
         return [stage for stage in self.stages if stage.at is loop]
@@ -146,7 +166,13 @@ class State:
 
 
 def initial_state(workload: Function) -> State:
-    return State(workload, [Stage(block) for block in workload.blocks])
+    blocks = workload.blocks
+    pinned = frozenset(b for block in blocks if block.routine for b in block.reads + block.writes)
+    return State(workload, [Stage(block) for block in blocks], pinned=pinned)
+
+
+def may_fail(guard: Index) -> bool:
+    return guard.bounds[0] < 0 and not (guard.is_dynamic and Facts().holds(guard))
 
 
 def reads_in_place(consumer: Stage, producer: Stage) -> bool:
@@ -154,6 +180,8 @@ def reads_in_place(consumer: Stage, producer: Stage) -> bool:
     own = tuple(map(index, consumer.block.axes))
     return (
         consumer.block.reducer is None
+        and not consumer.block.routine
+        and consumer.block.time is producer.block.time
         and consumer.block.writes[0].shape == producer.block.writes[0].shape
         and all(load.indices == own for load in consumer.loads_of(producer))
     )

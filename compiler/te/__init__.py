@@ -1,6 +1,7 @@
 """Tensor expressions: what a kernel computes, with no order of loops."""
 
 from tunewell.compiler.te.build import compute, constant, function, placeholder, reduce_axis
+from tunewell.compiler.te.extern import extern
 from tunewell.compiler.te.functions import (
     ceil,
     cos,
@@ -15,7 +16,9 @@ from tunewell.compiler.te.functions import (
     sqrt,
     tanh,
 )
+from tunewell.compiler.te.intrinsic import intrinsic, tensor_compute
 from tunewell.compiler.te.reduction import argmax, argmin, max, min, prod, reduce, sum
+from tunewell.compiler.te.scan import scan
 from tunewell.compiler.te.tensor import Function, Tensor
 from tunewell.compiler.te.value import Value, const, select
 
@@ -32,8 +35,10 @@ __all__ = [
     "cos",
     "erf",
     "exp",
+    "extern",
     "floor",
     "function",
+    "intrinsic",
     "log",
     "max",
     "maximum",
@@ -43,10 +48,12 @@ __all__ = [
     "prod",
     "reduce",
     "reduce_axis",
+    "scan",
     "select",
     "sigmoid",
     "sin",
     "sqrt",
     "sum",
     "tanh",
+    "tensor_compute",
 ]

@@ -1,46 +1,37 @@
 """TE to TIR."""
 
-from tunewell.compiler.te.build import compute
-from tunewell.compiler.te.tensor import Compute, Function, Placeholder, Tensor, operations
+from tunewell.compiler.te.build import copy
+from tunewell.compiler.te.tensor import Function, Operation, Tensor, operations
 from tunewell.compiler.tir import nodes as tir
+from tunewell.compiler.tir.bounds import with_checks
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.verify import verify
 
 
 def lower(function: Function) -> tir.Function:
-    """The workload of a TE function: one block for each compute, with its bounds proved.
+    """The workload of a TE function: each operation's blocks, with their bounds proved.
 
+    In a routine, or with symbolic sizes, an index that cannot be proved is checked at run time.
     Parameters keep their order. An output that is an input, or is listed twice, is copied.
     """
     outputs: list[Tensor] = []
     for tensor in function.outputs:
-        shared = isinstance(tensor.op, Placeholder) or tensor in outputs
-        outputs.append(_copy(tensor) if shared else tensor)
+        shared = tensor.is_placeholder or tensor in outputs
+        outputs.append(copy(tensor, tensor.name) if shared else tensor)
 
     inputs = [
         Buffer(t.name, t.shape, t.dtype, t.constant, t.packing, t.data) for t in function.inputs
     ]
-    written: dict[object, tuple[Buffer, ...]] = {
+    written: dict[Operation, tuple[Buffer, ...]] = {
         tensor.op: (buffer,) for tensor, buffer in zip(function.inputs, inputs, strict=True)
     }
-    blocks = []
-    for op in operations(tuple(outputs)):
-        if isinstance(op, Compute):
-            shape = tuple(axis.extent for axis in op.axes)
-            written[op] = tuple(
-                Buffer(f"{op.name}_{n}" if len(op.values) > 1 else op.name, shape, value.dtype)
-                for n, value in enumerate(op.values)
-            )
-            values = op.replace_inputs({t: written[t.op][t.position] for t in op.inputs}).values
-            blocks.append(
-                tir.Block(op.name, op.axes, op.reduce_axes, written[op], values, op.reducer)
-            )
+    blocks: list[tir.Block] = []
+    for op in operations(outputs):
+        if op.blocks:
+            own = op.replace_inputs({t: written[t.op][t.position] for t in op.inputs})
+            written[op] = own.results
+            blocks += (with_checks(b) if b.routine or function.symbols else b for b in own.blocks)
     results = [written[tensor.op][tensor.position] for tensor in outputs]
-    workload = tir.plain_function(function.name, inputs, results, blocks)
+    workload = tir.plain_function(function.name, inputs, results, blocks, function.symbols)
     verify(workload)
     return workload
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    copied: Tensor = compute(tensor.shape, lambda *element: tensor[element], tensor.name)
-    return copied

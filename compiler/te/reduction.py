@@ -48,12 +48,7 @@ def reduce(combine: Callable[[Any, Any], Any], identity: Any, values: Any, axis:
     the same.
     """
     many = isinstance(values, tuple | list)
-    axes = list(axis) if isinstance(axis, Sequence) else [axis]
-    if not all(isinstance(each, ReduceAxis) for each in axes):
-        raise Error("a reduction's axis must come from te.reduce_axis")
-    variables = tuple(each.var for each in axes)
-    if len(set(variables)) != len(variables):
-        raise Error("a reduction names one axis twice; list each once")
+    variables = reduced_variables(axis)
     exprs = tuple(unify(value)[0] for value in (values if many else [values]))
     left, right = (tuple(Operand(expr.dtype) for expr in exprs) for _ in range(2))
     sides = [tuple(map(Value, side)) if many else Value(side[0]) for side in (left, right)]
@@ -71,6 +66,16 @@ def reduce(combine: Callable[[Any, Any], Any], identity: Any, values: Any, axis:
     if len(constants) != len(exprs):
         raise Error("a reduction's identity must be a number")
     return Reduction(Reducer(left, right, results, constants), exprs, variables)
+
+
+def reduced_variables(axis: Axes) -> tuple[Var, ...]:
+    axes = list(axis) if isinstance(axis, Sequence) else [axis]
+    if not all(isinstance(each, ReduceAxis) for each in axes):
+        raise Error("a reduction's axis must come from te.reduce_axis")
+    variables = tuple(each.var for each in axes)
+    if len(set(variables)) != len(variables):
+        raise Error("a reduction names one axis twice; list each once")
+    return variables
 
 
 def sum(value: Scalar, axis: Axes) -> Reduction:

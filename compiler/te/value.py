@@ -24,7 +24,7 @@ from tunewell.compiler.tir.expr import (
 )
 from tunewell.compiler.tir.index import Index
 
-Scalar: TypeAlias = "Value | float"
+Scalar: TypeAlias = "Value | Index | float"
 
 _ON_INDICES: dict[str, Callable[[Index, Index], Index | Expr]] = {
     "add": operator.add,
@@ -157,6 +157,8 @@ def select(condition: Value | bool, then: Scalar, otherwise: Scalar) -> Value:
 
 
 def as_index(operand: object) -> Index | None:
+    if isinstance(operand, Index):
+        return operand
     if isinstance(operand, Value):
         return operand.node if isinstance(operand.node, Index) else None
     if isinstance(operand, int | np.integer) and not isinstance(operand, bool):
@@ -166,6 +168,7 @@ def as_index(operand: object) -> Index | None:
 
 def unify(*operands: Any, floats: bool = False) -> list[Expr]:
     """Expressions of one type. Numbers and indices alone are int64, or float32 with `floats`."""
+    operands = tuple(Value(each) if isinstance(each, Index) else each for each in operands)
     for operand in operands:
         if not isinstance(operand, Value | int | float | np.number | np.bool_):
             raise Error(
@@ -192,11 +195,17 @@ def _true_divide(left: Scalar, right: Scalar) -> Value:
     return Value(apply("div", a, b))
 
 
+def _is_size(value: Index) -> bool:
+    """Whether this is a positive number, or a dimension."""
+    low, high = value.bounds
+    return low >= 0 and high > 0 and all(isinstance(leaf, ix.Symbol) for leaf in value.leaves)
+
+
 def _floor_divide(left: Scalar, right: Scalar) -> tuple[Value, Value]:
     """The quotient and the remainder, as Python defines them."""
     position, divisor = as_index(left), as_index(right)
-    if position is not None and divisor is not None and not divisor.terms and divisor.const > 0:
-        return Value(position // divisor.const), Value(position % divisor.const)
+    if position is not None and divisor is not None and _is_size(divisor):
+        return Value(position // divisor), Value(position % divisor)
     a, b = map(Value, unify(left, right))
     rest = call("rem", a, b)
     whole = call("round", (a - rest) / b) if a.dtype in dtypes.FLOATS else call("div", a, b)

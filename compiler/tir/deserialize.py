@@ -2,32 +2,50 @@
 
 import reprlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar, cast
 
 from tunewell.compiler.dtypes import FLOATS, ITEMSIZE, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir import index as ix
+from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import Buffer, Expr
-from tunewell.compiler.tir.index import MAX_DIMENSION, Atom, Div, Index, Min, Mod, Product, Var
+from tunewell.compiler.tir.index import MAX_DIMENSION, Atom, Dim, Index, Symbol, Var
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block, Function, plain_function
 from tunewell.compiler.tir.serialize import FORMAT_VERSION, MAX_NAME
-from tunewell.compiler.tir.verify import MAX_RANK, verify
+from tunewell.compiler.tir.verify import MAX_RANK, runs_at_its_sizes, verify
 
 MAX_BUFFERS = 4096
+MAX_SYMBOLS = 32
 MAX_VALUES = 1_000_000  # numbers, strings, lists and objects in the JSON
 MAX_NESTING = 200
+
+_ROUTINE_BUFFERS = ("writes", "locals")
 
 T = TypeVar("T")
 
 
-def from_json(data: object) -> Function:
-    """A verified plain function, with the hash that it had. Its weights have no data."""
+@dataclass(frozen=True, slots=True)
+class _Scope:
+    """What an index may refer to."""
+
+    symbols: Sequence[Symbol]
+    axes: Sequence[Var] = ()
+
+
+def from_json(data: object, sizes: Sequence[int] = ()) -> Function:
+    """A verified plain function, with the hash that it had. Its weights have no data.
+
+    With `sizes`, one for each of its symbols, it is also safe to call at those.
+    """
     try:
         _check_size(data)
-        workload = _function(data)
+        workload = _function(data, sizes)
         verify(workload)
+        if sizes and not runs_at_its_sizes(workload):
+            raise Error(f"it cannot run at the sizes {list(sizes)}")
     except Error as error:
         raise Error(f"the workload cannot be read: {error}") from None
     return workload
@@ -47,13 +65,18 @@ def _check_size(data: object) -> None:
     raise Error(f"it nests more than {MAX_NESTING} deep; split the kernel")
 
 
-def _function(data: object) -> Function:
+def _function(data: object, sizes: Sequence[int]) -> Function:
     match data:
         case {"version": int(version)} if version != FORMAT_VERSION:
             raise Error(f"its format is not {FORMAT_VERSION}; upgrade Tunewell")
         case {
             "version": int(),
-            "names": {"function": name, "buffers": list(buffer_names), "blocks": list(block_names)},
+            "names": {
+                "function": name,
+                "buffers": list(buffer_names),
+                "blocks": list(block_names),
+                **named,
+            },
             "structure": {
                 "inputs": list(params),
                 "blocks": list(stages),
@@ -64,23 +87,43 @@ def _function(data: object) -> Function:
             if max(len(buffer_names), len(results)) > MAX_BUFFERS:
                 raise Error(f"it has more than {MAX_BUFFERS} buffers; split the kernel")
             names = iter(buffer_names)
-            inputs = [_input(param, names) for param in params]
-            buffers, blocks = list(inputs), []
+            scope = _Scope(_symbols(more.get("symbols", 0), named.get("symbols", []), sizes))
+            inputs = [_input(param, names, scope) for param in params]
+            buffers, blocks = list(inputs), list[Block]()
             for stage, own_names in zip(stages, block_names, strict=True):
-                blocks.append(_block(stage, iter(_list(own_names)), buffers, names))
-                buffers += blocks[-1].writes
+                time = _time(stage, blocks[-1].time if blocks else None, scope)
+                blocks.append(_block(stage, iter(_list(own_names)), buffers, names, time, scope))
             outputs = [_pick(buffers, number) for number in results]
-            function = plain_function(_name(iter([name])), inputs, outputs, blocks)
+            function = plain_function(_name(iter([name])), inputs, outputs, blocks, scope.symbols)
             return replace(
                 function, backend=_name(iter([more["backend"]])) if "backend" in more else None
             )
     _refuse("an object with a version, names and a structure", data)
 
 
-def _input(data: object, names: Iterator[object]) -> Buffer:
+def _symbols(count: object, names: object, sizes: Sequence[int]) -> list[Symbol]:
+    own = [_name(iter([name])) for name in _list(names)]
+    if len(set(own)) != len(own) or len(own) != _int(count, 0, MAX_SYMBOLS):
+        _refuse(f"{count} distinct names of symbols", names)
+    if sizes and len(sizes) != len(own):
+        raise Error(f"it has {len(own)} symbolic dimensions, not {len(sizes)}")
+    return [Symbol(name, *sizes[n : n + 1]) for n, name in enumerate(own)]
+
+
+def _time(block: object, previous: Var | None, scope: _Scope) -> Var | None:
+    match block:
+        case {"time": "same"} if previous:
+            return previous
+        case {"time": extent}:
+            return Var("t", *_shape([extent], scope))
+    return None
+
+
+def _input(data: object, names: Iterator[object], scope: _Scope) -> Buffer:
     match data:
         case {"shape": shape, "dtype": dtype, "constant": bool(constant), "packing": None}:
-            return Buffer(_name(names), _sizes(shape), _dtype(dtype), constant)
+            sizes = _sizes(shape) if constant else _shape(shape, scope)
+            return Buffer(_name(names), sizes, _dtype(dtype), constant)
         case {
             "shape": shape,
             "dtype": dtype,
@@ -97,8 +140,22 @@ def _input(data: object, names: Iterator[object]) -> Buffer:
 
 
 def _block(
-    data: object, names: Iterator[object], buffers: Sequence[Buffer], buffer_names: Iterator[object]
+    data: object,
+    names: Iterator[object],
+    buffers: list[Buffer],
+    buffer_names: Iterator[object],
+    time: Var | None,
+    scope: _Scope,
 ) -> Block:
+    """Adds the block's new buffers to `buffers`."""
+
+    def declared(entry: object) -> Buffer:
+        match entry:
+            case {"shape": shape, "dtype": dtype}:
+                buffers.append(Buffer(_name(buffer_names), _shape(shape, scope), _dtype(dtype)))
+                return buffers[-1]
+        return _pick(buffers, entry)
+
     match data:
         case {
             "axes": extents,
@@ -106,17 +163,63 @@ def _block(
             "nodes": list(entries),
             "values": roots,
             "reducer": reduction,
+            **more,
         }:
-            name, shape = _name(names), _sizes(extents)
-            axes = tuple(Var(_name(names), size) for size in shape + _sizes(reduce_extents))
+            name, shape = _name(names), _shape(extents, scope)
+            axes = tuple(Var(_name(names), size) for size in shape + _shape(reduce_extents, scope))
+            loops = (Var("j", *_shape([size], scope)) for size in _list(more.get("loops", [])))
+            scope = _Scope(scope.symbols, (*axes, *filter(None, [time]), *loops))
+            writes, own = (tuple(map(declared, _list(more.get(k, [])))) for k in _ROUTINE_BUFFERS)
             nodes: list[Index | Expr] = []
             for entry in entries:
-                nodes.append(_node(entry, nodes, axes, buffers))
+                nodes.append(_node(entry, nodes, scope, buffers))
             values = _exprs(nodes, roots)
-            writes = tuple(Buffer(_name(buffer_names), shape, value.dtype) for value in values)
-            reducer = None if reduction is None else _reducer(reduction, nodes)
-            return Block(name, axes[: len(shape)], axes[len(shape) :], writes, values, reducer)
+            results = tuple(Buffer(_name(buffer_names), shape, value.dtype) for value in values)
+            buffers += results
+            if len(counts := _sizes(more.get("intrinsic", []))) not in (0, 2):
+                _refuse("two counts of axes", counts)
+            return Block(
+                name,
+                axes[: len(shape)],
+                axes[len(shape) :],
+                writes + results,
+                values,
+                None if reduction is None else _reducer(reduction, nodes),
+                _routine(more.get("routine", []), nodes, scope, buffers),
+                own,
+                time,
+                (counts[0], counts[1]) if counts else None,
+            )
     _refuse("a block", data)
+
+
+def _routine(
+    data: object, nodes: Sequence[Index | Expr], scope: _Scope, buffers: Sequence[Buffer]
+) -> tuple[rt.Step, ...]:
+    def inner(body: object) -> tuple[rt.Step, ...]:
+        return _routine(body, nodes, scope, buffers)
+
+    def step(entry: object) -> rt.Step:
+        match entry:
+            case ["store", place, value]:
+                return rt.Store(_nodes(ex.Load, nodes, [place])[0], *_exprs(nodes, [value]))
+            case ["clear", buffer]:
+                return rt.Clear(_pick(buffers, buffer))
+            case ["splice", buffer, row, source]:
+                [at] = _nodes(Index, nodes, [row])
+                return rt.Splice(_pick(buffers, buffer), at, _pick(buffers, source))
+            case ["extern", name, list(inputs), list(outputs)]:
+                given, made = (tuple(_pick(buffers, n) for n in part) for part in (inputs, outputs))
+                return rt.Extern(_name(iter([name])), given, made)
+            case ["each", var, body]:
+                return rt.Each(_pick(scope.axes, var), inner(body))
+            case ["while", body, condition]:
+                return rt.While(_exprs(nodes, [condition])[0], inner(body))
+            case ["when", body, otherwise, condition]:
+                return rt.When(_exprs(nodes, [condition])[0], inner(body), inner(otherwise))
+        _refuse("a step of a routine", entry)
+
+    return tuple(map(step, _list(data)))
 
 
 def _reducer(data: object, nodes: Sequence[Index | Expr]) -> ex.Reducer:
@@ -132,11 +235,11 @@ def _reducer(data: object, nodes: Sequence[Index | Expr]) -> ex.Reducer:
 
 
 def _node(
-    data: object, nodes: Sequence[Index | Expr], axes: Sequence[Var], buffers: Sequence[Buffer]
+    data: object, nodes: Sequence[Index | Expr], scope: _Scope, buffers: Sequence[Buffer]
 ) -> Index | Expr:
     match data:
         case ["index", position]:
-            return _index(position, axes)
+            return _index(position, scope)
         case ["const", dtype, literal]:
             return ex.Const(_literal(literal, _dtype(dtype)), _dtype(dtype))
         case ["operand", dtype, int()]:
@@ -167,24 +270,35 @@ def _literal(data: object, dtype: str) -> float:
         _refuse("a float in hexadecimal", data)
 
 
-def _index(data: object, axes: Sequence[Var]) -> Index:
+def _index(data: object, scope: _Scope) -> Index:
     """Built as it stands: simplifying it again could change its form, and so the hash."""
     match data:
         case [const, list(pairs)] if all(len(_list(pair)) == 2 for pair in pairs):
-            terms = {_atom(atom, axes): _int(scale) for atom, scale in pairs}
+            terms = {_atom(atom, scope): _int(scale) for atom, scale in pairs}
             if len(terms) == len(pairs) and all(terms.values()):
                 return Index(terms, _int(const))
     _refuse("an index with distinct atoms and no zero scale", data)
 
 
-def _atom(data: object, axes: Sequence[Var]) -> Atom:
+def _atom(data: object, scope: _Scope) -> Atom:
     match data:
         case ["axis", number]:
-            return _pick(axes, number)
+            return _pick(scope.axes, number)
+        case ["symbol", number]:
+            return _pick(scope.symbols, number)
         case ["div" | "mod" as kind, value, divisor]:
-            return (Div if kind == "div" else Mod)(_index(value, axes), _int(divisor, 1))
-        case ["min" | "product" as kind, left, right]:
-            return (Min if kind == "min" else Product)(_index(left, axes), _index(right, axes))
+            return (ix.Div if kind == "div" else ix.Mod)(_index(value, scope), _int(divisor, 1))
+        case ["div by size" | "mod by size" as kind, value, list(divisor)]:
+            [size] = _shape([divisor], scope)
+            return (ix.Div if kind == "div by size" else ix.Mod)(_index(value, scope), size)
+        case ["min", left, right]:
+            return ix.Min(_index(left, scope), _index(right, scope))
+        case ["product", *parts] if len(parts) > 1:
+            factors = tuple(_atom(part, scope) for part in parts)
+            if not any(isinstance(factor, ix.Product) for factor in factors):
+                return ix.Product(factors)
+        case ["broadcast", *parts] if len(parts) > 1:
+            return ix.Broadcast(tuple(_index(part, _Scope(scope.symbols)) for part in parts))
     _refuse("an atom of an index", data)
 
 
@@ -204,6 +318,17 @@ def _pick(earlier: Sequence[T], number: object) -> T:
     if type(number) is int and 0 <= number < len(earlier):
         return earlier[number]
     _refuse(f"a reference to one of {len(earlier)} earlier items", number)
+
+
+def _shape(data: object, scope: _Scope) -> tuple[Dim, ...]:
+    def size(entry: object) -> Dim:
+        if isinstance(entry, list) and (found := _index(entry, _Scope(scope.symbols))).terms:
+            return found
+        return _int(entry, 0, MAX_DIMENSION)
+
+    if len(sizes := _list(data)) > MAX_RANK:
+        _refuse(f"at most {MAX_RANK} sizes", data)
+    return tuple(map(size, sizes))
 
 
 def _sizes(data: object) -> tuple[int, ...]:

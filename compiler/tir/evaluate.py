@@ -21,24 +21,27 @@ _Box: TypeAlias = Mapping[ix.Var, range]
 
 
 def evaluate(workload: Function, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs of a verified workload. Raises `Error` if an index from data is out of range."""
+    """The outputs of a verified workload that has no routines, with each symbol at its own size.
+
+    Raises `Error` if an index from data is out of range.
+    """
     memory: dict[ex.Buffer, Array] = {}
     for buffer, data in zip(workload.inputs, inputs, strict=True):
-        assert (data.shape, data.dtype.name) == (buffer.shape, buffer.dtype), buffer
+        assert (data.shape, data.dtype.name) == (buffer.sized_shape, buffer.dtype), buffer
         memory[buffer] = np.asarray(data, order="C")
     with np.errstate(all="ignore"):
         for block in workload.blocks:
             for buffer, value in zip(block.writes, _run(block, memory), strict=True):
-                memory[buffer] = np.array(np.broadcast_to(value, buffer.shape), order="C")
+                memory[buffer] = np.array(np.broadcast_to(value, buffer.sized_shape), order="C")
     return [memory[buffer] for buffer in workload.outputs]
 
 
 def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
-    shape = block.writes[0].shape
+    shape = block.writes[0].sized_shape
     if 0 in shape:
         return [np.empty(shape, buffer.dtype) for buffer in block.writes]
     if block.reducer is None:
-        return _values(block.values, {axis: range(axis.extent) for axis in block.axes}, memory, {})
+        return _values(block.values, {axis: _points(axis) for axis in block.axes}, memory, {})
     totals = [np.asarray(start.value, start.dtype) for start in block.reducer.identity]
     for box in _pieces(block):
         sizes = [len(points) for points in box.values()]
@@ -54,15 +57,19 @@ def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
     return totals
 
 
+def _points(axis: ix.Var) -> range:
+    return range(ix.size_of(axis.extent))
+
+
 def _pieces(block: Block) -> Iterator[_Box]:
     """Boxes that cover a reduction, with the reduced axes first and the others whole."""
     room = _CHUNK // block.writes[0].size
     cuts: list[list[range]] = []
     for axis in reversed(block.reduce_axes):
-        step = max(1, min(room, axis.extent))
+        step = max(1, min(room, len(points := _points(axis))))
         room //= step
-        cuts.insert(0, [range(axis.extent)[n : n + step] for n in range(0, axis.extent, step)])
-    whole = {axis: range(axis.extent) for axis in block.axes}
+        cuts.insert(0, [points[n : n + step] for n in points[::step]])
+    whole = {axis: _points(axis) for axis in block.axes}
     for chosen in itertools.product(*cuts):
         yield dict(zip(block.reduce_axes, chosen, strict=True)) | whole
 
@@ -103,7 +110,7 @@ def _values(
                     marks = [test, np.where(values[condition], first, second)]
             case ex.Load(buffer, indices):
                 values[expr] = _load(memory[buffer], indices, box, values)
-                for part, size in zip(indices, buffer.shape, strict=True):
+                for part, size in zip(indices, buffer.sized_shape, strict=True):
                     if not isinstance(part, ix.Index):
                         marks.append((values[part] < 0) | (values[part] >= size))
         if marks:
@@ -149,15 +156,15 @@ def _positions(position: ix.Index, box: _Box) -> Array:
                 sizes = [-1 if axis is atom else 1 for axis in box]
                 term = np.arange(box[atom].start, box[atom].stop).reshape(sizes)
             case ix.Div(value, divisor):
-                term = _positions(value, box) // divisor
+                term = _positions(value, box) // max(ix.size_of(divisor), 1)
             case ix.Mod(value, divisor):
-                term = _positions(value, box) % divisor
+                term = _positions(value, box) % max(ix.size_of(divisor), 1)
             case ix.Min(left, right):
                 term = np.minimum(_positions(left, box), _positions(right, box))
-            case ix.Product(left, right):
-                term = _positions(left, box) * _positions(right, box)
-            case ix.Symbol(name):
-                raise AssertionError(f"the dimension {name} is not set")
+            case ix.Product():
+                term = reduce(np.multiply, (_positions(part, box) for part in ix.operands(atom)))
+            case ix.Symbol() | ix.Broadcast():
+                term = np.asarray(ix.index(atom).size)
         total = total + term * scale
     return total
 

@@ -20,7 +20,7 @@ from math import prod
 from typing import TypeAlias
 
 from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE, Array
-from tunewell.compiler.tir.index import Index, Var
+from tunewell.compiler.tir.index import Dim, Index, Var, size_of, typical
 from tunewell.compiler.tir.layout import Layout
 
 _ANY = tuple(ITEMSIZE)
@@ -51,18 +51,26 @@ class Packing:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
-    """A dense, row-major array. A constant one is a weight, and may remember its data."""
+    """A dense, row-major array. A constant one is a weight, and may remember its data.
+
+    Where the shape is symbolic, `size` and `nbytes` are estimates.
+    """
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Dim, ...]
     dtype: str
     constant: bool = False
     packing: Packing | None = None
     data: Array | None = field(default=None, repr=False)
 
     @property
+    def sized_shape(self) -> tuple[int, ...]:
+        """The shape with each symbol at its own size."""
+        return tuple(map(size_of, self.shape))
+
+    @property
     def size(self) -> int:
-        return prod(self.shape)
+        return prod(map(typical, self.shape))
 
     @property
     def nbytes(self) -> int:

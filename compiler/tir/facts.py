@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import gcd
 
-from tunewell.compiler.tir.index import Div, Index, Mod, index
+from tunewell.compiler.tir.index import Dim, Div, Index, Mod, index
+from tunewell.compiler.tir.proof import proves, tightened
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,10 +18,7 @@ class Facts:
         """These facts, and `condition >= 0`."""
         if not condition.terms:
             return self
-        # 4*x - 5 >= 0 gives x - 2 >= 0: this rounding is what pins down a loop's last tile.
-        step = gcd(*condition.terms.values())
-        terms = {atom: scale // step for atom, scale in condition.terms.items()}
-        return Facts((*self.known, Index(terms, condition.const // step)))
+        return Facts((*self.known, tightened(condition)))
 
     def lowest(self, value: Index) -> int:
         low = value.bounds[0]
@@ -43,15 +40,30 @@ class Facts:
         """Whether `condition >= 0`, or None if that cannot be told."""
         if self.lowest(condition) >= 0:
             return True
-        return False if self.highest(condition) < 0 else None
+        if self.highest(condition) < 0:
+            return False
+        if condition.is_dynamic and proves(condition, self.known):
+            return True
+        return False if condition.is_dynamic and proves(-condition - 1, self.known) else None
+
+    def holds(self, condition: Dim) -> bool:
+        """Whether `condition >= 0` is certain."""
+        value = index(condition)
+        return self.lowest(value) >= 0 or (value.is_dynamic and proves(value, self.known))
+
+    def within(self, position: Index, size: Dim) -> bool:
+        """Whether a position is certain to lie in `range(size)`."""
+        if isinstance(size, int) and not position.is_dynamic:
+            return self.lowest(position) >= 0 and self.highest(position) < size
+        return self.holds(position) and self.holds(size - position - 1)
 
     def _lowest_by_term(self, value: Index) -> int:
         low = value.const
         for atom, scale in value.terms.items():
-            if isinstance(atom, Div):
+            if isinstance(atom, Div) and isinstance(atom.divisor, int):
                 bound = self.lowest(atom.value) if scale > 0 else self.highest(atom.value)
                 low += scale * (bound // atom.divisor)
-            elif isinstance(atom, Mod):
+            elif isinstance(atom, Div | Mod):
                 low += (index(atom) * scale).bounds[0]
             else:
                 low += self.lowest(Index({atom: scale}))

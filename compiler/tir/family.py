@@ -17,8 +17,9 @@ def family_hash(workload: Function) -> str:
 
 
 def family_extents(workload: Function) -> tuple[int, ...]:
-    """What differs within a family. All its members have as many."""
-    return tuple(axis.extent for block in _telling(workload) for axis in block.all_axes)
+    """What differs within a family. All its members have as many. A symbolic one is 0."""
+    axes = (axis for block in _telling(workload) for axis in block.all_axes)
+    return tuple(axis.extent if isinstance(axis.extent, int) else 0 for axis in axes)
 
 
 def _telling(workload: Function) -> list[Block]:

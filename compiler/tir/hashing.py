@@ -4,6 +4,7 @@ import hashlib
 import json
 from math import prod
 
+from tunewell.compiler.tir.index import Var
 from tunewell.compiler.tir.nodes import Function, plain_function
 from tunewell.compiler.tir.serialize import FORMAT_VERSION, structure
 
@@ -22,14 +23,14 @@ def exact_hash(workload: Function) -> str:
 def anchor_hash(workload: Function) -> str:
     """Also ignores the epilogue: all that the heaviest reduction does not need.
 
-    With no reduction, or with another in that epilogue, it is the exact hash.
+    With a routine, with no reduction, or with another in that epilogue, it is the exact hash.
     """
     blocks = workload.blocks
     reductions = [block for block in blocks if block.reduce_axes]
-    if not reductions or workload.backend:
+    if not reductions or workload.backend or any(block.routine for block in blocks):
         return exact_hash(workload)
     # Of equals take the last, since it may need the others.
-    anchor = max(reversed(reductions), key=lambda block: prod(a.extent for a in block.all_axes))
+    anchor = max(reversed(reductions), key=lambda block: prod(map(_nominal, block.all_axes)))
     wanted = set(anchor.writes)
     for block in reversed(blocks):
         if not wanted.isdisjoint(block.writes):
@@ -41,4 +42,10 @@ def anchor_hash(workload: Function) -> str:
     # An epilogue may change the parameters' order, so take them in the order that they are read.
     params = set(workload.inputs)
     inputs = dict.fromkeys(b for block in needed for b in block.reads if b in params)
-    return exact_hash(plain_function(workload.name, list(inputs), anchor.writes, needed))
+    core = plain_function(workload.name, list(inputs), anchor.writes, needed, workload.symbols)
+    return exact_hash(core)
+
+
+def _nominal(axis: Var) -> int:
+    """No hash may depend on the sizes that a workload is tuned at."""
+    return axis.extent if isinstance(axis.extent, int) else 64

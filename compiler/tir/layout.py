@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.tir.index import Index
+from tunewell.compiler.tir.index import Dim, Index
+
+_Size = TypeVar("_Size", int, Dim)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +33,10 @@ class Layout:
         if sorted(self.order) != list(range(rank + len(self.tiles))):
             raise ScheduleError(f"{self.order} is no order of {rank + len(self.tiles)} dimensions")
 
-    def shape(self, original: Sequence[int]) -> tuple[int, ...]:
+    def shape(self, original: Sequence[_Size]) -> tuple[_Size, ...]:
         sizes = list(original)
         for dimension, factor in self.tiles:
-            sizes[dimension] = -(-sizes[dimension] // factor)
+            sizes[dimension] = (sizes[dimension] + factor - 1) // factor
             sizes.append(factor)
         return tuple(sizes[dimension] for dimension in self.order)
 

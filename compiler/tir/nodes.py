@@ -2,19 +2,22 @@
 
 A workload is a function in plain form: each block stands alone in a nest with one serial loop
 for each axis, writes whole buffers that nothing else writes, and comes after the blocks that it
-reads. A schedule turns that into any other arrangement of the same statements.
+reads. Only routines may write a buffer again, and the blocks of a scan's step stand together in
+one loop over its time. A schedule turns that into any other arrangement of the same statements.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
+from itertools import groupby
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 from tunewell.compiler.dtypes import ITEMSIZE
+from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import (
     Apply,
     Buffer,
@@ -27,17 +30,23 @@ from tunewell.compiler.tir.expr import (
     rewrite,
     walk,
 )
-from tunewell.compiler.tir.index import Index, Var, index
+from tunewell.compiler.tir.index import Dim, Index, Symbol, Var, ceil_div, dim, index, typical
 from tunewell.compiler.tir.layout import Layout
 
 T = TypeVar("T")
 
-LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "unrolled"]
+LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "unrolled", "tensorized"]
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """`writes[n][axes] = values[n]`, combined over `reduce_axes` if there is a reducer."""
+    """`writes[n][axes] = values[n]`, combined over `reduce_axes` if there is a reducer.
+
+    A block with a `routine` has no values, and runs that at each point instead, with `locals` of
+    its own. Its points are independent. One with a `time` is part of a scan's step, and runs for
+    each value of that variable. `intrinsic` counts the last spatial and the last reduction axes,
+    which belong to one tensor intrinsic.
+    """
 
     name: str
     axes: tuple[Var, ...]
@@ -45,18 +54,34 @@ class Block:
     writes: tuple[Buffer, ...]
     values: tuple[Expr, ...]
     reducer: Reducer | None = None
+    routine: tuple[rt.Step, ...] = ()
+    locals: tuple[Buffer, ...] = ()
+    time: Var | None = None
+    intrinsic: tuple[int, int] | None = None
 
     @property
     def all_axes(self) -> tuple[Var, ...]:
         return self.axes + self.reduce_axes
 
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        """Those that have a value throughout the block."""
+        return (self.time, *self.all_axes) if self.time else self.all_axes
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.values + tuple(e for step in rt.steps(self.routine) for e in rt.own_exprs(step))
+
     @cached_property
     def loads(self) -> tuple[Load, ...]:
-        return tuple(loads(self.values))
+        return tuple(loads(self.exprs))
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(load.buffer for load in self.loads))
+        """Apart from its own buffers."""
+        whole = (buffer for step in rt.steps(self.routine) for buffer in rt.read_whole(step))
+        found = dict.fromkeys((*(load.buffer for load in self.loads), *whole))
+        return tuple(buffer for buffer in found if buffer not in self.writes + self.locals)
 
     @cached_property
     def flops(self) -> int:
@@ -72,7 +97,18 @@ class Block:
         values = rewrite(self.values, first_case)
         exprs = walk(values + (self.reducer.combine if self.reducer else ()))
         each = sum(isinstance(expr, Apply) and expr.dtype != "bool" for expr in exprs)
-        return each * prod(axis.extent for axis in self.all_axes)
+        return (each + _routine_flops(self.routine)) * prod(v.typical for v in self.variables)
+
+
+def _routine_flops(routine: Sequence[rt.Step]) -> int:
+    """A loop whose length depends on data counts once."""
+    total = 0
+    for step in routine:
+        total += sum(isinstance(e, Apply) and e.dtype != "bool" for e in walk(rt.own_exprs(step)))
+        if isinstance(step, rt.Each | rt.While | rt.When):
+            times = step.var.typical if isinstance(step, rt.Each) else 1
+            total += times * _routine_flops(step.body)
+    return total
 
 
 def per_block(analysis: Callable[[Block], T]) -> Callable[[Block], T]:
@@ -130,20 +166,22 @@ class Allocate:
 
     buffer: Buffer
     origin: tuple[Index, ...]
-    extents: tuple[int, ...]
+    extents: tuple[Dim, ...]
     layout: Layout | None = None
     multiples: tuple[int, ...] = ()
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Dim, ...]:
         """The shape in memory."""
         shape = self.layout.shape(self.extents) if self.layout else self.extents
         multiples = self.multiples or (1,) * len(shape)
-        return tuple(size + -size % step for size, step in zip(shape, multiples, strict=True))
+        pairs = zip(shape, multiples, strict=True)
+        return tuple(dim(ceil_div(size, step) * step) for size, step in pairs)
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * ITEMSIZE[self.buffer.dtype]
+        """An estimate, where the shape is symbolic."""
+        return prod(map(typical, self.shape)) * ITEMSIZE[self.buffer.dtype]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -162,6 +200,7 @@ Stmt: TypeAlias = Realize | For | Allocate | If
 class Function:
     """A kernel. It is called with its inputs, then its outputs, none of which overlap.
 
+    If it has `symbols`, a vector of their sizes comes last. No extent may be negative at those.
     With a `backend`, that outside back end computes it, and the body only says what.
     """
 
@@ -170,6 +209,7 @@ class Function:
     outputs: tuple[Buffer, ...]
     body: tuple[Stmt, ...]
     backend: str | None = None
+    symbols: tuple[Symbol, ...] = ()
 
     @property
     def params(self) -> tuple[Buffer, ...]:
@@ -184,6 +224,24 @@ class Function:
     def flops(self) -> int:
         return sum(block.flops for block in self.blocks)
 
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The inputs, and then what each block writes or keeps to itself."""
+        own = (buffer for block in self.blocks for buffer in block.writes + block.locals)
+        return tuple(dict.fromkeys((*self.inputs, *own)))
+
+    @property
+    def externs(self) -> dict[str, Callable[..., object]]:
+        """The users' functions that it calls, by name."""
+        calls = (step for block in self.blocks for step in rt.steps(block.routine))
+        return {c.name: c.function for c in calls if isinstance(c, rt.Extern) and c.function}
+
+    @property
+    def shapes(self) -> list[tuple[Dim, ...]]:
+        """Those of its buffers, and of its loops."""
+        loops = (tuple(var.extent for var in block.variables) for block in self.blocks)
+        return list(dict.fromkeys((*(buffer.shape for buffer in self.buffers), *loops)))
+
 
 def statements(body: Sequence[Stmt]) -> Iterator[Stmt]:
     """Every statement, each before those inside it."""
@@ -195,17 +253,35 @@ def statements(body: Sequence[Stmt]) -> Iterator[Stmt]:
             yield from statements(stmt.then + stmt.otherwise)
 
 
+def in_time(nests: Iterable[tuple[Block, Sequence[Stmt]]]) -> tuple[Stmt, ...]:
+    """Blocks' statements one after another, with each scan's inside a loop over its time."""
+    body: list[Stmt] = []
+    for time, group in groupby(nests, lambda nest: nest[0].time):
+        inside = tuple(stmt for _, own in group for stmt in own)
+        body += [For(time, "serial", inside)] if time else inside
+    return tuple(body)
+
+
+def whole(buffer: Buffer) -> Allocate:
+    return Allocate(buffer, (index(0),) * len(buffer.shape), buffer.shape)
+
+
 def plain_function(
-    name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], blocks: Sequence[Block]
+    name: str,
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+    blocks: Sequence[Block],
+    symbols: Sequence[Symbol] = (),
 ) -> Function:
     """The workload that runs these blocks one after another."""
-    body: list[Stmt] = []
+    nests, stored = [], set(outputs)
     for block in blocks:
-        for buffer in block.writes:
-            if buffer not in outputs:
-                body.append(Allocate(buffer, (index(0),) * len(buffer.shape), buffer.shape))
-        nest: Stmt = Realize(block, tuple(map(index, block.all_axes)))
+        nest: tuple[Stmt, ...] = (
+            *map(whole, block.locals),
+            Realize(block, tuple(map(index, block.all_axes))),
+        )
         for axis in reversed(block.all_axes):
-            nest = For(axis, "serial", (nest,))
-        body.append(nest)
-    return Function(name, tuple(inputs), tuple(outputs), tuple(body))
+            nest = (For(axis, "serial", nest),)
+        nests.append((block, (*(whole(b) for b in block.writes if b not in stored), *nest)))
+        stored.update(block.writes)
+    return Function(name, tuple(inputs), tuple(outputs), in_time(nests), None, tuple(symbols))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import Buffer, Expr
 from tunewell.compiler.tir.index import Index, Var, format_index, index
 from tunewell.compiler.tir.nodes import Allocate, Block, For, Function, If, Realize, Stmt
@@ -15,7 +16,6 @@ _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<="},
 }
-_LOOPS = {"serial": "range", "parallel": "parallel", "vector": "vector", "unrolled": "unrolled"}
 
 
 def format_function(function: Function) -> str:
@@ -58,7 +58,10 @@ class _Printer:
             match stmt:
                 case For(var, kind, inner):
                     name = self._variable(var, loops)
-                    self.write(depth, f"for {name} in {_LOOPS[kind]}({var.extent}):")
+                    self.write(
+                        depth,
+                        f"for {name} in {'range' if kind == 'serial' else kind}({var.extent}):",
+                    )
                     self.body(inner, {**loops, var: name}, depth + 1)
                 case If(condition, then, otherwise):
                     self.write(depth, f"if {_nonnegative(condition, loops)}:")
@@ -77,6 +80,9 @@ class _Printer:
             depth += 1
         block, reducer = stmt.block, stmt.block.reducer
         bound = dict(zip(block.all_axes, stmt.bindings, strict=False))
+        if block.routine:
+            self._routine(block.routine, bound, loops, depth)
+            return
         element = _subscript([format_index(bound[axis], loops) for axis in block.axes])
         stores = [self.buffer(buffer) + element for buffer in block.writes]
         target = ", ".join(stores)
@@ -98,6 +104,42 @@ class _Printer:
             so_far: dict[Expr, str] = dict(zip(reducer.left, stores, strict=True))
             text = f"= {self._values(combined, so_far, loops, depth)}"
         self.write(depth, f"{target} {text}{note}")
+
+    def _routine(
+        self,
+        routine: Sequence[rt.Step],
+        bound: Mapping[Var, Index],
+        loops: Mapping[Var, str],
+        depth: int,
+    ) -> None:
+        def spell(expr: Expr) -> str:
+            return self._values(ex.substitute([expr], bound), {}, loops, depth)
+
+        if not routine:
+            self.write(depth, "pass")
+        for step in routine:
+            match step:
+                case rt.Store(place, value):
+                    self.write(depth, f"{spell(place)} = {spell(value)}")
+                case rt.Clear(buffer):
+                    self.write(depth, f"{self.buffer(buffer)}[...] = 0")
+                case rt.Splice(buffer, row, source):
+                    at = format_index(row, loops) + ":" * (len(source.shape) == len(buffer.shape))
+                    self.write(depth, f"{self.buffer(buffer)}[{at}] = {self.buffer(source)}")
+                case rt.Extern(name, inputs, outputs):
+                    given, made = (", ".join(map(self.buffer, part)) for part in (inputs, outputs))
+                    self.write(depth, f"{made} = extern({name!r}, {given})")
+                case rt.Each(var, body):
+                    name = self._variable(var, loops)
+                    self.write(depth, f"for {name} in range({var.extent}):")
+                    self._routine(body, bound, {**loops, var: name}, depth + 1)
+                case rt.While(condition, body) | rt.When(condition, body):
+                    keyword = "while" if isinstance(step, rt.While) else "if"
+                    self.write(depth, f"{keyword} {spell(condition)}:")
+                    self._routine(body, bound, loops, depth + 1)
+            if isinstance(step, rt.When) and step.otherwise:
+                self.write(depth, "else:")
+                self._routine(step.otherwise, bound, loops, depth + 1)
 
     def _start(
         self,

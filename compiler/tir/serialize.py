@@ -5,21 +5,24 @@
 Functions that differ only in names, in weights' data or in which nodes they share have the same
 `structure`. Buffers are numbered: the inputs, then what each block writes. A block lists its
 distinct nodes, operands first, and refers to them by position. An index is
-`[const, [[atom, scale], ...]]`, with its terms sorted.
+`[const, [[atom, scale], ...]]`, with its terms sorted, and so is a symbolic size. Symbols, scans,
+routines and intrinsics add fields that other workloads lack.
 
 Stored hashes are digests of this form, so a change to it needs a new version.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir import index as ix
+from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import Buffer, Expr
-from tunewell.compiler.tir.index import Atom, Div, Index, Leaf, Min, Mod, Product, Symbol, Var
+from tunewell.compiler.tir.index import Atom, Dim, Index, Leaf, Var
 from tunewell.compiler.tir.nodes import Block, Function
 
 FORMAT_VERSION = 1
@@ -33,48 +36,62 @@ def to_json(workload: Function) -> dict[str, Any]:
     blocks = workload.blocks
     names = {
         "function": workload.name[:MAX_NAME],
-        "buffers": [buffer.name[:MAX_NAME] for buffer in _buffers(workload)],
+        "buffers": [buffer.name[:MAX_NAME] for buffer in workload.buffers],
         "blocks": [[part.name[:MAX_NAME] for part in _named(block)] for block in blocks],
     }
+    if workload.symbols:
+        names["symbols"] = [symbol.name[:MAX_NAME] for symbol in workload.symbols]
     lists_only = json.loads(json.dumps(structure(workload)))
     return {"version": FORMAT_VERSION, "names": names, "structure": lists_only}
 
 
 def structure(workload: Function) -> dict[str, Any]:
     """All that the exact hash depends on."""
-    numbers = {buffer: n for n, buffer in enumerate(_buffers(workload))}
+    numbers = {buffer: n for n, buffer in enumerate(workload.buffers)}
+    sizes: dict[Leaf, int] = {symbol: n for n, symbol in enumerate(workload.symbols)}
+    blocks, seen, time = [], set(workload.inputs), None
+    for block in workload.blocks:
+        blocks.append(_block(block, numbers, sizes))
+        if block.time:
+            blocks[-1]["time"] = "same" if block.time is time else _dim(block.time.extent, sizes)
+        if block.routine:
+            for role, own in ("writes", block.writes), ("locals", block.locals):
+                blocks[-1][role] = [numbers[b] if b in seen else _typed(b, sizes) for b in own]
+        seen.update(block.writes)
+        time = block.time
     return {
-        "inputs": [_input(buffer) for buffer in workload.inputs],
-        "blocks": [_block(block, numbers) for block in workload.blocks],
+        "inputs": [_input(buffer, sizes) for buffer in workload.inputs],
+        "blocks": blocks,
         "outputs": [numbers[buffer] for buffer in workload.outputs],
         **({"backend": workload.backend} if workload.backend else {}),
+        **({"symbols": len(sizes)} if sizes else {}),
     }
-
-
-def _buffers(workload: Function) -> list[Buffer]:
-    return [*workload.inputs, *(buffer for block in workload.blocks for buffer in block.writes)]
 
 
 def _named(block: Block) -> tuple[Block | Var, ...]:
     return (block, *block.all_axes)
 
 
-def _input(buffer: Buffer) -> dict[str, Any]:
+def _typed(buffer: Buffer, sizes: Mapping[Leaf, int]) -> dict[str, Any]:
+    return {"shape": [_dim(size, sizes) for size in buffer.shape], "dtype": buffer.dtype}
+
+
+def _input(buffer: Buffer, sizes: Mapping[Leaf, int]) -> dict[str, Any]:
     packing = buffer.packing and {
         "shape": buffer.packing.shape,
         "tiles": buffer.packing.layout.tiles,
         "order": buffer.packing.layout.order,
     }
-    return {
-        "shape": buffer.shape,
-        "dtype": buffer.dtype,
-        "constant": buffer.constant,
-        "packing": packing,
-    }
+    return {**_typed(buffer, sizes), "constant": buffer.constant, "packing": packing}
 
 
-def _block(block: Block, buffers: Mapping[Buffer, int]) -> dict[str, Any]:
-    axes: dict[Leaf, int] = {axis: n for n, axis in enumerate(block.all_axes)}
+def _block(
+    block: Block, buffers: Mapping[Buffer, int], sizes: Mapping[Leaf, int]
+) -> dict[str, Any]:
+    inner = dict.fromkeys(s.var for s in rt.steps(block.routine) if isinstance(s, rt.Each))
+    variables = (*block.all_axes, *filter(None, [block.time]), *inner)
+    axes = dict(sizes)
+    axes.update((axis, n) for n, axis in enumerate(variables))
     reducer = block.reducer
     operands = reducer.left + reducer.right if reducer else ()
     nodes: dict[_Node, int] = {}
@@ -105,11 +122,35 @@ def _block(block: Block, buffers: Mapping[Buffer, int]) -> dict[str, Any]:
             case ex.Select():
                 return "select", *map(number, ex.children(expr))
 
-    def listed(roots: tuple[Expr, ...]) -> list[int]:
+    def listed(roots: Sequence[Expr]) -> list[int]:
         for expr in ex.walk(roots):
             numbers[expr] = intern(encode(expr))
         return [numbers[root] for root in roots]
 
+    def routine(steps: Sequence[rt.Step]) -> list[_Node]:
+        return [(*step_fields(step), *listed(rt.own_exprs(step))) for step in steps]
+
+    def step_fields(step: rt.Step) -> _Node:
+        match step:
+            case rt.Store():
+                return ("store",)
+            case rt.Clear(buffer):
+                return "clear", buffers[buffer]
+            case rt.Splice(buffer, row, source):
+                return "splice", buffers[buffer], number(row), buffers[source]
+            case rt.Extern(name, inputs, outputs, function):
+                kind = "user extern" if function else "extern"
+                return kind, name, [buffers[b] for b in inputs], [buffers[b] for b in outputs]
+            case rt.Each(var, body):
+                return "each", axes[var], routine(body)
+            case rt.While(_, body):
+                return "while", routine(body)
+            case rt.When(_, body, otherwise):
+                return "when", routine(body), routine(otherwise)
+
+    extras: dict[str, Any] = {"intrinsic": block.intrinsic} if block.intrinsic else {}
+    if block.routine:
+        extras = {"routine": routine(block.routine), "loops": [_dim(v.extent, axes) for v in inner]}
     values = listed(block.values)
     reduction = reducer and {
         "left": listed(reducer.left),
@@ -118,11 +159,12 @@ def _block(block: Block, buffers: Mapping[Buffer, int]) -> dict[str, Any]:
         "identity": listed(reducer.identity),
     }
     return {
-        "axes": [axis.extent for axis in block.axes],
-        "reduce_axes": [axis.extent for axis in block.reduce_axes],
+        "axes": [_dim(axis.extent, axes) for axis in block.axes],
+        "reduce_axes": [_dim(axis.extent, axes) for axis in block.reduce_axes],
         "nodes": list(nodes),
         "values": values,
         "reducer": reduction,
+        **extras,
     }
 
 
@@ -139,15 +181,21 @@ def _index(value: Index, axes: Mapping[Leaf, int]) -> _Node:
     return value.const, tuple(terms)
 
 
+def _dim(size: Dim, axes: Mapping[Leaf, int]) -> int | _Node:
+    return size if isinstance(size, int) else _index(size, axes)
+
+
 def _atom(atom: Atom, axes: Mapping[Leaf, int]) -> _Node:
     match atom:
-        case Var() | Symbol():
-            return "axis", axes[atom]
-        case Div(value, divisor):
-            return "div", _index(value, axes), divisor
-        case Mod(value, divisor):
-            return "mod", _index(value, axes), divisor
-        case Min(left, right):
+        case Var() | ix.Symbol():
+            return "axis" if isinstance(atom, Var) else "symbol", axes[atom]
+        case ix.Div(value, divisor) | ix.Mod(value, divisor):
+            kind = "div" if isinstance(atom, ix.Div) else "mod"
+            by = "" if isinstance(divisor, int) else " by size"  # Terms of one kind must sort.
+            return kind + by, _index(value, axes), _dim(divisor, axes)
+        case ix.Min(left, right):
             return "min", _index(left, axes), _index(right, axes)
-        case Product(left, right):
-            return "product", _index(left, axes), _index(right, axes)
+        case ix.Product(factors):
+            return "product", *sorted(_atom(factor, axes) for factor in factors)
+        case ix.Broadcast(parts):
+            return "broadcast", *sorted(_index(part, axes) for part in parts)

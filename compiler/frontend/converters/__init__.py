@@ -3,6 +3,7 @@
 from tunewell.compiler.frontend.converters import (  # noqa: F401
     arithmetic,
     constants,
+    control,
     layers,
     movement,
     reductions,

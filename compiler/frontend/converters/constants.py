@@ -1,6 +1,6 @@
-"""Operators whose results are known when compiling."""
+"""Operators that make a tensor from numbers and shapes."""
 
-from math import ceil, isfinite, prod
+from math import ceil, isfinite
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import most
+from tunewell.compiler.tir.index import ceil_div
 
 _MAX_RANGE = 2**26
 _VALUE_ATTRIBUTES = {
@@ -18,12 +20,6 @@ _VALUE_ATTRIBUTES = {
     "value_int": "int64",
     "value_ints": "int64",
 }
-
-
-def arange(count: int) -> Constant:
-    if count > _MAX_RANGE:
-        raise Error(f"a range of {count} elements is past the limit of {_MAX_RANGE}; shorten it")
-    return Constant(np.arange(count, dtype="int64"))
 
 
 @converts("Constant")
@@ -40,12 +36,17 @@ def _constant_of_shape(op: OnnxNode) -> Node:
     value = op.attr("value", np.zeros(1, "float32"))
     if value.size != 1:
         raise Error(f"its value must have one element, not {value.size}")
-    return call("broadcast_to", Constant(value.reshape(())), shape=op.ints(0, "shape"))
+    fill, shape = Constant(value.reshape(())), op.sizes(0, "shape") or []
+    if None in shape:
+        return op.with_shape("dynamic_expand", shape, fill, op.vector(0))
+    return call("broadcast_to", fill, shape=shape)
 
 
 @converts("Range")
 def _range(op: OnnxNode) -> Node:
     op.attr("stash_type")  # It applies only to 16-bit floats.
+    if any(op.knowledge.value(end) is None for end in op.args):
+        return _unknown_range(op)
     start, limit, delta = map(op.number, range(3), ("start", "limit", "delta"))
     if None in (start, limit, delta) or not delta or not isfinite((limit - start) / delta):
         raise Error(f"there is no range from {start} to {limit} in steps of {delta}")
@@ -53,14 +54,29 @@ def _range(op: OnnxNode) -> Node:
         count = ceil(np.array(limit - start, op.dtype) / np.array(delta, op.dtype))
     else:
         count = -((start - limit) // delta)
-    return op.like(start + arange(max(count, 0)).data * delta)
+    if count > _MAX_RANGE:
+        raise Error(f"a range of {count} elements is past the limit of {_MAX_RANGE}; shorten it")
+    return op.like(start + np.arange(max(count, 0), dtype="int64") * delta)
+
+
+def _unknown_range(op: OnnxNode) -> Node:
+    ends = [call("reshape", end, shape=()) for end in op.args]
+    if op.dtype not in FLOATS:
+        start, limit, delta = ((op.sizes(n, "range") or [None])[0] for n in range(3))
+        if start is not None and limit is not None and isinstance(delta, int) and delta:
+            count = ceil_div(most(limit - start if delta > 0 else start - limit, 0), abs(delta))
+            steps = call("cast", call("arange", count=count), dtype=op.dtype)
+            return call("add", call("multiply", steps, op.like(delta)), ends[0])
+    return op.with_shape("dynamic_range", [None], *ends)
 
 
 @converts("Shape")
 def _shape(op: OnnxNode) -> Node:
-    return Constant(np.array(op.shape[op.attr("start") : op.attr("end")], "int64"))
+    return call(
+        "slice", call("shape_of", op[0]), axis=0, start=op.attr("start"), stop=op.attr("end")
+    )
 
 
 @converts("Size")
 def _size(op: OnnxNode) -> Node:
-    return Constant(np.array(prod(op.shape), "int64"))
+    return call("prod", call("shape_of", op[0]), axes=(0,))

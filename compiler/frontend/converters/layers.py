@@ -12,14 +12,19 @@ from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
+from tunewell.compiler.tir.index import Dim
 
 
 def per_channel(vector: Node, data: Node) -> Node:
     """A vector, shaped to broadcast along axis 1 of the data."""
     shape = shape_of(data)
-    if len(shape) < 2 or shape_of(vector) != shape[1:2]:
+    if len(shape) < 2 or len(own := shape_of(vector)) != 1 or _differ(own[0], shape[1]):
         raise Error(f"{vector.type} does not hold one value for each channel of {data.type}")
     return call("reshape", vector, shape=shape[1:2] + (1,) * (len(shape) - 2))
+
+
+def _differ(left: Dim, right: Dim) -> bool:
+    return isinstance(left, int) and isinstance(right, int) and left != right
 
 
 def _matmul(a: Node, b: Node) -> Node:

@@ -1,18 +1,22 @@
 """Operators that reshape, cut, join and pick."""
 
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, zip_longest
 from math import prod
 
 import numpy as np
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters.constants import arange
+from tunewell.compiler.frontend.knowledge import Entry
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
+from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import broadcast
+from tunewell.compiler.ops.checks import broadcast, most
 from tunewell.compiler.ops.indexing import replaced
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Dim, ceil_div, index
 
 CONVERTERS |= {
     "Concat": lambda op: call("concat", *op.args, axis=op.attr("axis")),
@@ -31,6 +35,17 @@ def _list(op: OnnxNode, position: int, name: str) -> list[int]:
     return values
 
 
+def _sizes(op: OnnxNode, position: int, name: str) -> list[Entry]:
+    if (values := op.sizes(position, name)) is None:
+        raise Error(f"its input {name!r} is missing; export the model again")
+    return values
+
+
+def _all_known(entries: Sequence[Entry]) -> list[Dim] | None:
+    known = [entry for entry in entries if entry is not None]
+    return known if len(known) == len(entries) else None
+
+
 def _distinct(axes: list[int], rank: int) -> list[int]:
     counted = [from_front(axis, rank) for axis in axes]
     if len(set(counted)) != len(counted):
@@ -40,12 +55,15 @@ def _distinct(axes: list[int], rank: int) -> list[int]:
 
 @converts("Reshape")
 def _reshape(op: OnnxNode) -> Node:
-    shape = _list(op, 1, "shape")
-    if not op.attr("allowzero"):
+    shape, copy_zeros = _sizes(op, 1, "shape"), not op.attr("allowzero")
+    if copy_zeros:
         if 0 in shape[len(op.shape) :]:
             raise Error(f"a 0 in {shape} copies a dimension that {list(op.shape)} lacks")
-        shape = [size or op.shape[axis] for axis, size in enumerate(shape)]
-    return call("reshape", op[0], shape=shape)
+        shape = [op.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
+    if None not in shape:
+        return call("reshape", op[0], shape=shape)
+    known = [None if size == -1 else size for size in shape]
+    return op.with_shape("dynamic_reshape", known, op[0], op.vector(1), copy_zeros=copy_zeros)
 
 
 @converts("Flatten")
@@ -59,10 +77,15 @@ def _flatten(op: OnnxNode) -> Node:
 def _squeeze(op: OnnxNode) -> Node:
     ones = [axis for axis, size in enumerate(op.shape) if size == 1]
     given = op.ints(1, "axes")
+    unset = [axis for axis, size in enumerate(op.shape) if not isinstance(size, int)]
+    if given is None and unset:
+        raise Error(f"the rank of its result depends on {list(op.shape)}; export it with axes")
     axes = ones if given is None else _distinct(given, len(op.shape))
-    if not set(ones).issuperset(axes):
+    if not {*ones, *unset}.issuperset(axes):
         raise Error(f"the axes {axes} of {list(op.shape)} do not all have size 1")
-    return call("reshape", op[0], shape=[size for d, size in enumerate(op.shape) if d not in axes])
+    x = call("expect_shape", op[0], shape=[1 if d in axes else n for d, n in enumerate(op.shape)])
+    kept = [size for d, size in enumerate(op.shape) if d not in axes]
+    return call("reshape", op[0] if x.type == op[0].type else x, shape=kept)
 
 
 @converts("Unsqueeze")
@@ -75,15 +98,27 @@ def _unsqueeze(op: OnnxNode) -> Node:
 
 @converts("Expand")
 def _expand(op: OnnxNode) -> Node:
-    return call("broadcast_to", op[0], shape=broadcast(op.shape, _list(op, 1, "shape")))
+    wanted = _sizes(op, 1, "shape")
+    if (sizes := _all_known(wanted)) is None:
+        pairs = list(zip_longest(op.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
+        known = [own if size == 1 else size if own == 1 else None for own, size in pairs]
+        return op.with_shape("dynamic_expand", known, op[0], op.vector(1))
+    with collecting() as doubts:
+        shape = broadcast(op.shape, sizes)
+    return (
+        call("expand", op[0], shape=sizes) if doubts else call("broadcast_to", op[0], shape=shape)
+    )
 
 
 @converts("Tile")
 def _tile(op: OnnxNode) -> Node:
-    x, repeats = op[0], _list(op, 1, "repeats")
+    x, repeats = op[0], _sizes(op, 1, "repeats")
     if len(repeats) != len(op.shape):
         raise Error(f"it needs {len(op.shape)} repeats, not {repeats}")
-    for axis, count in enumerate(repeats):
+    if (counts := _all_known(repeats)) is None:
+        known = [None if n is None else n * size for n, size in zip(repeats, op.shape, strict=True)]
+        return op.with_shape("dynamic_tile", known, x, op.vector(1))
+    for axis, count in enumerate(counts):
         if count != 1:
             shape = shape_of(x)
             x = call("reshape", x, shape=replaced(shape, axis, 1, shape[axis]))
@@ -94,32 +129,48 @@ def _tile(op: OnnxNode) -> Node:
 
 @converts("Slice")
 def _slice(op: OnnxNode) -> Node:
-    x, starts, ends = op[0], _list(op, 1, "starts"), _list(op, 2, "ends")
-    axes = _distinct(op.ints(3, "axes") or list(range(len(starts))), len(op.shape))
-    steps = op.ints(4, "steps") or [1] * len(starts)
+    x, starts, ends = op[0], _sizes(op, 1, "starts"), _sizes(op, 2, "ends")
+    axes = op.sizes(3, "axes") or list(range(len(starts)))
+    steps = op.sizes(4, "steps") or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise Error("its starts, ends, axes and steps must have one length")
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+    named = _distinct([axis for axis in axes if isinstance(axis, int)], len(op.shape))
+    signed = all(
+        end is not None and Facts().decide(index(end)) is not None for end in starts + ends
+    )
+    if not (signed and all(isinstance(entry, int) for entry in (*axes, *steps))):
+        lists = [
+            op.vector(n) if op.optional(n) else Constant(np.array(default, "int64"))
+            for n, default in ((1, starts), (2, ends), (4, steps), (3, axes))
+        ]
+        known = [
+            None if d in named or len(named) < len(axes) else n for d, n in enumerate(op.shape)
+        ]
+        return op.with_shape("dynamic_slice", known, x, *lists)
+    for axis, start, end, step in zip(named, _all_known(starts) or (), ends, steps, strict=True):
         # Going backwards from before the first element, ONNX takes that one, and Python none.
-        x = call("slice", x, axis=axis, start=max(start, -op.shape[axis]), stop=end, step=step)
+        if isinstance(step, int) and step < 0 and not Facts().holds(start):
+            start = most(start + op.shape[axis], 0)
+        x = call("slice", x, axis=axis, start=start, stop=end, step=step)
     return x
 
 
 @converts("Split")
 def _split(op: OnnxNode) -> list[Node]:
     axis = from_front(op.attr("axis"), len(op.shape))
-    size, count, sizes = (
-        op.shape[axis],
-        op.attr("num_outputs", op.output_count),
-        op.ints(1, "split"),
-    )
+    size, count = op.shape[axis], op.attr("num_outputs", op.output_count)
+    if (sizes := _all_known(op.sizes(1, "split") or [])) is None:
+        raise Error("its input 'split' is only known at run time; export it as a constant")
     if not sizes and count == op.output_count:
-        each = -(-size // count)
+        each = ceil_div(size, count)
         sizes = [each] * (count - 1) + [size - each * (count - 1) if op.version >= 18 else each]
-    if not sizes or len(sizes) != op.output_count or sum(sizes) != size or min(sizes) < 0:
+    total = index(sum(sizes))
+    faults = (total - size - 1, size - total - 1, *(-index(part) - 1 for part in sizes))
+    if len(sizes) != op.output_count or any(map(Facts().holds, faults)):
         raise Error(f"a size of {size} does not split into {op.output_count} parts as {sizes}")
+    x = call("expect_shape", op[0], shape=replaced(op.shape, axis, total))
     ends = pairwise(accumulate(sizes, initial=0))
-    return [call("slice", op[0], axis=axis, start=start, stop=stop) for start, stop in ends]
+    return [call("slice", x, axis=axis, start=most(a, 0), stop=most(b, 0)) for a, b in ends]
 
 
 @converts("Pad")
@@ -138,9 +189,9 @@ def _pad(op: OnnxNode) -> Node:
     def cropped(x: Node) -> Node:
         for axis, (before, after) in sides.items():
             start, stop = max(-before, 0), shape_of(x)[axis] + min(after, 0)
-            if start > stop:
+            if Facts().holds(start - stop - 1):
                 raise Error(f"the pads {amounts} remove more than {list(op.shape)} holds")
-            x = call("slice", x, axis=axis, start=start, stop=stop)
+            x = call("slice", x, axis=axis, start=start, stop=min(after, 0) or None)
         return x
 
     # A negative pad may eat into a constant border, while the other modes repeat what is left.
@@ -151,7 +202,7 @@ def _pad(op: OnnxNode) -> Node:
 def _trilu(op: OnnxNode) -> Node:
     if len(op.shape) < 2:
         raise Error("its input needs at least two dimensions")
-    rows, columns = map(arange, op.shape[-2:])
+    rows, columns = (call("arange", count=size) for size in op.shape[-2:])
     diagonal = call("subtract", columns, call("reshape", rows, shape=(op.shape[-2], 1)))
     k = call("reshape", op.optional(1) or Constant(np.zeros((), "int64")), shape=())
     kept = call("less_equal", *((k, diagonal) if op.attr("upper") else (diagonal, k)))

@@ -30,7 +30,9 @@ def _position(name: str, op: OnnxNode) -> Node:
     if not op.attr("select_last_index"):
         return call(name, op[0], axis=axis, keepdims=keepdims)
     backwards = call(name, call("slice", op[0], axis=axis, step=-1), axis=axis, keepdims=keepdims)
-    return call("subtract", Constant(np.array(op.shape[axis] - 1, "int64")), backwards)
+    size = call("gather", call("shape_of", op[0]), Constant(np.array(axis, "int64")))
+    last = op.knowledge.settled(call("subtract", size, Constant(np.ones((), "int64"))))
+    return call("subtract", last, backwards)
 
 
 CONVERTERS |= {

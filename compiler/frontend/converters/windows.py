@@ -9,10 +9,11 @@ from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import Pads, check_choice, check_ints
+from tunewell.compiler.ops.checks import Pads, check_choice, check_ints, least, most
+from tunewell.compiler.tir.index import Dim, dim
 
 
-def _window(op: OnnxNode, kernel: Sequence[int]) -> tuple[dict[str, Any], Pads]:
+def _window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any], Pads]:
     """A window's attributes, and its pads without what `ceil_mode` adds to them."""
     space = op.shape[2:]
     count = len(space)
@@ -31,16 +32,15 @@ def _window(op: OnnxNode, kernel: Sequence[int]) -> tuple[dict[str, Any], Pads]:
         span = (kernel[axis] - 1) * dilations[axis] + 1
         before, after = amounts[axis], amounts[axis + count]
         if mode.startswith("SAME"):
-            total = max((size - 1) // stride * stride + span - size, 0)
+            total = most(dim((size - 1) // stride * stride + span - size), 0)
             before = (total + (mode == "SAME_LOWER")) // 2
             after = total - before
         stated.append((before, after))
         if ceil_mode and mode == "NOTSET":
             # One more window may hang over the end, unless it would start in the padding.
             last = -((span - before - size - after) // stride) * stride
-            if last >= before + size:
-                last -= stride
-            after = max(last + span - before - size, 0)
+            last = least(last, (before + size - 1) // stride * stride)
+            after = most(last + span - before - size, 0)
         pads.append((before, after))
     return {"strides": strides, "dilations": dilations, "pads": pads}, tuple(stated)
 

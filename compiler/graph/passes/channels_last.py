@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from tunewell.compiler.graph.nodes import Call, Function, Node, rewrite
 from tunewell.compiler.graph.passes.fold import fold
-from tunewell.compiler.graph.passes.matching import is_call, shape_of
+from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.types import TupleType
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.registry import Kind, Operator
@@ -73,7 +73,8 @@ def _put_off(node: Call, operator: Operator, back: Call) -> _Moved | None:
     if is_call(node, "transpose"):
         return back.args[0], [order[axis] for axis in attrs["order"]]
     if is_call(node, "reshape"):
-        return _reshape_first(back, shape_of(node))
+        fixed = tensor_type(node).is_fixed and tensor_type(back).is_fixed
+        return _reshape_first(back, tensor_type(node).fixed_shape) if fixed else None
     if len(shape_of(node)) > len(order):
         return None
     if is_call(node, "sum", "mean", "prod", "max", "min", "argmax", "argmin"):
@@ -84,7 +85,7 @@ def _put_off(node: Call, operator: Operator, back: Call) -> _Moved | None:
         if not attrs["keepdims"]:
             kept = [axis for axis in order if axis not in gone]
             after = [sorted(kept).index(axis) for axis in kept]
-    elif is_call(node, "pad", "broadcast_to"):
+    elif is_call(node, "pad", "broadcast_to", "expect_shape"):
         key = "pads" if "pads" in attrs else "shape"
         attrs[key] = _permuted(attrs[key], _inverse(order))
     elif operator.kind > Kind.BROADCAST and not is_call(node, "concat", "slice"):
@@ -97,7 +98,7 @@ def _put_off(node: Call, operator: Operator, back: Call) -> _Moved | None:
 
 def _reshape_first(back: Call, shape: Sequence[int]) -> _Moved | None:
     """Swap a transpose and a reshape that merges only axes that are neighbours in both layouts."""
-    source = shape_of(back.args[0])
+    source = tensor_type(back.args[0]).fixed_shape
     if not prod(shape):
         return None
     wide = [axis for axis in back.attrs["order"] if source[axis] != 1]

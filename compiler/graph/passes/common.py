@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from tunewell.compiler.graph.dataflow import number_nodes
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -14,15 +15,25 @@ from tunewell.compiler.graph.nodes import (
 
 
 def merge_common(function: Function) -> Function:
-    """Keep one of the nodes that do the same to the same operands."""
+    """Keep one of the nodes that do the same to the same operands, in the same basic block.
+
+    One that two branches shared would run when neither does, and might fail the run.
+    """
     first: dict[Hashable, Node] = {}
-    return rewrite(function, lambda node: first.setdefault(_meaning(node), node))
+    blocks = iter(number_nodes(function).blocks)
+
+    def rule(node: Node) -> Node:
+        block = next(blocks)
+        return first.setdefault((_meaning(node), isinstance(node, Constant) or block), node)
+
+    return rewrite(function, rule)
 
 
 def _meaning(node: Node) -> Hashable:
     match node:
         case Call(callee, args, attrs):
-            return callee, args, repr(sorted(attrs.items()))  # As text, 0.0 is not -0.0.
+            # As text, 0.0 is not -0.0.
+            return callee, args, frozenset(attrs.items()), repr(sorted(attrs.items()))
         case Constant(data) if not data.ndim:
             return data.dtype.name, data.tobytes()
         case Tuple(fields):

@@ -16,6 +16,6 @@ def _live_part(node: Node) -> Node:
     match node:
         case Projection(Tuple(fields), position):
             return fields[position]
-        case If(Constant(data), then, otherwise):
+        case If(Constant(data), then, otherwise) if (then if data else otherwise).type == node.type:
             return then if data else otherwise
     return node

@@ -18,6 +18,7 @@ from tunewell.compiler.graph.passes.matching import (
     tensor_type,
 )
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.registry import Kind
 
 _MAX_EPILOGUE = 8
@@ -88,7 +89,7 @@ def _ends_epilogue(node: Node, is_shared: IsShared, room: int = _MAX_EPILOGUE) -
     return any(_ends_epilogue(arg, is_shared, room - 1) for arg in node.args)
 
 
-def _like(arg: Node, old: tuple[int, ...], new: tuple[int, ...]) -> Node | None:
+def _like(arg: Node, old: Shape, new: Shape) -> Node | None:
     """An operand of a result of shape `old`, fitted to the same result in shape `new`."""
     shape = shape_of(arg)
     if not shape:

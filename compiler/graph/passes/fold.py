@@ -5,7 +5,14 @@ from math import prod
 
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite
+from tunewell.compiler.graph.nodes import (
+    Call,
+    Constant,
+    Function,
+    Node,
+    rewrite,
+    symbolic_attributes,
+)
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.registry import Operator
 from tunewell.compiler.te.lower import lower
@@ -31,17 +38,21 @@ def fold(node: Node) -> Node:
         isinstance(node, Call)
         and isinstance(node.callee, Operator)
         and isinstance(node.type, TensorType)
+        and node.type.is_fixed
+        and all(isinstance(arg, Constant) for arg in node.args)
+        and not (node.callee.shape_needs or any(symbolic_attributes(node)))
     ):
         return node
     arrays = [arg.data for arg in node.args if isinstance(arg, Constant)]
     shape, given = node.type.fixed_shape, sum(array.size for array in arrays)
-    if len(arrays) < len(node.args) or prod(shape) > max(given, _FREE_ELEMENTS):
+    if prod(shape) > max(given, _FREE_ELEMENTS):
         return node
-    if node.callee.view or _workload(node.callee, node, arrays).flops <= max(
-        given * _FLOPS_PER_ELEMENT, _FREE_FLOPS
-    ):
-        return evaluated(node)
-    return node
+    if not node.callee.view:
+        workload = _workload(node.callee, node, arrays)
+        heavy = workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS)
+        if heavy or any(block.routine for block in workload.blocks):
+            return node
+    return evaluated(node)
 
 
 def evaluated(node: Call) -> Constant:

@@ -1,11 +1,13 @@
 """Type inference."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tunewell.compiler.graph.nodes import (
     Call,
     Function,
+    If,
     Loop,
     Node,
     Var,
@@ -13,46 +15,51 @@ from tunewell.compiler.graph.nodes import (
     post_order,
     with_operands,
 )
-from tunewell.compiler.graph.types import TensorType, TupleType, Type
+from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.tir.index import Index, Symbol, dim, index
 
 
 def infer_types(function: Function, dims: Mapping[str, int]) -> Function:
     """The function with these named dimensions set, and every node typed and checked anew."""
     sizes = {Symbol(name): index(size) for name, size in dims.items()}
-    return _bind_function(function, sizes, {}) if sizes else function
+    return replace_sizes(function, lambda size: size.substitute(sizes)) if sizes else function
 
 
-def _bind_function(
-    function: Function, sizes: Mapping[Symbol, Index], done: dict[Function, Function]
-) -> Function:
-    if function in done:
-        return done[function]
-    params = tuple(Var(param.name, _bind_type(param.type, sizes)) for param in function.params)
-    new: dict[Node, Node] = dict(zip(function.params, params, strict=True))
-    for node in post_order([function.body]):
-        args = tuple(new[operand] for operand in operands(node))
-        match node:
-            case Call(callee):
-                if isinstance(callee, Function):
-                    callee = _bind_function(callee, sizes, done)
-                attrs = {key: _bind(value, sizes) for key, value in node.attrs.items()}
-                new[node] = Call(callee, args, attrs)
-            case Loop(body):
-                new[node] = Loop(_bind_function(body, sizes, done), args[0], args[1], args[2:])
-            case _:
-                new.setdefault(node, with_operands(node, args))
-    done[function] = Function(params, new[function.body], function.attrs)
-    return done[function]
+def replace_sizes(function: Function, rule: Callable[[Index], Index]) -> Function:
+    """Apply `rule` to each symbolic size in the parameters' types and in attributes."""
+    done: dict[Function, Function] = {}
 
+    def bind(value: Any) -> Any:
+        match value:
+            case Index():
+                return dim(rule(value))
+            case tuple():
+                return tuple(map(bind, value))
+            case TensorType(shape, dtype):
+                return TensorType(bind(shape), dtype)
+            case TupleType(fields):
+                return TupleType(bind(fields))
+            case Function():
+                return done.get(value) or done.setdefault(value, retyped(value))
+        return value
 
-def _bind_type(whole: Type, sizes: Mapping[Symbol, Index]) -> Type:
-    if isinstance(whole, TupleType):
-        return TupleType(tuple(_bind_type(part, sizes) for part in whole.fields))
-    return TensorType(_bind(whole.shape, sizes), whole.dtype)
+    def retyped(old: Function) -> Function:
+        params = tuple(Var(param.name, bind(param.type)) for param in old.params)
+        new: dict[Node, Node] = dict(zip(old.params, params, strict=True))
+        for node in post_order([old.body]):
+            args = tuple(new[operand] for operand in operands(node))
+            match node:
+                case Call(callee):
+                    attrs = {key: bind(value) for key, value in node.attrs.items()}
+                    new[node] = Call(bind(callee), args, attrs)
+                case If():
+                    new[node] = If(args[0], args[1], args[2], bind(node.type), node.found)
+                case Loop(body):
+                    state, captured = args[1 : 1 + len(node.state)], args[1 + len(node.state) :]
+                    changes = {"body": bind(body), "type": bind(node.type), "count": args[0]}
+                    new[node] = replace(node, state=state, captured=captured, **changes)
+                case _:
+                    new.setdefault(node, with_operands(node, args))
+        return Function(params, new[old.body], old.attrs)
 
-
-def _bind(value: Any, sizes: Mapping[Symbol, Index]) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_bind(part, sizes) for part in value)
-    return dim(value.substitute(sizes)) if isinstance(value, Index) else value
+    return retyped(function)

@@ -15,6 +15,7 @@ from tunewell.compiler.graph.nodes import (
 )
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.registry import Operator
+from tunewell.compiler.tir.index import Dim
 
 IsShared: TypeAlias = Callable[[Node], bool]
 
@@ -34,8 +35,8 @@ def tensor_type(node: Node) -> TensorType:
     return node.type
 
 
-def shape_of(node: Node) -> tuple[int, ...]:
-    return tensor_type(node).fixed_shape
+def shape_of(node: Node) -> tuple[Dim, ...]:
+    return tensor_type(node).shape
 
 
 def scalar(node: Node) -> float | None:

@@ -20,6 +20,7 @@ from tunewell.compiler.graph.passes.matching import is_call, scalar, shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.registry import Kind
 from tunewell.compiler.ops.window import CHANNELS_LAST
+from tunewell.compiler.tir.index import size_of
 
 _MAX_BRANCHES = 8
 
@@ -125,7 +126,7 @@ def _sliced(merge: _Merge, new: Mapping[Node, Node]) -> dict[Node, Node]:
                 )
         source, value = level[0], Call(level[0].callee, tuple(args), level[0].attrs)
     ends = merge.levels[-1]
-    stops = accumulate(shape_of(end)[-1] for end in ends)
+    stops = accumulate(size_of(shape_of(end)[-1]) for end in ends)
     return {
         end: call("slice", value, axis=-1, start=stop - shape_of(end)[-1], stop=stop)
         for end, stop in zip(ends, stops, strict=True)

@@ -110,7 +110,7 @@ def _concat(node: Call) -> Node | None:
 def _gather(node: Call) -> Node | None:  # x[3] = x[3:4], reshaped, which needs no check
     x, position, axis = node.args[0], scalar(node.args[1]), node.attrs["axis"]
     size = shape_of(x)[axis]
-    if not isinstance(position, int) or not -size <= position < size:
+    if not (isinstance(position, int) and isinstance(size, int)) or not -size <= position < size:
         return None
     part = call("slice", x, axis=axis, start=position % size, stop=position % size + 1)
     return call("reshape", _simplified(part), shape=shape_of(node))
@@ -143,7 +143,7 @@ def _implicit_broadcast(node: Call) -> Node | None:
 
 
 _RULES: Mapping[str, Callable[[Call], Node | None]] = {
-    **dict.fromkeys(("cast", "pad", "broadcast_to"), _same_type),
+    **dict.fromkeys(("cast", "pad", "broadcast_to", "expect_shape"), _same_type),
     "add": _add,
     "subtract": _subtract,
     "multiply": _multiply,

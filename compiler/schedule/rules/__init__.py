@@ -7,6 +7,7 @@ from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.inlining import inline_blocks
 from tunewell.compiler.schedule.rules.locality import place
 from tunewell.compiler.schedule.rules.reduction import schedule_reduction, trailed_reduction
+from tunewell.compiler.schedule.rules.routines import schedule_routine
 
 
 def apply_rules(ctx: Context) -> None:
@@ -15,7 +16,9 @@ def apply_rules(ctx: Context) -> None:
     for stage in ctx.state.stages[::-1]:
         if not stage.fresh or not all(loop.extent for loop in stage.loops):
             continue
-        if stage.block.reduce_axes:
+        if stage.block.routine:
+            schedule_routine(ctx, stage)
+        elif stage.block.reduce_axes:
             schedule_reduction(ctx, stage, None)
         elif reduction := trailed_reduction(ctx, stage):
             schedule_reduction(ctx, reduction, stage)

@@ -1,10 +1,22 @@
 """How a block moves through the buffers that it reads."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
 from tunewell.compiler.tir import expr as ex
-from tunewell.compiler.tir.index import Div, Index, Var, atom_leaves, flatten, index
+from tunewell.compiler.tir.index import (
+    Dim,
+    Div,
+    Index,
+    Var,
+    atom_leaves,
+    dim,
+    flatten,
+    index,
+    linear_factor,
+    typical,
+)
 from tunewell.compiler.tir.nodes import Block, per_block
 
 
@@ -21,13 +33,14 @@ class Access:
     offset: Index
     scattered: frozenset[Var]
     period: int
+    steps: Mapping[Var, Dim]  # How far each axis that it is linear in moves it.
 
     def uses(self, axis: Var) -> bool:
         return axis in self.offset.leaves or axis in self.scattered
 
     def stride(self, axis: Var) -> int | None:
         """Elements moved by one step of an axis, or None if that varies."""
-        return None if axis in self.scattered else self.offset.terms.get(axis, 0)
+        return None if axis in self.scattered else typical(self.steps.get(axis, 0))
 
 
 @per_block
@@ -39,11 +52,17 @@ def accesses(block: Block) -> list[Access]:
         period = 0
         for atom, scale in offset.terms.items():
             if isinstance(atom, Div) and block.reduce_axes and _steps_slowly(atom, block):
-                period, offset = atom.divisor, offset - index(atom) * scale
-        irregular = [atom_leaves(atom) for atom in offset.terms if not isinstance(atom, Var)]
+                period, offset = typical(atom.divisor), offset - index(atom) * scale
+        steps: dict[Var, Dim] = {}
+        irregular = []
+        for atom, scale in offset.terms.items():
+            if linear := linear_factor(atom):
+                steps[linear[0]] = dim(linear[1] * scale + steps.get(linear[0], 0))
+            else:
+                irregular.append(atom_leaves(atom))
         irregular += [at.leaves for e in ex.walk(ex.children(load)) for at in ex.indices(e)]
         scattered = frozenset(block.all_axes) & frozenset().union(*irregular)
-        found.append(Access(number, load, offset, scattered, period))
+        found.append(Access(number, load, offset, scattered, period, steps))
     return found
 
 
@@ -52,13 +71,13 @@ def _steps_slowly(atom: Div, block: Block) -> bool:
 
 
 def points(block: Block) -> int:
-    return prod(axis.extent for axis in block.all_axes)
+    return prod(axis.typical for axis in block.all_axes)
 
 
 @per_block
 def operations(block: Block) -> int:
     """Roughly how many vector instructions one point costs."""
-    exprs = ex.walk(block.values + (block.reducer.combine if block.reducer else ()))
+    exprs = ex.walk(block.exprs + (block.reducer.combine if block.reducer else ()))
     return sum(_COSTS.get(expr.op, 1) if isinstance(expr, ex.Apply) else 1 for expr in exprs)
 
 

@@ -34,7 +34,7 @@ def split_bands(ctx: Context, stage: Stage, loops: Sequence[Loop], own: Stage | 
     # Weights that do not stay in cache are read again for each band, so those had better be few.
     streaming = weights > ctx.l2_bytes * 3 // 4
     wanted = passing / (ctx.l2_bytes * (4 if streaming else 0.5))
-    panel_sizes = _panel_sizes(ctx, stage, own, channels.extent, streaming)
+    panel_sizes = _panel_sizes(ctx, stage, own, channels.typical, streaming)
     if not (streaming and len(panel_sizes) > 1):
         wanted = max(wanted, ctx.target.threads)
     options = sorted(_bandings(rows), key=lambda option: _misfit(ctx, rows, option, wanted))
@@ -48,11 +48,11 @@ def split_bands(ctx: Context, stage: Stage, loops: Sequence[Loop], own: Stage | 
         outer.append(band)
     panels, loops[-1] = sch.split(channels, panel)
     sch.reorder([*outer, panels, *loops])
-    if prod(loop.extent for loop in outer) == 1:
+    if prod(loop.typical for loop in outer) == 1:
         bands = [sch.fuse([*outer, panels])]
     else:
         bands = [sch.fuse(outer), panels]
-    if bands[0].extent > 1:
+    if bands[0].typical > 1:
         sch.parallel(bands[0])
     ctx.bands += bands
     return loops
@@ -62,10 +62,14 @@ def _upstream(ctx: Context, stage: Stage) -> list[Stage]:
     """The temporaries that a stage depends on."""
     found, needed = [], set(stage.block.reads)
     for each in reversed(ctx.state.stages):
-        if not needed.isdisjoint(each.block.writes) and not ctx.state.is_output(each):
+        if not needed.isdisjoint(each.block.writes) and _may_move(ctx, each, stage):
             found.append(each)
             needed.update(each.block.reads)
     return found
+
+
+def _may_move(ctx: Context, producer: Stage, stage: Stage) -> bool:
+    return producer.block.time is stage.block.time and not ctx.state.is_output(producer)
 
 
 def _is_contraction(stage: Stage) -> bool:
@@ -75,17 +79,17 @@ def _is_contraction(stage: Stage) -> bool:
 
 def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
     """Each way to cut: a loop's position and a size, with the loops outside it taken singly."""
-    found = [(0, rows[0].extent)]
+    found = [(0, rows[0].typical)]
     for depth, loop in enumerate(rows):
-        counts = {2**n * odd for n in range(12) for odd in (1, 3, 7)} | {loop.extent}
-        sizes = {-(-loop.extent // count) for count in counts if 1 < count <= loop.extent}
+        counts = {2**n * odd for n in range(12) for odd in (1, 3, 7)} | {loop.typical}
+        sizes = {-(-loop.typical // count) for count in counts if 1 < count <= loop.typical}
         found += [(depth, size) for size in sorted(sizes)]
     return found
 
 
 def _misfit(ctx: Context, rows: Sequence[Loop], cut: tuple[int, int], wanted: float) -> float:
     """How far a cut is from the wanted number of bands, with what unevenness would cost."""
-    (depth, size), extents = cut, [loop.extent for loop in rows]
+    (depth, size), extents = cut, [loop.typical for loop in rows]
     count = prod(extents[:depth]) * -(-extents[depth] // size)
     turns = -(-count // ctx.target.threads) * ctx.target.threads if count > 1 else 1
     waste = turns * size / prod(extents[: depth + 1]) - 1

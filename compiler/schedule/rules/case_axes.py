@@ -40,9 +40,9 @@ def _own_periods(block: Block) -> dict[Var, int]:
 def _phase(position: Index) -> tuple[Var, int] | None:
     """The axis and the period, if this is a short axis or an axis modulo a small number."""
     match list(position.terms.items()), position.const:
-        case [(Var() as axis, 1)], 0 if axis.extent <= MAX_CASES:
+        case [(Var() as axis, 1)], 0 if isinstance(axis.extent, int) and axis.extent <= MAX_CASES:
             return axis, axis.extent
-        case [(Mod(value, period), 1)], 0 if period <= MAX_CASES:
+        case [(Mod(value, int(period)), 1)], 0 if period <= MAX_CASES:
             for leaf in value.leaves:
                 if isinstance(leaf, Var) and value == index(leaf):
                     return leaf, period

@@ -29,10 +29,11 @@ def schedule_cases(ctx: Context, stage: Stage, periods: Mapping[Var, int]) -> No
     # A block that is computed for one vector of one tile stays in registers, if wholly unrolled.
     if (
         stage.at
-        and prod(stage.extents[:-1]) <= _MAX_UNROLLED
-        and stage.extents[-1] <= ctx.lanes(stage)
+        and stage.extents == stage.typical_extents
+        and prod(stage.typical_extents[:-1]) <= _MAX_UNROLLED
+        and stage.typical_extents[-1] <= ctx.lanes(stage)
     ):
-        periods = {a: loops[a].extent for a in block.axes[:-1] if a not in periods} | dict(periods)
+        periods = {a: loops[a].typical for a in block.axes[:-1] if a not in periods} | dict(periods)
     inner = []
     for axis, period in periods.items():
         loops[axis], phase = sch.split(loops[axis], period)
@@ -59,15 +60,16 @@ def stagger_temporaries(ctx: Context) -> None:
         if (
             state.is_output(stage)
             or buffer in state.layouts
-            or prod(stage.extents) * stride <= _SMALL_BYTES
+            or prod(stage.typical_extents) * stride <= _SMALL_BYTES
         ):
             continue
         if not any(other is stage or buffer in other.block.reads for other in unrolled):
             continue
         for dimension in reversed(range(1, len(stage.extents))):
-            size, last = stage.extents[dimension], dimension == len(stage.extents) - 1
+            size, last = stage.typical_extents[dimension], dimension == len(stage.extents) - 1
             if (
-                prod(stage.extents[:dimension]) > 1
+                prod(stage.typical_extents[:dimension]) > 1
+                and size == stage.extents[dimension]
                 and size > 1
                 and stride * size % (256 if last else 1024) == 0
             ):

@@ -16,6 +16,8 @@ L1_BYTES = 32 << 10
 # Handing a loop to other threads costs about a microsecond, and moves its data between cores.
 _MIN_PARALLEL_POINTS = 16384
 _TASKS_PER_THREAD = 16
+# A symbolic dimension may well be this much larger or smaller than it was when tuned.
+_ROOM_TO_GROW = 4
 
 
 @dataclass(slots=True)
@@ -34,6 +36,10 @@ class Context:
     def l2_bytes(self) -> int:
         """The least that processors with these vectors have for each core."""
         return 1 << 20 if self.target.vector_bytes == 64 else 1 << 19
+
+    @property
+    def is_dynamic(self) -> bool:
+        return bool(self.state.workload.symbols)
 
     def lanes(self, stage: Stage) -> int:
         return min(self.target.lanes(buffer.dtype) for buffer in stage.block.writes)
@@ -56,7 +62,9 @@ class Context:
 
         A schedule for one thread does so too, since its program may be loaded with more.
         """
-        count = prod(loop.extent for loop in loops)
+        count = prod(loop.typical for loop in loops)
+        if any(not isinstance(loop.extent, int) for loop in loops):
+            points *= _ROOM_TO_GROW
         if (
             stage.at
             or points < _MIN_PARALLEL_POINTS
@@ -66,6 +74,10 @@ class Context:
             return
         wanted = _TASKS_PER_THREAD * max(self.target.threads, 2)
         count = 1
-        while count < len(loops) and prod(loop.extent for loop in loops[:count]) < wanted:
+        while count < len(loops) and prod(map(_assured, loops[:count])) < wanted:
             count += 1
         self.sch.parallel(self.sch.fuse(loops[:count]) if count > 1 else loops[0])
+
+
+def _assured(loop: Loop) -> int:
+    return loop.extent if isinstance(loop.extent, int) else max(loop.typical // _ROOM_TO_GROW, 1)

@@ -3,12 +3,13 @@
 from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Loop, Stage
+from tunewell.compiler.tir.index import dim
 
 
 def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     sch, block = ctx.sch, stage.block
     axes = dict(zip(stage.loops, block.axes, strict=True))
-    outer = [loop for loop in stage.loops if loop.extent > 1]
+    outer = [loop for loop in stage.loops if loop.extent != 1]
     if not outer:
         return
     reads = accesses(block)
@@ -27,7 +28,7 @@ def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     if stage.loops != [*units, *outer, *run]:
         sch.reorder([*units, *outer, *run])
     tiles, vector = sch.split(sch.fuse(run) if len(run) > 1 else run[0], lanes * vectors)
-    if across and axes[run[0]].extent > lanes:
+    if across and axes[run[0]].typical > lanes:
         outer = [*(loop for loop in outer if loop is not across[0]), tiles, across[0]]
         sch.reorder(outer)
     else:
@@ -50,5 +51,8 @@ def _continues(ctx: Context, stage: Stage, outer: Loop, inner: Loop) -> bool:
         or any(ctx.state.producer(buffer) for buffer in block.reads)
     ):
         return False
-    strides = ((access.stride(first), access.stride(second)) for access in accesses(block))
-    return all(step is not None and jump == step * second.extent for jump, step in strides)
+    return all(
+        access.scattered.isdisjoint((first, second))
+        and access.steps.get(first, 0) == dim(access.steps.get(second, 0) * second.extent)
+        for access in accesses(block)
+    )

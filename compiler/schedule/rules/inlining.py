@@ -8,6 +8,7 @@ from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Index
+from tunewell.compiler.tir.nodes import Block
 
 _MAX_OPERATIONS = 400
 
@@ -30,13 +31,17 @@ def _should_inline(ctx: Context, stage: Stage) -> bool:
         return False
     if all(isinstance(value, ex.Const) for value in block.values):
         return True
-    repeats = sum(n * points(consumer.block) for consumer, n in reads.items()) > points(block)
+    repeats = sum(n * _runs(consumer.block) for consumer, n in reads.items()) > _runs(block)
     if all(isinstance(value, ex.Load) for value in block.values):
         return not (repeats and any(access.scattered for access in accesses(block)))
     if _is_border(stage) and (repeats or any(consumer.block.reduce_axes for consumer in reads)):
         # A test for each load is cheap beside a vector of work, and dear beside one element.
         return all(_slides(c, stage) for c in reads) and bool(ctx.decide("inline_border", (1, 0)))
     return not repeats
+
+
+def _runs(block: Block) -> int:
+    return points(block) * (block.time.typical if block.time else 1)
 
 
 def _is_border(stage: Stage) -> bool:

@@ -2,10 +2,10 @@
 
 from math import prod
 
-from tunewell.compiler.schedule.region import needed_region
 from tunewell.compiler.schedule.rules.case_axes import case_periods
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Loop, Stage
+from tunewell.compiler.tir.index import typical
 
 _ROOT = 0
 _MAX_DEPTH = 32
@@ -19,7 +19,7 @@ def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
     """
     state, block = ctx.state, stage.block
     consumers = state.consumers(stage)
-    if state.is_output(stage) or not consumers:
+    if state.is_output(stage) or {each.block.time for each in consumers} != {block.time}:
         return
     nests = [state.around(consumer) for consumer in consumers]
     shared = [loop for loop in nests[0][:_MAX_DEPTH] if all(loop in nest for nest in nests)]
@@ -27,13 +27,15 @@ def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
 
     bands, free, bearable = list[int](), list[int](), list[int]()
     for depth, loop in enumerate(shared, 1):
-        if loop.kind in ("vector", "unrolled") or loop.reduces or not loop.extent:
+        if loop.kind in ("vector", "unrolled", "tensorized") or loop.reduces or not loop.typical:
             break
-        if loop.extent == 1:
+        if loop.typical == 1:
             continue
-        extents = dict(zip(block.axes, needed_region(state, stage, loop)[1], strict=True))
+        extents = dict(
+            zip(block.axes, map(typical, state.needed_region(stage, loop).extents), strict=True)
+        )
         # A ragged last iteration does less than the others, so it is not counted in full.
-        iterations = prod(each.extent for each in shared[:depth])
+        iterations = prod(each.typical for each in shared[:depth])
         repeats = iterations * prod(extents.values()) / block.writes[0].size / _slack(ctx, loop)
         if repeats <= _BEARABLE and all(extents[axis] >= size for axis, size in least.items()):
             if loop in ctx.bands and (repeats <= _FREE or coarse):
@@ -47,5 +49,5 @@ def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
 def _slack(ctx: Context, loop: Loop) -> float:
     """How many times over the loops of the nest cover their own block, guards aside."""
     owner = ctx.state.owner(loop)
-    spatial = prod(each.extent for each in ctx.state.around(owner) if not each.reduces)
+    spatial = prod(each.typical for each in ctx.state.around(owner) if not each.reduces)
     return max(spatial / owner.block.writes[0].size, 1)

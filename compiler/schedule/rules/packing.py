@@ -20,10 +20,12 @@ _MIN_REUSE = 32  # How often a copy must be read to pay for itself, when the ori
 
 class Sweep(NamedTuple):
     """How tiles pass over a reduction: `turns` of them in a row use one panel, and a `band` of
-    the vector axis is finished before the next begins."""
+    the vector axis is finished before the next begins. An instruction takes `depth` steps
+    of the innermost reduction axis."""
 
     turns: int
     band: int
+    depth: int
 
 
 def pack_operands(
@@ -37,16 +39,26 @@ def pack_operands(
         tiled = vector_axis if access.uses(vector_axis) else row_axes[-1] if row_axes else None
         if tiled is None or not access.uses(tiled):
             continue
+        depth = sweep.depth if tiled is vector_axis else 1
         if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
             dimensions = [at.leaves for at in ex.indices(access.load)]
             where = (stage.block.writes + stage.block.reads).index(buffer)
-            band = sweep.band if tiled is vector_axis else tiled.extent
-            _tile(ctx, stage, where, dimensions, tiled, (band, sizes[tiled]), reducing)
+            band = sweep.band if tiled is vector_axis and not ctx.is_dynamic else tiled.typical
+            _tile(ctx, stage, where, dimensions, tiled, (band, sizes[tiled], depth), reducing)
             if tiled is vector_axis and buffer.nbytes > L1_BYTES:
-                panel = prod(axis.extent for axis in reducing if access.uses(axis)) * sizes[tiled]
+                panel = prod(axis.typical for axis in reducing if access.uses(axis)) * sizes[tiled]
                 _prefetch_weights(ctx, stage, panel * ITEMSIZE[buffer.dtype], sweep.turns)
-        elif _should_copy(ctx, stage, access, tiled, tiled is vector_axis, reducing):
-            _copy(ctx, stage, access, tiled, sizes[tiled], reducing)
+        elif (
+            not suits_dot(access, tiled, reducing[-1], depth)
+            if depth > 1
+            else _should_copy(ctx, stage, access, tiled, tiled is vector_axis, reducing)
+        ):
+            _copy(ctx, stage, access, tiled, (sizes[tiled], depth), reducing)
+
+
+def suits_dot(access: Access, lanes: Var, summed: Var, depth: int) -> bool:
+    """Whether each lane's steps of one instruction lie together in memory."""
+    return (access.stride(lanes), access.stride(summed)) == (depth, 1)
 
 
 def _prefetch_weights(ctx: Context, stage: Stage, panel_bytes: int, turns: int) -> None:
@@ -60,11 +72,12 @@ def _prefetch_weights(ctx: Context, stage: Stage, panel_bytes: int, turns: int) 
 
 def pack_panels(ctx: Context, stage: Stage) -> None:
     """A block that reads a narrow panel of a large weight gets each panel in one piece."""
-    axis, width = stage.block.axes[-1], stage.extents[-1]
+    axis, width = stage.block.axes[-1], stage.typical_extents[-1]
     for buffer in stage.block.reads:
         reads = [access for access in accesses(stage.block) if access.load.buffer is buffer]
         if (
-            width < min(axis.extent, MAX_TILE)
+            width < min(axis.typical, MAX_TILE)
+            and not ctx.is_dynamic
             and buffer.nbytes > L1_BYTES
             and buffer not in ctx.state.layouts
             and all(is_packed_weight(ctx, a, axis) and a.stride(axis) == 1 for a in reads)
@@ -80,7 +93,7 @@ def pack_panels(ctx: Context, stage: Stage) -> None:
 def _should_copy(
     ctx: Context, stage: Stage, access: Access, tiled: Var, as_vector: bool, reducing: Sequence[Var]
 ) -> bool:
-    size = prod(axis.extent for axis in used_axes(stage.block, access.load))
+    size = prod(axis.typical for axis in used_axes(stage.block, access.load))
     reuse = points(stage.block) // size
     # A sliding window would grow when copied, since its steps overlap.
     if reuse == 1 or size > access.load.buffer.size or not can_cache(ctx.state, access.load):
@@ -100,12 +113,19 @@ def _should_copy(
 
 
 def _copy(
-    ctx: Context, stage: Stage, access: Access, tiled: Var, size: int, reducing: Sequence[Var]
+    ctx: Context,
+    stage: Stage,
+    access: Access,
+    tiled: Var,
+    sizes: tuple[int, int],
+    reducing: Sequence[Var],
 ) -> None:
-    sch = ctx.sch
+    sch, size = ctx.sch, sizes[0]
     axes = used_axes(stage.block, access.load)
     copy = sch.cache_read(stage, access.number)
-    _tile(ctx, copy, 0, [frozenset([axis]) for axis in axes], tiled, (tiled.extent, size), reducing)
+    _tile(
+        ctx, copy, 0, [frozenset([axis]) for axis in axes], tiled, (tiled.typical, *sizes), reducing
+    )
     loops = dict(zip(axes, copy.loops, strict=True))
     loops[tiled], inner = sch.split(loops[tiled], size)
 
@@ -125,23 +145,24 @@ def _tile(
     buffer: int,
     dimensions: Sequence[frozenset[object]],
     tiled: Var,
-    sizes: tuple[int, int],
+    sizes: tuple[int, int, int],
     reducing: Sequence[Var],
 ) -> None:
-    """Lay a buffer out as `[band][others][panel][reduction axes][lanes]`, given each dimension's
-    axes and the sizes of a band and a panel."""
+    """Lay a buffer out as `[band][others][panel][reduction axes][lanes][steps]`, given each
+    dimension's axes, the sizes of a band and a panel, and the steps of one instruction."""
 
     def depth(dimension: int) -> int:
         inside = [n for n, axis in enumerate(reducing, 2) if axis in dimensions[dimension]]
         return 1 if tiled in dimensions[dimension] else max(inside, default=0)
 
     along = next(n for n, axes in enumerate(dimensions) if tiled in axes)
-    (band, size), rank = sizes, len(dimensions)
-    order = sorted(range(rank), key=depth)
-    if band < min(tiled.extent, MAX_TILE) and band % size == 0:
-        within = [rank if dimension == along else dimension for dimension in order]
-        ctx.sch.transform_layout(
-            stage, buffer, (along, band, rank, size), (along, *within, rank + 1)
-        )
-    else:
-        ctx.sch.transform_layout(stage, buffer, (along, size), (*order, rank))
+    (band, size, steps), rank = sizes, len(dimensions)
+    order, tiles = sorted(range(rank), key=depth), [along, size]
+    if band < min(tiled.typical, MAX_TILE) and band % size == 0:
+        order = [along, *(rank if dimension == along else dimension for dimension in order)]
+        tiles = [along, band, rank, size]
+    order.append(len(order))
+    if steps > 1:
+        tiles += [next(n for n, axes in enumerate(dimensions) if reducing[-1] in axes), steps]
+        order.append(len(order))
+    ctx.sch.transform_layout(stage, buffer, tiles, order)

@@ -6,7 +6,7 @@ from tunewell.compiler.schedule.rules.bands import split_bands
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
-from tunewell.compiler.schedule.rules.register_model import cost_across
+from tunewell.compiler.schedule.rules.register_model import cost_across, is_packed_weight
 from tunewell.compiler.schedule.rules.register_tile import schedule_tiles
 from tunewell.compiler.schedule.state import Stage, reads_in_place
 from tunewell.compiler.tir.index import Var
@@ -38,7 +38,7 @@ def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> No
         if axis in block.reduce_axes
         else cost_across(ctx, stage, axis)
         for number, axis in enumerate(block.all_axes)
-        if axis.extent > 1
+        if axis.typical > 1
     }
     if not costs:
         if epilogue:
@@ -49,7 +49,8 @@ def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> No
     # Across any axis but the last, a tile is stored lane by lane, which is slow to build and run.
     last = max((n for n in costs if n < len(block.axes)), default=0)
     worthy = (n for n in ranked if costs[n] <= best * _WORTH_TRYING)
-    chosen = ctx.decide("vector_axis", (n for n in worthy if n >= last or ranked[0] != last))
+    choices = [n for n in worthy if n >= last or ranked[0] != last]
+    chosen = ctx.decide("vector_axis", [last] if _must_take(ctx, stage, last) else choices)
     if chosen < len(block.axes):
         epilogue = epilogue or ctx.sch.cache_write(stage)
         place(ctx, epilogue, coarse=True)
@@ -62,10 +63,19 @@ def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> No
     _schedule_along(ctx, stage, chosen - len(block.axes))
 
 
+def _must_take(ctx: Context, stage: Stage, number: int) -> bool:
+    """An intrinsic's lanes are given. So are a weight's, where variants will share its layout."""
+    block = stage.block
+    if number >= len(block.axes) or block.axes[number].typical < ctx.lanes(stage) // 2:
+        return False
+    packed = any(is_packed_weight(ctx, read, block.axes[number]) for read in accesses(block))
+    return bool(block.intrinsic and block.intrinsic[0]) or (packed and ctx.is_dynamic)
+
+
 def cost_along(ctx: Context, stage: Stage, axis: Var) -> float:
     """Estimated cycles with vectors along a reduction axis."""
     block, lanes = stage.block, ctx.lanes(stage)
-    steps = points(block) // axis.extent * -(-axis.extent // lanes)
+    steps = points(block) // axis.typical * -(-axis.typical // lanes)
     each = sum(1 if access.stride(axis) in (0, 1) else lanes for access in accesses(block))
     return steps * max(each, 1) + block.writes[0].size * _HORIZONTAL_CYCLES
 
@@ -73,12 +83,13 @@ def cost_along(ctx: Context, stage: Stage, axis: Var) -> float:
 def _schedule_along(ctx: Context, stage: Stage, axis: int) -> None:
     """Each output keeps a few vectors of partial results, and combines them at the end."""
     sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
-    extent = block.reduce_axes[axis].extent
+    extent = block.reduce_axes[axis].typical
     fitting = [n for n in (4, 2, 1, 8) if n * lanes * 2 <= extent and n * operations(block) <= 400]
     partial = None
-    if fitting or len(block.reduce_axes) > 1:
-        width = min(ctx.decide("partial_vectors", fitting or [1]) * lanes, extent)
-        partial = sch.rfactor(stage, axis, width)
+    fixed = extent == block.reduce_axes[axis].extent
+    if fitting or len(block.reduce_axes) > 1 or not fixed:
+        width = ctx.decide("partial_vectors", fitting or [1]) * lanes
+        partial = sch.rfactor(stage, axis, min(width, extent) if fixed else width)
     elif extent > MAX_VECTOR_EXTENT:
         partial = sch.rfactor(stage, axis, lanes)
     place(ctx, stage)

@@ -15,6 +15,9 @@ from tunewell.compiler.tir.index import Var, index
 
 _IN_FLIGHT = 8  # Two ports, each with a latency of four cycles.
 _MAX_VECTORS = 6
+# Along a symbolic axis, each possible remainder has code of its own.
+_MAX_VARYING_ROWS = 12
+NOMINAL, _OTHER_SIZES = 168, 0.2  # A size that stands for those not tuned at, and their weight.
 _MAX_TILE_OPERATIONS = 1600  # Code size sets the time to compile.
 _L1_WAYS, _L1_WAY_BYTES = 7, 4096  # One way is left for the other operand.
 _ROW_CYCLES = 4  # Each row of a tile is one more stream of memory to follow.
@@ -36,13 +39,13 @@ class Tile:
 def cost_across(ctx: Context, stage: Stage, axis: Var) -> float:
     """Estimated cycles with vectors along a spatial axis."""
     block = stage.block
-    cycles = ranked_tiles(ctx, stage, axis, {a: a.extent for a in block.axes}, 0)[0].cycles
+    cycles = ranked_tiles(ctx, stage, axis, {a: a.typical for a in block.axes}, 0)[0].cycles
     for access in accesses(block):
         if access.stride(axis) not in (0, 1) and not is_packed_weight(ctx, access, axis):
             once = can_cache(ctx.state, access.load)
-            used = prod(a.extent for a in block.all_axes if access.uses(a))
+            used = prod(a.typical for a in block.all_axes if access.uses(a))
             cycles += _MOVE_CYCLES * (used if once else points(block))
-    if any(later.extent > 1 for later in block.axes[block.axes.index(axis) + 1 :]):
+    if any(later.typical > 1 for later in block.axes[block.axes.index(axis) + 1 :]):
         cycles += 2 * _MOVE_CYCLES * block.writes[0].size
     return cycles
 
@@ -78,26 +81,31 @@ def ranked_tiles(
     if is_window(reads, axis):
         budget = min(budget, 2 * _IN_FLIGHT)
     spare = ctx.target.vector_registers - (1 if "fma" in ctx.target.features else 2)
-    steps = prod(each.extent for each in block.reduce_axes)
+    steps = prod(each.typical for each in block.reduce_axes)
 
     fixed = [read for read in reads if not _is_staggered(ctx, read)]
 
     tiles = []
     for preference, row_axis in enumerate(row_axes):
         total_rows = extents[row_axis] if row_axis else 1
+        varying = bool(row_axis and not isinstance(row_axis.extent, int))
         repeats = prod(extents[each] for each in others if each is not row_axis)
         uses = [(bool(row_axis and r.uses(row_axis)), r.uses(axis)) for r in reads]
         crowding = _crowding(fixed, row_axis) if row_axis else 0
         for vectors in range(1, min(total_vectors, _MAX_VECTORS, budget) + 1):
             if any(read.period % (vectors * ctx.lanes(stage)) for read in reads):
                 continue
-            most = min(total_rows, budget // vectors, (spare - vectors) // vectors)
+            most = min(budget // vectors, (spare - vectors) // vectors)
+            most = min(most, _MAX_VARYING_ROWS if varying else total_rows)
+            # Lanes past a symbolic end are masked, and cost as much as the others.
+            width = total_vectors + (
+                0 if isinstance(axis.extent, int) else -total_vectors % vectors
+            )
             for rows in range(1, max(most, 1) + 1):
-                cycles = sum(
-                    row_count * count * (steps * _step_cycles(m, n, uses) + m * (n + _ROW_CYCLES))
-                    for m, row_count in _pieces(total_rows, rows)
-                    for n, count in _pieces(total_vectors, vectors)
-                )
+                cycles = _cycles(total_rows, rows, width, vectors, steps, uses)
+                if varying:
+                    others_too = _cycles(NOMINAL, rows, width, vectors, steps, uses) / NOMINAL
+                    cycles += _OTHER_SIZES * (others_too * total_rows - cycles)
                 # Later axes lie closer in memory, and a remainder costs code.
                 ragged = bool(total_rows % rows) + bool(total_vectors % vectors)
                 bias = 1 + 0.03 * preference + 0.005 * ragged
@@ -119,6 +127,16 @@ def _crowding(reads: list[Access], row_axis: Var) -> float:
     strides = [(r.stride(row_axis) or 0) * ITEMSIZE[r.load.dtype] for r in reads]
     return max(
         (gcd(stride, _L1_WAY_BYTES) / _L1_WAY_BYTES for stride in strides if stride), default=0
+    )
+
+
+def _cycles(
+    total_rows: int, rows: int, width: int, vectors: int, steps: int, uses: list[tuple[bool, bool]]
+) -> float:
+    return sum(
+        row_count * count * (steps * _step_cycles(m, n, uses) + m * (n + _ROW_CYCLES))
+        for m, row_count in _pieces(total_rows, rows)
+        for n, count in _pieces(width, vectors)
     )
 
 

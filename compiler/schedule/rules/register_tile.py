@@ -7,20 +7,25 @@ for batch, row block, panel, row tile:        the epilogue's loops, shared among
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from math import prod
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.loops import MAX_PREFETCH_BYTES
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
 from tunewell.compiler.schedule.rules.context import Context
-from tunewell.compiler.schedule.rules.packing import Sweep, pack_operands
+from tunewell.compiler.schedule.rules.packing import Sweep, pack_operands, suits_dot
 from tunewell.compiler.schedule.rules.register_model import (
+    NOMINAL,
     Tile,
     accumulators,
+    is_packed_weight,
     is_window,
     ranked_tiles,
 )
+from tunewell.compiler.schedule.staging import can_cache
 from tunewell.compiler.schedule.state import Loop, Stage
+from tunewell.compiler.tir.dots import Dot, find_dot
 from tunewell.compiler.tir.index import Var
 
 _WORTH_TRYING = 1.4  # Times the best tile's estimate.
@@ -36,7 +41,7 @@ def schedule_tiles(
     sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
     reads = accesses(block)
     outer = dict(zip(block.axes, loops, strict=True))
-    extents = {each: loop.extent for each, loop in outer.items()}
+    extents = {each: loop.typical for each, loop in outer.items()}
     sizes = _choose_sizes(ctx, stage, operations(epilogue.block), extents, axis)
 
     inner = []
@@ -52,7 +57,7 @@ def schedule_tiles(
     batch, rows, panels = ([outer[a] for a in axes] for axes in (early, row_axes, [*late, axis]))
     sch.reorder([*batch, *rows, *panels, *inner])
     local = {a: n for a, n in extents.items() if a not in early} | {
-        a: a.extent for a in block.reduce_axes
+        a: a.typical for a in block.reduce_axes
     }
     by_panel = sum(_footprint(access, local) for access in reads if access.uses(axis))
     local = {a: n for a, n in local.items() if a not in late}  # No panel needs another's rows.
@@ -66,18 +71,29 @@ def schedule_tiles(
     own = dict(zip(block.all_axes, stage.loops, strict=True))
     reducing = _reduction_order(block.reduce_axes, axis, reads)
     rest = [each for each in block.axes if each not in sizes]
-    sch.reorder([own[each] for each in (*rest, *reducing, *sizes)])
-    _spread(ctx, [own[each] for each in sizes])
+    *spread, vector = (own[each] for each in sizes)
+    dot, steps = _usable_dot(ctx, stage, axis, reducing[-1]), list[Loop]()
+    if dot:
+        own[reducing[-1]], *steps = sch.split(own[reducing[-1]], dot.depth)
+    sch.reorder([*(own[each] for each in (*rest, *reducing)), *spread, *steps, vector])
+    _spread(ctx, [*spread, vector])
+    if dot:
+        sch.tensorize(steps[0], dot.name)
     order = [block.axes.index(each) for each in (*rest, *sizes)]
     for number in range(len(block.writes)):
         if order != sorted(order):
             sch.transform_layout(stage, number, (), order)
-        if own[axis].extent % lanes:
+        if own[axis].typical % lanes:
             sch.pad(stage, number, len(order) - 1, lanes)
 
     body = prod(sizes.values()) // lanes * operations(block)
-    _unroll_reduction(ctx, [own[each] for each in reducing], body, is_window(reads, axis))
-    pack_operands(ctx, stage, sizes, reducing, Sweep(turns, extents[axis]))
+    given = block.reduce_axes[len(block.reduce_axes) - (block.intrinsic or (0, 0))[1] :]
+    for each in given:
+        body *= own[each].typical
+        sch.unroll(own[each])
+    free = [own[each] for each in reducing if each not in given]
+    _unroll_reduction(ctx, free, body, is_window(reads, axis))
+    pack_operands(ctx, stage, sizes, reducing, Sweep(turns, extents[axis], dot.depth if dot else 1))
 
 
 def _choose_sizes(
@@ -86,6 +102,15 @@ def _choose_sizes(
     """The register tile's size along each of its axes. The vector axis comes last."""
     block, reads = stage.block, accesses(stage.block)
     ranked = ranked_tiles(ctx, stage, axis, extents, extra)
+    if block.intrinsic and block.intrinsic[0]:
+        return _around_intrinsic(ctx, stage, block.intrinsic[0], extra)
+    if ctx.is_dynamic and any(is_packed_weight(ctx, read, axis) for read in reads):
+        # The variants for all sizes share the packed weights, and so a panel's width.
+        steady = {a: a.extent if isinstance(a.extent, int) else NOMINAL for a in block.axes}
+        width = min(
+            ranked_tiles(ctx, stage, axis, steady, 0)[0].vectors, max(t.vectors for t in ranked)
+        )
+        ranked = [tile for tile in ranked if tile.vectors == width] or ranked
     tiles = [tile for tile in ranked if tile.cycles <= ranked[0].cycles * _WORTH_TRYING]
 
     def number(tile: Tile) -> int:
@@ -99,13 +124,46 @@ def _choose_sizes(
     if row_axis := tiles[0].row_axis:
         # A short row leaves registers free for a second axis of rows.
         above = [each for each in block.axes[:row_number] if extents[each] > 1 and each is not axis]
-        if above and not _is_batch(above[-1], [access for access in reads if access.uses(axis)]):
+        fixed = all(isinstance(each.extent, int) for each in (row_axis, *above[-1:]))
+        if (
+            above
+            and fixed
+            and not _is_batch(above[-1], [access for access in reads if access.uses(axis)])
+        ):
             room = min(accumulators(ctx, stage, extra), ctx.target.vector_registers - vectors - 1)
             most = min(room // (rows * vectors), extents[above[-1]], 4)
             if (stacked := ctx.decide("stacked_rows", range(1, max(most, 1) + 1))) > 1:
                 sizes[above[-1]] = stacked
         sizes[row_axis] = rows
     return sizes | {axis: vectors * ctx.lanes(stage)}
+
+
+def _around_intrinsic(ctx: Context, stage: Stage, count: int, extra: int) -> dict[Var, int]:
+    """The intrinsic's own axes stay whole. The last two outer ones fill the other registers."""
+    outer, inner = stage.block.axes[:-count], stage.block.axes[-count:]
+    sizes = {axis: axis.typical for axis in inner}
+    room = accumulators(ctx, stage, extra) * 3 // 4 // -(-prod(sizes.values()) // ctx.lanes(stage))
+    for axis, most in zip(outer[::-1], (4, 8), strict=False):
+        size = ctx.decide("intrinsics", range(max(min(most, room, axis.typical), 1), 0, -1))
+        sizes, room = {axis: size, **sizes}, room // size
+    return sizes
+
+
+def _usable_dot(ctx: Context, stage: Stage, lanes: Var, summed: Var) -> Dot | None:
+    """One operand is broadcast and dense along `summed`. The other is, or can be, laid out."""
+    if not (found := find_dot(stage.block)) or summed.typical < found[0].depth:
+        return None
+    reads = sorted(accesses(stage.block), key=lambda access: access.uses(lanes))
+    dot, shared, own = found[0], reads[0], reads[-1]
+    if (
+        shared.uses(lanes)
+        or shared.stride(summed) != 1
+        or not (own.uses(lanes) and own.uses(summed))
+    ):
+        return None
+    packed = is_packed_weight(ctx, own, lanes) and own.load.buffer not in ctx.state.layouts
+    movable = packed or can_cache(ctx.state, own.load)
+    return dot if movable or suits_dot(own, lanes, summed, dot.depth) else None
 
 
 def _is_batch(axis: Var, vector_reads: Sequence[Access]) -> bool:
@@ -132,7 +190,7 @@ def _prefetch_results(
         *_, row_axis, axis = sizes
         below, beside = (
             min(
-                sizes[a] * prod(output.shape[axes.index(a) + 1 :]) * ITEMSIZE[output.dtype],
+                sizes[a] * prod(output.sized_shape[axes.index(a) + 1 :]) * ITEMSIZE[output.dtype],
                 MAX_PREFETCH_BYTES,
             )
             for a in (row_axis, axis)
@@ -147,8 +205,8 @@ def _block_rows(
 
     Also gives how many tiles in a row use one panel.
     """
-    count = prod(loop.extent for loop in rows)
-    if count == 1 or prod(loop.extent for loop in panels) == 1:
+    count = prod(loop.typical for loop in rows)
+    if count == 1 or prod(loop.typical for loop in panels) == 1:
         return [*rows, *panels], 1
     blocks = -(-by_row // (ctx.l2_bytes // 2))
     best = count if by_panel <= ctx.l2_bytes // 4 or not by_row else blocks
@@ -176,16 +234,17 @@ def _reduction_order(axes: Sequence[Var], axis: Var, reads: list[Access]) -> lis
     leader = next((access for access in reads if not access.uses(axis)), None)
     if leader is None:
         return list(axes)
-    return sorted(axes, key=lambda each: (each.extent > 1, -abs(leader.stride(each) or 1 << 40)))
+    return sorted(axes, key=lambda each: (each.typical > 1, -abs(leader.stride(each) or 1 << 40)))
 
 
 def _unroll_reduction(ctx: Context, loops: Sequence[Loop], body: int, window: bool) -> None:
     """Unroll short loops whole, from the inside. A window's steps then share their loads."""
-    loops = [loop for loop in loops if loop.extent > 1]
+    loops = list(takewhile(lambda loop: isinstance(loop.extent, int), loops[::-1]))[::-1]
+    loops = [loop for loop in loops if loop.typical > 1]
     if not loops:
         return
-    last = loops[-1].extent
-    whole = [prod(loop.extent for loop in loops[start:]) for start in range(len(loops))]
+    last = loops[-1].typical
+    whole = [prod(loop.typical for loop in loops[start:]) for start in range(len(loops))]
     whole = [n for n in whole if n <= _MAX_WINDOW and n * body <= _MAX_BODY_OPERATIONS]
     partly = [n for n in (2, 4) if last % n == 0 and n < last and n * body <= _MAX_BODY_OPERATIONS]
     first = whole if window else [n for n in whole if n <= 4]
@@ -194,6 +253,6 @@ def _unroll_reduction(ctx: Context, loops: Sequence[Loop], body: int, window: bo
         ctx.sch.unroll(ctx.sch.split(loops[-1], steps)[1])
         return
     for loop in reversed(loops):
-        if steps >= loop.extent:
+        if steps >= loop.typical:
             ctx.sch.unroll(loop)
-        steps //= loop.extent
+        steps //= loop.typical

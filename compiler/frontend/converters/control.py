@@ -1,0 +1,173 @@
+"""Conditionals and loops."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.graph.nodes import Constant, Function, If, Loop, Node, Projection, Tuple, Var
+from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.graph.types import TensorType, TupleType
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import same_size
+from tunewell.compiler.tir.index import Dim, Symbol, fresh_size, symbols
+
+# From the step, the state and a dict for the values that it captures: whether to go on, the next
+# state and the rows.
+_Step: TypeAlias = Callable[[Node, Sequence[Node], dict[Node, Var]], Sequence[Node]]
+
+_TRUE = Constant(np.array(True))
+
+
+@converts("If")
+def _if(op: OnnxNode) -> Sequence[Node]:
+    branches, condition = (op.attr("then_branch"), op.attr("else_branch")), _scalar(op[0], "bool")
+    if (
+        known := op.knowledge.value(condition)
+    ) is not None:  # The other may not fit these shapes at all.
+        return op.subgraph(branches[not known], [], None)
+    then, otherwise = (op.subgraph(branch, [], None) for branch in branches)
+    if len(then) != len(otherwise):
+        raise Error(f"its branches give {len(then)} and {len(otherwise)} results")
+    found: list[Symbol] = []
+    types = [
+        _joined(tensor_type(a), tensor_type(b), found, f"{op.name}.{n}", "its branches give")
+        for n, (a, b) in enumerate(zip(then, otherwise, strict=True))
+    ]
+    node = If(
+        condition,
+        Tuple(tuple(then)),
+        Tuple(tuple(otherwise)),
+        TupleType(tuple(types)),
+        tuple(found),
+    )
+    return [Projection(node, n) for n in range(len(types))]
+
+
+@converts("Loop")
+def _loop(op: OnnxNode) -> Sequence[Node]:
+    body, conditional = op.attr("body"), op.optional(1)
+    count = _scalar(op.optional(0) or Constant(np.array(np.iinfo("int64").max)), "int64")
+    if conditional:
+        count = call("where", _scalar(conditional, "bool"), count, Constant(np.zeros((), "int64")))
+    ranks = [len(each.type.tensor_type.shape.dim) for each in body.input[:2]]
+
+    def step(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
+        own = (
+            call("reshape", x, shape=(1,) * n) for x, n in zip((number, _TRUE), ranks, strict=False)
+        )
+        go_on, *results = op.subgraph(body, [*own, *state], captured)
+        return _scalar(go_on, "bool") if conditional else _TRUE, *results
+
+    return _repeated(op, count, [op[n] for n in range(2, len(op.inputs))], step)
+
+
+@converts("Scan")
+def _scan(op: OnnxNode) -> Sequence[Node]:
+    if op.version < 9:
+        raise Error("its form in opset 8 is not supported; export the model with a later opset")
+    body, scanned = op.attr("body"), op.attr("num_scan_inputs")
+    if not 0 < scanned <= len(op.inputs):
+        raise Error(f"it cannot scan {scanned} of {len(op.inputs)} inputs")
+    first, sources = op.args[:-scanned], op.args[-scanned:]
+    axes = _each(op, "scan_input_axes", scanned)
+    axes = [from_front(axis, len(shape_of(x))) for axis, x in zip(axes, sources, strict=True)]
+    length = shape_of(sources[0])[axes[0]]
+    for n, backwards in enumerate(_each(op, "scan_input_directions", scanned)):
+        x = _moved(sources[n], axes[n], 0)
+        same_size(shape_of(x)[0], length)
+        x = call("expect_shape", x, shape=(length, *shape_of(x)[1:]))
+        sources[n] = call("slice", x, axis=0, step=-1) if backwards else x
+
+    def step(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
+        rows = [
+            call("gather", captured.setdefault(x, Var("rows", x.type)), number) for x in sources
+        ]
+        return _TRUE, *op.subgraph(body, [*state, *rows], captured)
+
+    count = call("gather", call("shape_of", sources[0]), Constant(np.zeros((), "int64")))
+    results = _repeated(op, op.knowledge.settled(count), first, step)
+    stacks = results[len(first) :]
+    ways = (_each(op, f"scan_output_{name}", len(stacks)) for name in ("axes", "directions"))
+    for n, (x, axis, backwards) in enumerate(zip(stacks, *ways, strict=True), len(first)):
+        x = call("expect_shape", x, shape=(length, *shape_of(x)[1:]))
+        x = call("slice", x, axis=0, step=-1) if backwards else x
+        results[n] = _moved(x, 0, from_front(axis, len(shape_of(x))))
+    return results
+
+
+def _repeated(op: OnnxNode, count: Node, first: Sequence[Node], step: _Step) -> list[Node]:
+    """A state's size becomes a symbol as soon as a step changes it, until none changes more."""
+    types, trips = list(map(tensor_type, first)), fresh_size(f"{op.name}.steps")
+    found = symbols([trips])
+    while True:
+        number, state = Var("step", count.type), [Var(f"state{n}", t) for n, t in enumerate(types)]
+        captured: dict[Node, Var] = {}
+        results = step(number, state, captured)
+        if len(results) <= len(state):
+            raise Error(f"its body gives {len(results) - 1} results for {len(state)} states")
+        wider = [
+            _joined(old, tensor_type(new), found, f"{op.name}.{n}", "its state is")
+            for n, (old, new) in enumerate(zip(types, results[1:], strict=False))
+        ]
+        if wider == types:
+            break
+        types = wider
+    outer = symbols(size for node in (*first, *captured) for size in shape_of(node))
+    for n, row in enumerate(map(tensor_type, results[1 + len(state) :]), len(state)):
+        shape = [
+            _found(found, f"{op.name}.{n}", axis) if _is_inner(size, outer) else size
+            for axis, size in enumerate(row.shape, 1)
+        ]
+        types.append(TensorType((trips, *shape), row.dtype))
+    body = Function((number, *state, *captured.values()), Tuple(tuple(results)))
+    node = Loop(body, count, tuple(first), tuple(captured), TupleType(tuple(types)), tuple(found))
+    return [Projection(node, n) for n in range(len(types))]
+
+
+def _joined(
+    one: TensorType, other: TensorType, found: list[Symbol], name: str, what: str
+) -> TensorType:
+    """A type that holds both. Where their sizes differ it has a symbol, which joins `found`."""
+    if (one.dtype, len(one.shape)) != (other.dtype, len(other.shape)):
+        raise Error(
+            f"{what} {one} and {other}, which differ in rank or element type; fix the sizes that "
+            "decide between them with dims"
+        )
+    shape = (
+        size
+        if size == new or not set(found).isdisjoint(symbols([size]))
+        else _found(found, name, axis)
+        for axis, (size, new) in enumerate(zip(one.shape, other.shape, strict=True))
+    )
+    return TensorType(tuple(shape), one.dtype)
+
+
+def _found(found: list[Symbol], name: str, axis: int) -> Dim:
+    found += symbols([size := fresh_size(f"{name}[{axis}]")])
+    return size
+
+
+def _is_inner(size: Dim, outer: Sequence[Symbol]) -> bool:
+    return any(symbol.token and symbol not in outer for symbol in symbols([size]))
+
+
+def _scalar(node: Node, dtype: str) -> Node:
+    if tensor_type(node).dtype != dtype:
+        raise Error(f"it needs one {dtype} value, not {node.type}")
+    return call("reshape", node, shape=())
+
+
+def _each(op: OnnxNode, name: str, count: int) -> list[int]:
+    values: list[int] = op.attr(name) or [0] * count
+    if len(values) != count:
+        raise Error(f"its {name} must have {count} entries, not {values}")
+    return values
+
+
+def _moved(x: Node, source: int, destination: int) -> Node:
+    order = [axis for axis in range(len(shape_of(x))) if axis != source]
+    order.insert(destination, source)
+    return call("transpose", x, order=order)

@@ -1,0 +1,92 @@
+"""The names of one ONNX graph, which may also use those of the graphs around it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import onnx
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.files import read_tensor
+from tunewell.compiler.frontend.knowledge import Knowledge
+from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.graph.nodes import Constant, Node, Var
+from tunewell.compiler.graph.passes.matching import is_call
+
+
+@dataclass(slots=True)
+class Scope:
+    """A loop's body is a closed function, and gets a parameter in `captured` for each value that
+    it takes from outside. `path` is the model's file, beside which its external data lies."""
+
+    graph: onnx.GraphProto
+    path: Path | None
+    knowledge: Knowledge
+    outer: Scope | None = None
+    captured: dict[Node, Var] | None = None
+    values: dict[str, Node] = field(default_factory=dict)
+    weights: dict[str, onnx.TensorProto] = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.graph.sparse_initializer:
+            raise Error("sparse initializers are not supported; export the model with dense ones")
+        self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
+
+    def __getitem__(self, name: str) -> Node:
+        if name not in self.values:
+            if name in self.weights:
+                with naming(f"the initializer {name!r}"):
+                    self.values[name] = Constant(read_tensor(self.weights[name], self.path))
+            elif self.outer:
+                self.values[name] = self._from_outside(name, self.outer[name])
+            else:
+                raise Error(f"nothing in the model produces {name!r}; export it again")
+        return self.values[name]
+
+    def _from_outside(self, name: str, node: Node) -> Node:
+        if self.captured is None or isinstance(node, Constant) or is_call(node, "sizes"):
+            return node
+        if (data := self.knowledge.value(node)) is not None:
+            return Constant(data)
+        return self.captured.setdefault(node, Var(name, node.type))
+
+
+def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes behind the outputs, each after those that it reads."""
+    nodes = list(graph.node)
+    defined = Counter(name for node in nodes for name in node.output if name)
+    defined.update({each.name for part in (graph.input, graph.initializer) for each in part})
+    if twice := [name for name, count in defined.items() if count > 1]:
+        raise Error(f"the model defines {twice[0]!r} twice; export it again")
+    producer = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    sources: dict[int, list[int]] = {}
+    stack = [producer[output.name] for output in graph.output if output.name in producer]
+    while stack:
+        if (n := stack.pop()) not in sources:
+            sources[n] = [producer[name] for name in reads(nodes[n]) if name in producer]
+            stack += sources[n]
+    try:
+        return [nodes[n] for n in TopologicalSorter(sources).static_order()]
+    except CycleError:
+        raise Error("the model's nodes form a cycle; export it again") from None
+
+
+def subgraphs(node: onnx.NodeProto) -> Sequence[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.type == onnx.AttributeProto.GRAPH]
+
+
+def reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and the names that its sub-graphs take from outside."""
+    yield from node.input
+    for graph in subgraphs(node):
+        own = {each.name for part in (graph.input, graph.initializer) for each in part}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = (
+            *(name for inner in graph.node for name in reads(inner)),
+            *(o.name for o in graph.output),
+        )
+        yield from (name for name in used if name not in own)

@@ -1,0 +1,55 @@
+"""The sizes that a model with symbolic dimensions is scheduled for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.graph.types import tensors
+from tunewell.compiler.tir.index import MAX_DIMENSION, Index, Symbol, index, symbols
+
+# A kernel's sizes for each of its variants, with that variant's share in the kernel's cost.
+Shares: TypeAlias = dict[tuple[int, ...], float]
+
+_USUAL_SIZE = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Points:
+    """Every combination of the `given` sizes. A dimension that is `unset` has a guess."""
+
+    given: Mapping[Symbol, Sequence[int]] = field(default_factory=dict)
+    unset: Mapping[Symbol, int] = field(default_factory=dict)
+
+    def shares(self, dims: Sequence[Index]) -> Shares:
+        """For a kernel whose own symbols stand for these dimensions."""
+        guessed = {symbol: index(self.unset.get(symbol, _USUAL_SIZE)) for symbol in symbols(dims)}
+        found: Shares = defaultdict(float)
+        for point, share in weighed(product(*self.given.values())).items():
+            values = guessed | dict(zip(self.given, map(index, point), strict=True))
+            sizes = (min(max(size.substitute(values).const, 0), MAX_DIMENSION) for size in dims)
+            found[tuple(sizes)] += share
+        return found
+
+    def are_guessed(self, dims: Sequence[Index]) -> bool:
+        return not self.unset.keys().isdisjoint(symbols(dims))
+
+
+def points_for(function: Function, given: Mapping[str, Sequence[int]]) -> Points:
+    """The first dimension of an image or a sequence is guessed to be a batch, of one."""
+    shapes = [each.shape for param in function.params for each in tensors(param.type)]
+    batches = symbols(s[0] for s in shapes if len(s) > 2 or symbols(s[1:]))
+    every = symbols(size for shape in shapes for size in shape)
+    return Points(
+        {symbol: given[symbol.name] for symbol in every if symbol.name in given},
+        {s: 1 if s in batches else _USUAL_SIZE for s in every if s.name not in given},
+    )
+
+
+def weighed(points: Iterable[tuple[int, ...]]) -> Shares:
+    """Small sizes take less time but matter as much, so each of their seconds counts for more."""
+    weights = {point: prod(max(size, 1) for size in point) ** -0.5 for point in points}
+    return {point: weight / sum(weights.values()) for point, weight in weights.items()}

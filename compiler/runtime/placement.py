@@ -1,0 +1,130 @@
+"""Where each of a procedure's tensors lives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate, count
+from typing import TypeAlias
+
+import numpy as np
+
+from tunewell.compiler.codegen.abi import ALIGNMENT
+from tunewell.compiler.dtypes import ITEMSIZE, Array
+from tunewell.compiler.graph.nodes import Constant
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.runtime.arena import Lifetime, plan_arena
+from tunewell.compiler.runtime.executable import ARENA, FIRST_INPUT, WEIGHTS
+from tunewell.compiler.runtime.memory import aligned_empty, round_up
+from tunewell.compiler.tir.index import Dim, dim, volume
+from tunewell.compiler.vm import dialect as vm
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """An address: `offset` bytes past the pointer in one word of a run's frame."""
+
+    word: int
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A block that grows to the largest size that any run has asked of it."""
+
+    number: int
+
+
+# What owns a tensor's bytes. Passes may wrap one array in several constants, so that is its id.
+Owner: TypeAlias = vm.Value | int
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    places: Mapping[Owner, Place | Slot]
+    weights: Array
+    arena_bytes: int
+    slots: int
+
+
+def owner(value: vm.Value) -> Owner:
+    while isinstance(value, vm.ReshapeTensor):
+        value = value.tensor
+    if isinstance(value, vm.AllocTensor):
+        return value.storage
+    return id(value.data) if isinstance(value, Constant) else value
+
+
+def nbytes(value: vm.Value) -> Dim:
+    if isinstance(value, vm.AllocStorage):
+        assert isinstance(value.shape, vm.Sizes), "the procedure is not folded"
+        return dim(volume(value.shape.dims) * ITEMSIZE[value.dtype])
+    assert isinstance(value.type, TensorType)
+    return dim(volume(value.type.shape) * ITEMSIZE[value.type.dtype])
+
+
+def place(procedure: vm.Procedure) -> Placement:
+    """Storage of a fixed size goes into one arena, and the rest into slots. Both are shared by
+    tensors that are not alive at once. A kernel writes straight into an output of a fixed shape."""
+    weights, places = _pack_weights(procedure)
+    places |= {param: Place(n) for n, param in enumerate(procedure.params, FIRST_INPUT)}
+    spans = _lifetimes(procedure)
+    for n, result in enumerate(procedure.results, FIRST_INPUT + len(procedure.params)):
+        fixed = isinstance(result.type, TensorType) and result.type.is_fixed
+        if fixed and (own := owner(result)) in spans and isinstance(nbytes(own), int):
+            places[own] = Place(n)
+            del spans[own]
+    sizes = {storage: nbytes(storage) for storage in spans}
+    lifetimes = {s: Lifetime(size, *spans[s]) for s, size in sizes.items() if isinstance(size, int)}
+    offsets, arena_bytes = plan_arena(list(lifetimes.values()))
+    places |= {s: Place(ARENA, offset) for s, offset in zip(lifetimes, offsets, strict=True)}
+
+    tenants: list[vm.Value] = []  # each slot's latest
+    for storage in (each for each in spans if each not in lifetimes):
+        free = [n for n, tenant in enumerate(tenants) if spans[tenant][1] < spans[storage][0]]
+        # One of the same size need not grow, and the last one freed is likely to be in cache.
+        fit = max(
+            free,
+            key=lambda n: (sizes[tenants[n]] == sizes[storage], spans[tenants[n]][1]),
+            default=len(tenants),
+        )
+        tenants[fit : fit + 1] = [storage]
+        places[storage] = Slot(fit)
+    return Placement(places, weights, arena_bytes, len(tenants))
+
+
+def _pack_weights(procedure: vm.Procedure) -> tuple[Array, dict[Owner, Place | Slot]]:
+    """One blob, in order of first use, so that a run reads it from front to back."""
+    used = (value for each in vm.instructions(procedure.body) for value in vm.operands(each))
+    arrays = {id(v.data): v.data for v in (*used, *procedure.results) if isinstance(v, Constant)}
+    *offsets, size = accumulate((round_up(a.nbytes, ALIGNMENT) for a in arrays.values()), initial=0)
+    blob = aligned_empty((size,), "uint8")
+    blob.fill(0)  # The padding is saved too.
+    for data, offset in zip(arrays.values(), offsets, strict=True):
+        np.ndarray(data.shape, data.dtype.name, blob, offset)[...] = data
+    return blob, {key: Place(WEIGHTS, offset) for key, offset in zip(arrays, offsets, strict=True)}
+
+
+def _lifetimes(procedure: vm.Procedure) -> dict[vm.Value, tuple[int, int]]:
+    """The first and the last instruction of each storage, in order of the first."""
+    spans: dict[Owner, tuple[int, int]] = {}
+    clock = count()
+
+    def use(values: list[vm.Value], now: int) -> None:
+        for key in map(owner, values):
+            if key in spans:
+                spans[key] = spans[key][0], now
+
+    def walk(code: vm.Code) -> None:
+        for each in code:
+            start = next(clock)
+            if isinstance(each, vm.AllocStorage | vm.Variable):
+                spans[each] = start, start
+            use(vm.operands(each), start)
+            for name in vm.NESTED:
+                walk(getattr(each, name, ()))
+            if isinstance(each, vm.Repeat):  # The next turn reads again what came from outside.
+                end = next(clock)
+                spans.update({k: (a, end) for k, (a, b) in spans.items() if a < start <= b})
+
+    walk(procedure.body)
+    use(list(procedure.results), next(clock))
+    return {key: span for key, span in spans.items() if not isinstance(key, int)}

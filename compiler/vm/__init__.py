@@ -1,0 +1,1 @@
+"""The dialect with explicit memory, between a partitioned graph and a program's entry point."""

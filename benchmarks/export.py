@@ -9,19 +9,22 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks.models import MODELS
+from benchmarks.models import DYNAMIC_RESNET, MODELS
 
 
 def export(name: str, path: Path, *, dynamo: bool = True) -> None:
     """Write one file, by either of PyTorch's exporters. An interrupted export leaves none."""
     partial = path.with_suffix(".partial")
-    network, shape = MODELS[name]
+    dynamic = name == DYNAMIC_RESNET
+    network, shape = MODELS["resnet-18-odd" if dynamic else name]
+    sizes = {0: "batch", 2: "height", 3: "width"}
     torch.onnx.export(
         _Logits(_network(network)).eval(),
         (torch.zeros(shape),),
         partial,
         input_names=["pixel_values"],
         output_names=["logits"],
+        dynamic_shapes=(sizes,) if dynamic else None,
         dynamo=dynamo,
         external_data=False,
         verbose=False,

@@ -28,19 +28,24 @@ OTHERS = {
     "vit-b16": ("vit-b16", (1, 3, 224, 224)),
     "minilm-odd": ("minilm", (1, 77)),
 }
-MODELS = HEADLINE | OTHERS
+# Each is the int8 form of the model whose name it starts with.
+QUANTISED = {f"{name}-int8": model for name, model in HEADLINE.items()}
+MODELS = HEADLINE | OTHERS | QUANTISED
+DYNAMIC_RESNET = "resnet-18-dynamic"
 _VOCABULARY = 30522
 
 
 def fetch(name: str) -> Path:
     """The model's ONNX file, downloaded or exported on first use."""
-    if MODELS[name][0] == "minilm":
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    if name.startswith("minilm"):
+        file = "onnx/model_quantized.onnx" if name in QUANTISED else "onnx/model.onnx"
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
     path = user_cache_path("tunewell-benchmarks", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
-        print(f"Exporting {name} with PyTorch", file=sys.stderr)
+        print(f"Making {name}", file=sys.stderr)
         # PyTorch's threads and memory must stay out of the process that does the timing.
-        command = [sys.executable, "-m", "benchmarks.export", name, str(path)]
+        how = ["quantise", MODELS[name][0]] if name in QUANTISED else ["export", name]
+        command = [sys.executable, "-m", f"benchmarks.{how[0]}", how[1], str(path)]
         subprocess.run(command, check=True, stdout=sys.stderr, cwd=Path(__file__).parents[1])
     return path
 
@@ -50,8 +55,8 @@ def dims(name: str) -> dict[str, int]:
     return {"batch_size": shape[0], "sequence_length": shape[1]} if network == "minilm" else {}
 
 
-def inputs(name: str) -> dict[str, Array]:
-    (network, shape), rng = MODELS[name], np.random.default_rng(0)
+def inputs(name: str, seed: int = 0) -> dict[str, Array]:
+    (network, shape), rng = MODELS[name], np.random.default_rng(seed)
     if network != "minilm":
         return {"pixel_values": rng.standard_normal(shape, dtype=np.float32)}
     ids = rng.integers(_VOCABULARY, size=shape, dtype=np.int64)
@@ -63,5 +68,5 @@ def inputs(name: str) -> dict[str, Array]:
 
 
 if __name__ == "__main__":
-    for model in MODELS:
+    for model in (*MODELS, DYNAMIC_RESNET):
         print(model, fetch(model))

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
 import numpy as np
 import numpy.typing as npt
 
@@ -10,10 +11,11 @@ from tunewell.compiler.errors import Error
 Array: TypeAlias = npt.NDArray[Any]
 
 FLOATS = ("float32", "float64")
+HALVES = ("float16", "bfloat16")  # These are only stored, moved and cast.
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
-ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS)}
+ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS, *HALVES)}
 
 
 def canonical(dtype: npt.DTypeLike) -> str:
@@ -27,6 +29,10 @@ def canonical(dtype: npt.DTypeLike) -> str:
     return name
 
 
+def computed_as(dtype: str) -> str:
+    return "float32" if dtype in HALVES else dtype
+
+
 def weight(array: npt.ArrayLike) -> Array:
     """A dense copy of a user's array, of a supported element type."""
     try:
@@ -38,7 +44,7 @@ def weight(array: npt.ArrayLike) -> Array:
 
 def extremes(dtype: str) -> tuple[float, float]:
     """The lowest and the highest value of a type."""
-    if dtype in FLOATS:
+    if dtype in FLOATS + HALVES:
         return -np.inf, np.inf
     if dtype == "bool":
         return False, True

@@ -11,11 +11,12 @@ from math import inf, prod, sqrt
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS, SIGNED, Array, extremes
+from tunewell.compiler.dtypes import FLOATS, HALVES, SIGNED, Array, extremes
 from tunewell.compiler.tir.expr import (
     COMPARISONS,
     Apply,
     Buffer,
+    Cast,
     Const,
     Expr,
     Load,
@@ -29,6 +30,7 @@ from tunewell.compiler.tir.nodes import Function
 
 # With fewer results than this, all of them might cancel to nearly nothing, and set no scale.
 _FEW_RESULTS = 4
+_REQUANTISED = 0.015  # It spreads a product of two random integers over a byte's range.
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,13 +64,13 @@ def draws(workload: Function) -> Iterator[list[Array]]:
         if buffer in bounds:
             end = min(bounds[buffer] * draw.index_share, extremes(dtype)[1])
             return np.asarray(rng.integers(max(int(end), 1), size=shape), dtype)
-        if dtype in FLOATS:
+        if dtype in FLOATS + HALVES:
             values: Array = rng.random(shape, "float32")
             values *= (draw.high - draw.low) * scales.get(buffer, 1)
             values += draw.low * scales.get(buffer, 1)
         else:
             values = rng.integers(draw.largest_integer, size=shape) + 1
-        if draw.signed and may_cancel and dtype in FLOATS + SIGNED and buffer not in positive:
+        if draw.signed and may_cancel and dtype in FLOATS + HALVES + SIGNED and buffer not in positive:
             values *= rng.integers(2, size=shape, dtype="int8") * 2 - 1
         return np.asarray(values, dtype)
 
@@ -99,13 +101,22 @@ def _positive(workload: Function) -> list[Buffer]:
 
 
 def _scales(workload: Function) -> dict[Buffer, float]:
-    """One factor of each sum of n products, a weight if there is one, is scaled by n ** -0.5."""
+    """One factor of each sum of n products, a weight if there is one, is scaled by n ** -0.5.
+
+    Integers cannot be, so it falls to the float that their sum is multiplied by.
+    """
     scales: dict[Buffer, float] = {}
+    terms = 1
     for block in workload.blocks:
+        for expr in walk(block.values):
+            match expr:
+                case Apply("mul", [Cast(sums), factor], "float32") if sums.dtype == "int32":
+                    own = _sources(workload, [factor], _value_operands)
+                    scales |= dict.fromkeys(own, _REQUANTISED / sqrt(terms))
         if block.reducer and block.reducer.op == "add" and len(block.reads) > 1:
-            factors = [b for b in block.reads if b in workload.inputs and b.dtype in FLOATS]
+            terms = max(prod(axis.typical for axis in block.reduce_axes), 1)
+            factors = [b for b in block.reads if b in workload.inputs and b.dtype in FLOATS + HALVES]
             if factors := factors or _sources(workload, block.values, _value_operands):
-                terms = max(prod(axis.typical for axis in block.reduce_axes), 1)
                 scales[max(factors, key=lambda b: (b.constant, b.size))] = 1 / sqrt(terms)
     return scales
 

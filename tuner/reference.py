@@ -8,12 +8,12 @@ from typing import TypeVar, cast
 import numpy as np
 
 from tunewell.compiler.codegen.kernel import build_kernel
-from tunewell.compiler.dtypes import FLOATS, Array
+from tunewell.compiler.dtypes import FLOATS, HALVES, Array, computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.schedule.generate import unscheduled
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir.expr import Buffer, Expr, Load, Reducer, rewrite
+from tunewell.compiler.tir.expr import Buffer, Cast, Expr, Load, Reducer, rewrite, walk
 from tunewell.compiler.tir.nodes import Function, plain_function
 from tunewell.tuner.inputs import draws
 
@@ -22,6 +22,9 @@ E = TypeVar("E", bound=Expr)
 TOLERANCE = 1e-4
 # Up to this many terms, the rounding of a float32 sum in any order is far inside the tolerance.
 _SHORT_SUM = 8192
+# A float that lies near a half may round either way. This share of integers may be a step off.
+_NEAR_HALVES = 0.01
+_HALF_TOLERANCE = 2**-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,17 +39,22 @@ class Reference:
     def poison(self, outputs: Sequence[Array]) -> None:
         """Make every element wrong, so that one which a kernel leaves out shows."""
         for output, expected in zip(outputs, self.outputs, strict=True):
-            floats = expected.dtype.name in FLOATS
+            floats = expected.dtype.name in FLOATS + HALVES
             output[...] = np.where(np.isnan(expected), 0, np.nan) if floats else ~expected
 
     def mismatch(self, outputs: Sequence[Array]) -> str | None:
         """How these differ from the reference, if they do."""
         for number, (output, expected) in enumerate(zip(outputs, self.outputs, strict=True)):
+            tolerance, is_float = self.tolerances[number], expected.dtype.name in FLOATS + HALVES
+            if expected.dtype.name in HALVES:
+                output, expected = output.astype("float32"), expected.astype("float32")
             right = output == expected
-            if expected.dtype.name in FLOATS:
+            if is_float:
                 with np.errstate(invalid="ignore", over="ignore"):
-                    right |= np.abs(output - expected) <= self.tolerances[number]
+                    right |= np.abs(output - expected) <= tolerance
                 right |= np.isnan(output) & np.isnan(expected)
+            elif tolerance and (~right).sum() <= 1 + _NEAR_HALVES * right.size:
+                right |= np.abs(output.astype("int64") - expected.astype("int64")) <= tolerance
             if not right.all():
                 at = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
                 return (
@@ -74,8 +82,13 @@ def compute_reference(workload: Function, target: Target) -> Reference:
     if best is None:
         raise Error("no random inputs keep its indices in range")
     rounding = _rounding(workload, target, best)
+    exprs = walk(expr for block in workload.blocks for expr in block.exprs)
+    casts = {e.dtype for e in exprs if isinstance(e, Cast) and e.value.dtype in FLOATS}
+    share = TOLERANCE if casts.isdisjoint(HALVES) else _HALF_TOLERANCE
     tolerances = [
-        TOLERANCE * _largest(output) + 2 * error
+        share * _largest(output) + 2 * error
+        if output.dtype.name in FLOATS + HALVES
+        else float(output.dtype.name in casts and output.dtype.kind in "iu" and output.itemsize <= 2)
         for output, error in zip(best.outputs, rounding, strict=True)
     ]
     return replace(best, tolerances=tolerances)
@@ -92,7 +105,7 @@ def _rounding(workload: Function, target: Target, reference: Reference) -> list[
     _load(wide, target).run([*inputs, *exact, *size_arguments(wide)])
     with np.errstate(invalid="ignore"):
         return [
-            _largest(np.subtract(a, b, dtype="float64"))
+            _largest(a.astype("float64") - b.astype("float64"))
             for a, b in zip(reference.outputs, exact, strict=True)
         ]
 
@@ -144,4 +157,5 @@ def _empty_outputs(workload: Function) -> list[Array]:
 
 
 def _largest(values: Array) -> float:
+    values = values.astype(computed_as(values.dtype.name), copy=False)
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))

@@ -62,6 +62,8 @@ class Station:
         self, function: Function, arrays: list[Array], tolerances: list[float], seconds: float
     ) -> None:
         self._function, split = function, len(function.inputs)
+        # NumPy's files do not keep the type bfloat16.
+        arrays = [a.view(b.dtype) for a, b in zip(arrays, function.params, strict=True)]
         self.inputs = list(map(_aligned, arrays[:split]))
         self.outputs = list(map(_aligned, arrays[split:]))
         self.sizes = size_arguments(function)

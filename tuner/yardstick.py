@@ -15,6 +15,7 @@ from tunewell.compiler.runtime.memory import aligned_empty
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.target import Target
 from tunewell.compiler.te.lower import lower
+from tunewell.compiler.tir.dots import float_flops
 
 _ROWS, _DEPTH, _COLUMNS = 48, 96, 64  # for each thread: whole tiles that stay in the nearest caches
 _CALLS = 12
@@ -35,7 +36,7 @@ class Limits:
         blocks = [block for block in workload.function.blocks if block.reduce_axes]
         weights = {buffer for block in blocks for buffer in block.reads if buffer.constant}
         fetching = sum(buffer.nbytes for buffer in weights) / self.bytes_per_second
-        return max(workload.flops / self.flops_per_second, fetching)
+        return max(sum(map(float_flops, workload.function.blocks)) / self.flops_per_second, fetching)
 
 
 class Yardstick:

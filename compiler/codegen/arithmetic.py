@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tunewell.compiler.codegen import approximations
+from tunewell.compiler.codegen import approximations, halves
 from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type
-from tunewell.compiler.dtypes import FLOATS, ITEMSIZE, SIGNED
+from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, SIGNED
 
 _FLOAT_OPCODES = {
     "add": "fadd contract",
@@ -32,6 +32,12 @@ def operate(b: Builder, op: str, args: Sequence[Value]) -> Value:
 
 def cast(b: Builder, value: Value, dtype: str) -> Value:
     source = value.dtype
+    if source in HALVES:
+        return cast(b, halves.widen(b, value), dtype)
+    if dtype in HALVES:
+        return halves.narrow(b, cast(b, value, "float32"), dtype)
+    if (source, dtype) == ("float32", "uint8"):
+        return b.convert("trunc", b.convert("fptosi", _within_byte(b, value), "int32"), dtype)
     if dtype == "bool":
         return operate(b, "ne", [value, literal(0, source)])
     if llvm_type(source) == llvm_type(dtype):
@@ -47,6 +53,19 @@ def cast(b: Builder, value: Value, dtype: str) -> Value:
     if dtype in FLOATS:
         return b.convert("sitofp" if source in SIGNED else "uitofp", value, dtype)
     return b.convert("trunc" if not wider else "sext" if source in SIGNED else "zext", value, dtype)
+
+
+def round_to_byte(b: Builder, value: Value) -> Value:
+    """`uint8(round(value))`. Beside 2**23, a float32's last place is 1."""
+    aligned = b.binary("fadd", _within_byte(b, value), literal(2**23, "float32"))
+    return b.convert("trunc", b.convert("bitcast", aligned, "int32"), "uint8")
+
+
+def _within_byte(b: Builder, value: Value) -> Value:
+    """Two instructions, of which the first also turns NaN into 0."""
+    for test, end in ("fcmp ogt", literal(0, "float32")), ("fcmp olt", literal(255, "float32")):
+        value = b.select(b.binary(test, value, end), value, end)
+    return value
 
 
 def suffix(dtype: str, lanes: int) -> str:

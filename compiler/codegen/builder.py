@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tunewell.compiler.dtypes import FLOATS, ITEMSIZE
+import numpy as np
+
+from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE
 from tunewell.compiler.errors import ScheduleError
 
 MAX_INSTRUCTIONS = 40_000  # In one function. LLVM's time grows faster than their number.
@@ -21,6 +23,7 @@ _TYPES = {
     "float32": "float",
     "float64": "double",
     "ptr": "ptr",
+    "bfloat": "bfloat",  # Only instructions take this. Elsewhere bfloat16 is its bits.
 }
 
 
@@ -50,6 +53,8 @@ def literal(number: float, dtype: str, lanes: int = 1) -> Value:
         # LLVM spells a float as the bits of the double that equals it.
         exact = struct.unpack("f", struct.pack("f", number))[0] if dtype == "float32" else number
         text = "0x" + struct.pack(">d", exact).hex()
+    elif dtype in HALVES:
+        text = str(np.array(number, dtype).view("uint16"))
     else:
         text = str(int(number))
     return Value(text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)

@@ -21,7 +21,8 @@ def emit_dot(point: Point, steps: Var) -> bool:
     found = find_dot(block)
     assert found
     wide = width == 4 or {8: "avx2", 16: "avx512bw"}.get(width) in frame.target.features
-    if frame.target.arch != "x86_64" or not wide:
+    known = found[0].result == "int32" or "avx512bf16" in frame.target.features
+    if frame.target.arch != "x86_64" or not (wide and known):
         return False
     if not ((left := _words(point, found[1], steps)) and (right := _words(point, found[2], steps))):
         return False
@@ -64,6 +65,9 @@ def _accumulate(
     b: Builder, target: Target, dot: Dot, sums: Value, left: Value, right: Value
 ) -> Value:
     lanes = sums.lanes
+    if dot.result == "float32":
+        halves = [_cut(b, word, "bfloat", 2) for word in (left, right)]
+        return _call(b, f"avx512bf16.dpbf16ps.{32 * lanes}", sums, [sums, *halves])
     if "avx512vnni" in target.features or ("avxvnni" in target.features and lanes <= 8):
         name = f"avx512.{'vpdpbusd' if dot.depth == 4 else 'vpdpwssd'}.{32 * lanes}"
         operands = [_cut(b, word, dot.right, dot.depth) for word in (left, right)]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunewell.compiler.codegen import abi, memory
-from tunewell.compiler.codegen.arithmetic import cast, operate
+from tunewell.compiler.codegen.arithmetic import cast, operate, round_to_byte
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
@@ -159,6 +159,8 @@ class Point:
                 return self._load(expr)
             case ex.Const(number, dtype):
                 return literal(number, dtype)
+            case ex.Cast(ex.Apply("round", [value], "float32"), "uint8"):
+                return round_to_byte(b, self.evaluate(value))
             case ex.Cast(value, dtype):
                 return cast(b, self.evaluate(value), dtype)
             case ex.Select():

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from tunewell.compiler.dtypes import Array, canonical
+from tunewell.compiler.dtypes import Array, canonical, computed_as
 from tunewell.compiler.errors import Error
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -56,6 +56,12 @@ def element_type(code: int) -> str:
 
 
 def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    """A model computes its 16-bit floats as float32, so they are read as that."""
+    data = _stored(tensor, model_path)
+    return data.astype(computed_as(data.dtype.name), copy=False)
+
+
+def _stored(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     dtype = element_type(tensor.data_type)
     try:
         if min(tensor.dims, default=0) < 0:

@@ -12,6 +12,7 @@ from tunewell.compiler.ops import (  # noqa: F401
     matmul,
     movement,
     normalize,
+    quantised,
     reduction,
     sizes,
     window,

@@ -12,6 +12,7 @@ from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.tir.dots import DOTS
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, Index, broadcast_size, dim, index, minimum
 
@@ -29,6 +30,14 @@ def common_dtype(types: Sequence[TensorType], allowed: Sequence[str] = ANY_DTYPE
     if types[0].dtype not in allowed:
         raise Error(f"it takes only {', '.join(allowed)}; cast first")
     return types[0].dtype
+
+
+def sum_dtype(data: TensorType, weights: TensorType) -> str:
+    """What a layer sums in. Operands that dot-product instructions take are widened."""
+    for dot in DOTS.values():
+        if (data.dtype, weights.dtype) == (dot.left, dot.right):
+            return dot.result
+    return common_dtype([data, weights], NUMBERS)
 
 
 def simpler(left: Dim, right: Dim) -> Dim:

@@ -24,7 +24,7 @@ from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.value import call
 
 
-def _pointwise(
+def pointwise(
     name: str, kind: Kind, rule: Callable[..., TensorType], scalar: Callable[..., Value]
 ) -> None:
     def build(result: Shape, *tensors: Tensor, **attrs: Any) -> Any:
@@ -43,7 +43,7 @@ def _keeps_type(x: TensorType, dtypes: Sequence[str], **numbers: float) -> Tenso
 
 
 def _unary(name: str, dtypes: Sequence[str], scalar: Callable[[Value], Value]) -> None:
-    _pointwise(name, Kind.ELEMENTWISE, lambda x: _keeps_type(x, dtypes), scalar)
+    pointwise(name, Kind.ELEMENTWISE, lambda x: _keeps_type(x, dtypes), scalar)
 
 
 def _binary(
@@ -53,7 +53,7 @@ def _binary(
         dtype = common_dtype([a, b], dtypes)
         return TensorType(broadcast(a.shape, b.shape), result or dtype)
 
-    _pointwise(name, Kind.BROADCAST, rule, scalar)
+    pointwise(name, Kind.BROADCAST, rule, scalar)
 
 
 for _name in ("sqrt", "exp", "log", "erf", "tanh", "sin", "cos", "floor", "ceil", "round"):
@@ -86,31 +86,31 @@ _binary("less_equal", NUMBERS, lambda a, b: a <= b, "bool")
 for _name in ("and", "or", "xor"):
     _binary(f"logical_{_name}", ["bool"], partial(call, _name))
 
-_pointwise(
+pointwise(
     "cast",
     Kind.ELEMENTWISE,
     lambda x, *, dtype: TensorType(x.shape, canonical(dtype)),
     lambda x, dtype: x.astype(dtype),
 )
-_pointwise(
+pointwise(
     "clip",
     Kind.ELEMENTWISE,
     lambda x, *, low, high: _keeps_type(x, NUMBERS, low=low, high=high),
     lambda x, low, high: te.minimum(te.maximum(x, low), high),
 )
-_pointwise(
+pointwise(
     "leaky_relu",
     Kind.ELEMENTWISE,
     lambda x, *, alpha: _keeps_type(x, FLOATS, alpha=alpha),
     lambda x, alpha: te.select(x < 0, x * alpha, x),
 )
-_pointwise(
+pointwise(
     "elu",
     Kind.ELEMENTWISE,
     lambda x, *, alpha: _keeps_type(x, FLOATS, alpha=alpha),
     lambda x, alpha: te.select(x < 0, (te.exp(x) - 1) * alpha, x),
 )
-_pointwise(
+pointwise(
     "hard_sigmoid",
     Kind.ELEMENTWISE,
     lambda x, *, alpha, beta: _keeps_type(x, FLOATS, alpha=alpha, beta=beta),
@@ -129,7 +129,7 @@ def _gelu(x: Value, approximate: str) -> Value:
     return x * 0.5 * (1 + te.erf(x * math.sqrt(0.5)))
 
 
-_pointwise("gelu", Kind.ELEMENTWISE, _gelu_type, _gelu)
+pointwise("gelu", Kind.ELEMENTWISE, _gelu_type, _gelu)
 
 
 def _where_type(condition: TensorType, then: TensorType, otherwise: TensorType) -> TensorType:
@@ -139,4 +139,4 @@ def _where_type(condition: TensorType, then: TensorType, otherwise: TensorType) 
     return TensorType(shape, common_dtype([then, otherwise]))
 
 
-_pointwise("where", Kind.BROADCAST, _where_type, te.select)
+pointwise("where", Kind.BROADCAST, _where_type, te.select)

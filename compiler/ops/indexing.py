@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tunewell.compiler import te
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.checks import sum_dtype
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim, index
 
@@ -31,6 +33,11 @@ def read_broadcast(tensor: Tensor, element: Sequence[Value], shape: Sequence[Dim
     for size in unsure:
         value = te.select(Value(index(size)) >= 1, value, te.const(0, tensor.dtype))
     return value
+
+
+def product(data: Value, weight: Value) -> Value:
+    dtype = sum_dtype(TensorType((), data.dtype), TensorType((), weight.dtype))
+    return data.astype(dtype) * weight.astype(dtype)
 
 
 def chosen(axis: Value, options: Sequence[Value]) -> Value:

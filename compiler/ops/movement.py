@@ -176,7 +176,7 @@ def _concat(result: Shape, *parts: Tensor, axis: int) -> Any:
 declare("concat", Kind.INJECTIVE, _concat_type, _concat)
 
 
-def padded(x: Tensor, pads: Pads, value: float) -> Tensor:
+def padded(x: Tensor, pads: Pads, value: float | Value) -> Tensor:
     """`x` with a border of `value`; itself where there is no border."""
     if not any(map(any, pads)):
         return x
@@ -186,9 +186,8 @@ def padded(x: Tensor, pads: Pads, value: float) -> Tensor:
         inside = []
         for position, size, (before, after) in zip(inner, x.shape, pads, strict=True):
             inside += [position >= 0] * bool(before) + [position < size] * bool(after)
-        return (
-            te.select(reduce(and_, inside), x[inner], value) if x.size else te.const(value, x.dtype)
-        )
+        border = value if isinstance(value, Value) else te.const(value, x.dtype)
+        return te.select(reduce(and_, inside), x[inner], border) if x.size else border
 
     shape = [size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)]
     result: Tensor = te.compute(shape, body, "pad")

@@ -25,7 +25,9 @@ from tunewell.compiler.ops.checks import (
     check_pads,
     common_dtype,
     same_size,
+    sum_dtype,
 )
+from tunewell.compiler.ops.indexing import product
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.ops.registry import Kind, declare, define
 from tunewell.compiler.te import Tensor, Value
@@ -64,8 +66,8 @@ class _Window:
             sizes.append(dim(room // self.strides[axis] + 1))
         return self.join(batch, channels, sizes)
 
-    def pad(self, x: Tensor, value: float) -> Tensor:
-        return padded(x, self.join((0, 0), (0, 0), self.pads), value)
+    def pad(self, x: Tensor, value: float | Value, channels: int = 0) -> Tensor:
+        return padded(x, self.join((0, 0), (0, channels), self.pads), value)
 
     def taps(self) -> list[ReduceAxis]:
         return [te.reduce_axis(size, f"k{axis}") for axis, size in enumerate(self.kernel)]
@@ -101,37 +103,42 @@ def _split_weights(shape: Sequence[_T], layout: str) -> tuple[_T, _T, Sequence[_
 def _conv_type(
     x: TensorType,
     w: TensorType,
+    border: TensorType | None = None,
     *,
     strides: Ints = (),
     dilations: Ints = (),
     pads: Pads = (),
     groups: int = 1,
     layout: str = CHANNELS_FIRST,
+    spare: int = 0,
 ) -> TensorType:
+    """`border` holds the one value to pad with. The weights have `spare` channels of zeros."""
+    check_ints("spare", (spare,), 1, 0)
+    if border and border != TensorType((1,), x.dtype):
+        raise Error(f"its border must be {x.dtype}[1]")
     if len(w.shape) != len(x.shape) or len(x.shape) < 3:
         raise Error("its data and weights need one rank, of at least 3")
     outputs, inputs, kernel = _split_weights(w.shape, layout)
     window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
     check_ints("groups", (groups,), 1, 1)
-    same_size(window.split(x.shape)[1], inputs * groups)
+    same_size(window.split(x.shape)[1], inputs * groups - spare)
     complaint = f"{{1}} output channels do not divide into {groups} groups"
     require("at least", outputs // groups * groups, outputs, complaint)
-    return TensorType(window.result(x.shape, outputs), common_dtype([x, w], NUMBERS))
+    return TensorType(window.result(x.shape, outputs), sum_dtype(x, w))
 
 
-def _conv(result: Shape, x: Tensor, w: Tensor, groups: int, **attrs: Any) -> Any:
+def _conv(result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, *, groups: int, spare: int, **attrs: Any) -> Any:
     outputs, inputs, kernel = _split_weights(w.shape, attrs["layout"])
     window = _window(x.ndim, kernel, **attrs)
-    data, taps, ci = window.pad(x, 0), window.taps(), te.reduce_axis(inputs, "ci")
+    data, taps, ci = window.pad(x, border[0] if border else 0, spare), window.taps(), te.reduce_axis(inputs, "ci")
 
     def body(*element: Value) -> Any:
         n, co, place = window.split(element)
         # The index simplifier leaves `co` for a depthwise convolution.
         channel = ci if groups == 1 else co // (outputs // groups or 1) * inputs + ci
         weight = w[*taps, ci, co] if window.channels_last else w[co, ci, *taps]
-        return te.sum(
-            data[window.join(n, channel, window.under(place, taps))] * weight, [*taps, ci]
-        )
+        pixel = data[window.join(n, channel, window.under(place, taps))]
+        return te.sum(product(pixel, weight), [*taps, ci])
 
     return te.compute(result, body, "conv")
 
@@ -139,21 +146,21 @@ def _conv(result: Shape, x: Tensor, w: Tensor, groups: int, **attrs: Any) -> Any
 declare("conv", Kind.OUTPUT_FUSABLE, _conv_type, _conv)
 
 
-def _grouped_type(x: TensorType, w: TensorType, **attrs: Any) -> TensorType:
+def _grouped_type(x: TensorType, w: TensorType, border: TensorType | None = None, **attrs: Any) -> TensorType:
     """Channels last, split in two: data is [n, *space, g, ci] and weights [*kernel, ci, g, co]."""
     window = _window(len(x.shape) - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
-    return TensorType((*window.result(x.shape[:-1], w.shape[-2]), w.shape[-1]), x.dtype)
+    return TensorType((*window.result(x.shape[:-1], w.shape[-2]), w.shape[-1]), sum_dtype(x, w))
 
 
-def _grouped(result: Shape, x: Tensor, w: Tensor, **attrs: Any) -> Any:
+def _grouped(result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, **attrs: Any) -> Any:
     window = _window(x.ndim - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
-    data = padded(x, ((0, 0), *window.pads, (0, 0), (0, 0)), 0)
+    data = padded(x, ((0, 0), *window.pads, (0, 0), (0, 0)), border[0] if border else 0)
     taps, ci = window.taps(), te.reduce_axis(x.shape[-1], "ci")
 
     def body(*element: Value) -> Any:
         n, *place, group, co = element
         pixel = data[n, *window.under(place, taps), group, ci]
-        return te.sum(pixel * w[*taps, ci, group, co], [*taps, ci])
+        return te.sum(product(pixel, w[*taps, ci, group, co]), [*taps, ci])
 
     return te.compute(result, body, "conv")
 
@@ -203,16 +210,21 @@ def _average_pool_type(
     counted: Pads = (),
     layout: str = CHANNELS_FIRST,
 ) -> TensorType:
-    """`counted` is the part of `pads` whose zeros count as elements of a window."""
+    """`counted` is the part of `pads` whose zeros count as elements of a window.
+
+    Quantised bytes give their mean in float32.
+    """
     window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
     if counted:
         check_pads(counted, len(kernel))
-    return TensorType(window.result(x.shape, window.split(x.shape)[1]), common_dtype([x], FLOATS))
+    dtype = "float32" if x.dtype in ("uint8", "int8") else common_dtype([x], FLOATS)
+    return TensorType(window.result(x.shape, window.split(x.shape)[1]), dtype)
 
 
 def _average_pool(result: Shape, x: Tensor, counted: Pads, **attrs: Any) -> Any:
     window = _window(x.ndim, **attrs)
-    total = _pool(result, x, window, te.sum, 0)
+    dtype = x.dtype if x.dtype in FLOATS else "float32"
+    total = _pool(result, x, window, lambda value, taps: te.sum(value.astype(dtype), taps), 0)
 
     def count(axis: int, at: Value) -> Value:
         before, after = counted[axis] if counted else (0, 0)

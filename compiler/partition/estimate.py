@@ -1,5 +1,6 @@
 """A kernel's time before anyone has measured it."""
 
+from tunewell.compiler.tir.dots import float_flops
 from tunewell.compiler.tir.nodes import Function
 
 # FLOPs in the time that one byte takes to come from memory. Processors span about this range.
@@ -16,7 +17,7 @@ def estimate(workload: Function, balance: int) -> float:
     """Seconds on one core, with weights from memory and everything else from a cache."""
     stored = {buffer for block in workload.blocks if block.reduce_axes for buffer in block.reads}
     # Outside a sum of products, an operation has an instruction to itself, and a share of a store.
-    flops = sum(block.flops * (1 if block.reduce_axes else 3) for block in workload.blocks)
+    flops = sum(float_flops(block) * (1 if block.reduce_axes else 3) for block in workload.blocks)
     arithmetic = flops / _FLOPS_PER_SECOND
     weights = sum(b.nbytes for b in workload.inputs if b.constant) * balance / _FLOPS_PER_SECOND
     moved = sum(

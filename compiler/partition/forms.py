@@ -43,7 +43,7 @@ def forms(kernel: Function, args: Sequence[Node]) -> Iterator[Form]:
 def is_pointwise(anchor: Call) -> bool:
     """Whether this is a 1x1 convolution that reads every position once."""
     return (
-        _has_window(anchor, 1) and _groups(anchor) == 1 and not any(map(any, anchor.attrs["pads"]))
+        _has_window(anchor, 1) and _groups(anchor) == 1 and not (any(map(any, anchor.attrs["pads"])) or anchor.attrs["spare"])
     )
 
 
@@ -75,7 +75,7 @@ def _plain_name(anchor: Call) -> str:
 
 def _as_matmul(kernel: Function, anchor: Call) -> Form | None:
     """All positions as the rows of one matrix, so that a register tile may span image rows."""
-    x, w = anchor.args
+    x, w, *_ = anchor.args
     *space, columns = shape_of(anchor)
     stacked = is_call(anchor, "matmul") and len(shape_of(w)) == 2 and volume(space) != space[-1]
     if not (isinstance(x, Var) and isinstance(w, Var) and (stacked or is_pointwise(anchor))):
@@ -103,7 +103,8 @@ def _as_groups(kernel: Function, anchor: Call) -> Form | None:
         return (*shape[:-1], *((groups, shape[-1] // groups) if shape[-1] != 1 else (1, 1)))
 
     attrs = {name: anchor.attrs[name] for name in ("strides", "dilations", "pads")}
-    conv = Call(GROUPED_CONV, tuple(_viewed(a, operand(shape_of(a))) for a in anchor.args), attrs)
+    sides = (_viewed(arg, operand(shape_of(arg))) for arg in anchor.args[:2])
+    conv = Call(GROUPED_CONV, (*sides, *anchor.args[2:]), attrs)
     return _reshaped("grouped", kernel, anchor, conv, operand)
 
 
@@ -145,7 +146,7 @@ def _suits_winograd(anchor: Call) -> bool:
         and (_groups(anchor) == 1 or shape[-1] // _groups(anchor) % _WIDEST_VECTOR == 0)
         and len(shape) == 4
         and min(shape[2:]) >= _LEAST_WINOGRAD_CHANNELS
-        and tensor_type(anchor).dtype == "float32"
+        and tensor_type(anchor.args[1]).dtype == "float32"
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tunewell.compiler.dtypes import Array
+from tunewell.compiler.dtypes import FLOATS, HALVES, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import TensorSpec
 
@@ -64,7 +64,7 @@ def _array(spec: TensorSpec, value: object) -> Array:
 def _converted(spec: TensorSpec, array: Array, typed: bool) -> Array:
     """An array is judged by its dtype. Python's numbers have none, and are judged by value."""
     source, dtype = array.dtype, np.dtype(spec.dtype)
-    if source.kind not in "biuf":
+    if source.kind not in "biuf" and source.name not in HALVES:
         raise Error(
             f"input {spec.name!r} has the dtype {source}, but the program takes {dtype}; "
             "give an array of real numbers"
@@ -93,7 +93,7 @@ def _holds_all(dtype: np.dtype[np.generic], source: np.dtype[np.generic]) -> boo
 
 def _same_values(original: Array, converted: Array) -> bool:
     # Whoever writes 0.1 means the nearest float of the type at hand.
-    if original.dtype.kind == converted.dtype.kind == "f":
+    if original.dtype.kind == "f" and converted.dtype.name in FLOATS + HALVES:
         return np.array_equal(np.isinf(original), np.isinf(converted))
     # Python compares an int with a float exactly, which NumPy does not.
     return bool(original.tolist() == converted.tolist())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar, cast
 
-from tunewell.compiler.dtypes import FLOATS, ITEMSIZE, extremes
+from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import index as ix
@@ -261,7 +261,7 @@ def _node(
 
 
 def _literal(data: object, dtype: str) -> float:
-    if dtype not in FLOATS:
+    if dtype not in FLOATS + HALVES:
         value = _int(data, *extremes(dtype))
         return bool(value) if dtype == "bool" else value
     try:

@@ -22,6 +22,7 @@ DOTS = {
     for dot in (
         Dot("dot_u8s8", "uint8", "int8", "int32", 4),
         Dot("dot_s16", "int16", "int16", "int32", 2),
+        Dot("dot_bf16", "bfloat16", "bfloat16", "float32", 2),
     )
 }
 
@@ -36,3 +37,9 @@ def find_dot(block: Block) -> tuple[Dot, ex.Load, ex.Load] | None:
                         if (left.dtype, right.dtype, result) == (dot.left, dot.right, dot.result):
                             return dot, left, right
     return None
+
+
+def float_flops(block: Block) -> float:
+    """The float32 operations that take as long as a block's, at best."""
+    found = find_dot(block)
+    return block.flops / found[0].depth if found else block.flops

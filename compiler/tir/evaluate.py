@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS, INTEGERS, Array, extremes
+from tunewell.compiler.dtypes import FLOATS, HALVES, INTEGERS, Array, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import index as ix
@@ -178,6 +178,8 @@ def _flush(value: Array) -> Array:
 
 
 def _cast(value: Array, dtype: str) -> Array:
+    if value.dtype.name in HALVES or dtype in HALVES:
+        value = value.astype("float32")
     if value.dtype.name in FLOATS and dtype in INTEGERS:
         low, high = extremes(dtype)
         too_high = value >= float(high + 1)

@@ -7,6 +7,7 @@ The arithmetic, defined once:
 - Floats follow IEEE 754, except that a product may fuse with a sum, a schedule may reorder a
   reduction, and subnormal numbers count as zero. `min` and `max` pass a NaN on.
 - A float cast to an integer is cut towards zero and saturates; NaN gives 0.
+- float16 and bfloat16 have no arithmetic. A cast to either goes through float32, to the nearest.
 - `Select` evaluates only the branch that it takes, so its condition can guard a load.
 
 Nodes are immutable, compare by identity, and may be shared, so a walk must visit each once.
@@ -23,7 +24,7 @@ from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE, Array
 from tunewell.compiler.tir.index import Dim, Index, Var, size_of, typical
 from tunewell.compiler.tir.layout import Layout
 
-_ANY = tuple(ITEMSIZE)
+_ANY = ("bool", *INTEGERS, *FLOATS)
 _NUMBERS = INTEGERS + FLOATS
 _BITS = ("bool", *INTEGERS)
 COMPARISONS = ("eq", "ne", "lt", "le")

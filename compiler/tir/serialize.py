@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.dtypes import FLOATS, HALVES
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import index as ix
 from tunewell.compiler.tir import routine as rt
@@ -170,7 +170,7 @@ def _block(
 
 def _literal(value: float, dtype: str) -> str | int:
     """Floats in hexadecimal, which is exact and spells NaN, the infinities and -0.0."""
-    if dtype not in FLOATS:
+    if dtype not in FLOATS + HALVES:
         return int(value)
     with np.errstate(over="ignore"):
         return float(np.dtype(dtype).type(value)).hex()

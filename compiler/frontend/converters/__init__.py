@@ -6,6 +6,7 @@ from tunewell.compiler.frontend.converters import (  # noqa: F401
     control,
     layers,
     movement,
+    quantised,
     reductions,
     windows,
 )

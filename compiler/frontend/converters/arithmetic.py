@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS, extremes
+from tunewell.compiler.dtypes import FLOATS, HALVES, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
@@ -81,9 +81,9 @@ def _cast(op: OnnxNode) -> Node:
     op.attr("saturate")
     op.attr("round_mode")
     like = op.optional(1)
-    return call(
-        "cast", op[0], dtype=tensor_type(like).dtype if like else element_type(op.attr("to"))
-    )
+    dtype = tensor_type(like).dtype if like else element_type(op.attr("to"))
+    result = call("cast", op[0], dtype=dtype)
+    return call("cast", result, dtype="float32") if dtype in HALVES else result
 
 
 @converts("Clip")

@@ -1,5 +1,6 @@
 """Matrix products, softmax and normalisation."""
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 
@@ -15,6 +16,9 @@ from tunewell.compiler.ops.checks import check_broadcasts_to
 from tunewell.compiler.tir.index import Dim
 
 
+_MATMUL = partial(call, "matmul")
+
+
 def per_channel(vector: Node, data: Node) -> Node:
     """A vector, shaped to broadcast along axis 1 of the data."""
     shape = shape_of(data)
@@ -27,21 +31,23 @@ def _differ(left: Dim, right: Dim) -> bool:
     return isinstance(left, int) and isinstance(right, int) and left != right
 
 
-def _matmul(a: Node, b: Node) -> Node:
+def matrix_product(a: Node, b: Node, multiply: Callable[[Node, Node], Node] = _MATMUL) -> Node:
     """NumPy's product, which also takes vectors."""
     is_row, is_column = len(shape_of(a)) == 1, len(shape_of(b)) == 1
     if is_row:
         a = call("reshape", a, shape=(1, *shape_of(a)))
     if is_column:
         b = call("reshape", b, shape=(*shape_of(b), 1))
-    product = call("matmul", a, b)
+    product = multiply(a, b)
+    if not (is_row or is_column):
+        return product
     *batch, rows, columns = shape_of(product)
     return call(
         "reshape", product, shape=batch + [rows] * (not is_row) + [columns] * (not is_column)
     )
 
 
-CONVERTERS["MatMul"] = lambda op: _matmul(*op.args)
+CONVERTERS["MatMul"] = lambda op: matrix_product(*op.args)
 
 
 @converts("Gemm")
@@ -50,7 +56,7 @@ def _gemm(op: OnnxNode) -> Node:
         factor = op.attr(name)
         if factor != 1 and op.dtype not in FLOATS:
             raise Error(f"{name} is not supported on {op.dtype}; export the model with floats")
-        return call("multiply", x, op.like(factor))
+        return x if factor == 1 else call("multiply", x, op.like(factor))
 
     def oriented(x: Node, name: str) -> Node:
         rank = len(shape_of(x))
@@ -58,7 +64,7 @@ def _gemm(op: OnnxNode) -> Node:
             return x
         return call("transpose", x, order=(*range(rank - 2), rank - 1, rank - 2))
 
-    product = scaled(_matmul(oriented(op[0], "transA"), oriented(op[1], "transB")), "alpha")
+    product = scaled(matrix_product(oriented(op[0], "transA"), oriented(op[1], "transB")), "alpha")
     # A beta of 0 leaves C unread, so that a NaN in it does no harm.
     if op.optional(2) is None or op.unread.get("beta") == 0:
         op.attr("beta")

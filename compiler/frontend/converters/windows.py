@@ -45,12 +45,16 @@ def _window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any], Pads]:
     return {"strides": strides, "dilations": dilations, "pads": pads}, tuple(stated)
 
 
+def conv_attributes(op: OnnxNode, weights: Node) -> dict[str, Any]:
+    kernel = shape_of(weights)[2:]
+    if tuple(op.attr("kernel_shape", kernel)) != kernel:
+        raise Error(f"its kernel_shape does not fit its weights, {weights.type}")
+    return {"groups": op.attr("group"), **_window(op, kernel)[0]}
+
+
 @converts("Conv")
 def _conv(op: OnnxNode) -> Node:
-    kernel = shape_of(op[1])[2:]
-    if tuple(op.attr("kernel_shape", kernel)) != kernel:
-        raise Error(f"its kernel_shape does not fit its weights, {op[1].type}")
-    result = call("conv", op[0], op[1], groups=op.attr("group"), **_window(op, kernel)[0])
+    result = call("conv", op[0], op[1], **conv_attributes(op, op[1]))
     return call("add", result, per_channel(op[2], result)) if op.optional(2) else result
 
 

@@ -1,12 +1,15 @@
 """The passes that run before fusion. Each gives back its argument if it has nothing to change.
 
 No pass looks at the values of a tensor, only at those of a scalar. So a model's kernels, and the
-schedules stored for them, outlive any change to its weights.
+schedules stored for them, outlive any change to its weights. Quantised models are the exception:
+their kernels depend on which zero points are 0, and on which scales are equal.
 """
 
 from collections.abc import Callable
 
 from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.graph.passes.casts import canonicalise_casts
+from tunewell.compiler.graph.passes.quantised import use_integers
 from tunewell.compiler.graph.passes.channels_last import put_channels_last
 from tunewell.compiler.graph.passes.common import merge_common
 from tunewell.compiler.graph.passes.dead_code import remove_dead_code
@@ -18,6 +21,7 @@ from tunewell.compiler.graph.passes.simplify import simplify
 from tunewell.compiler.graph.passes.weights import fold_into_weights
 
 PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
+    ("use integers", use_integers),
     ("fold constants", fold_constants),
     ("remove dead code", remove_dead_code),
     ("simplify", simplify),
@@ -30,4 +34,5 @@ PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
     ("simplify views", simplify),
     ("fold scales into weights", fold_into_weights),
     ("combine parallel branches", combine_parallel),
+    ("canonicalise casts", canonicalise_casts),
 )

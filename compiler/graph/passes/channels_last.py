@@ -60,8 +60,8 @@ def _leaves_channels_last(transpose: Call) -> bool:
 
 def _convert(node: Call) -> _Moved:
     space = range(2, len(shape_of(node)))
-    data, *weights = node.args
-    args = (_transposed(data, (0, *space, 1)), *(_transposed(w, (*space, 1, 0)) for w in weights))
+    orders = (0, *space, 1), (*space, 1, 0)
+    args = (*map(_transposed, node.args, orders), *node.args[2:])
     converted = Call(node.callee, args, {**node.attrs, "layout": CHANNELS_LAST})
     return converted, _inverse((0, *space, 1))
 

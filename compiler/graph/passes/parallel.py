@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.graph.dataflow import kind_of
 from tunewell.compiler.graph.nodes import (
     Call,
@@ -64,8 +65,8 @@ def combine_parallel(function: Function) -> Function:
 
 
 def _family(anchor: Call) -> Hashable:
-    x, w = anchor.args
-    if not isinstance(w, Constant) or not w.data.size:
+    x, w, *_ = anchor.args
+    if not isinstance(w, Constant) or not w.data.size or w.type.dtype not in FLOATS:
         return None
     if is_call(anchor, "conv") and (anchor.attrs["groups"], anchor.attrs["layout"]) != (
         1,

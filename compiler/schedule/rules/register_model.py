@@ -11,10 +11,12 @@ from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.staging import can_cache, is_layout_free
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.dots import find_dot
 from tunewell.compiler.tir.index import Var, index
 
 _IN_FLIGHT = 8  # Two ports, each with a latency of four cycles.
 _MAX_VECTORS = 6
+_WIDENING_REGISTERS = 4  # A dot product of several instructions keeps its halves apart.
 # Along a symbolic axis, each possible remainder has code of its own.
 _MAX_VARYING_ROWS = 12
 NOMINAL, _OTHER_SIZES = 168, 0.2  # A size that stands for those not tuned at, and their weight.
@@ -82,6 +84,10 @@ def ranked_tiles(
         budget = min(budget, 2 * _IN_FLIGHT)
     spare = ctx.target.vector_registers - (1 if "fma" in ctx.target.features else 2)
     steps = prod(each.typical for each in block.reduce_axes)
+    if dot := find_dot(block):
+        steps = -(-steps // dot[0].depth)
+        has_one = not {"avx512vnni", "avxvnni"}.isdisjoint(ctx.target.features)
+        spare -= 0 if has_one else _WIDENING_REGISTERS
 
     fixed = [read for read in reads if not _is_staggered(ctx, read)]
 

@@ -1,0 +1,174 @@
+"""Quantised operators, ONNX's and ONNX Runtime's.
+
+Most become their float operator between `dequantize` and `quantize`, which is one form for the
+passes to recognise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.converters.layers import matrix_product, per_channel
+from tunewell.compiler.frontend.converters.windows import conv_attributes
+from tunewell.compiler.frontend.files import element_type
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.frontend.quantisation import along, dequantized, known, quantized, zero_point
+from tunewell.compiler.graph.integer_layers import BYTES, folded, integer_conv, integer_matmul
+from tunewell.compiler.graph.nodes import Node, Projection
+from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.ops import call
+
+_RUNTIME = "com.microsoft."
+
+
+@converts("QuantizeLinear", _RUNTIME + "QuantizeLinear")
+def _quantize(op: OnnxNode) -> Node:
+    op.attr("saturate")  # It applies only to 8-bit floats.
+    op.attr("precision")  # The division is never less precise than it asks.
+    dtype = element_type(code) if (code := op.attr("output_dtype")) else ""
+    axis, block = op.attr("axis", 1), op.attr("block_size", 0)
+    return quantized(op, op[0], op[1], op.optional(2), dtype, axis, block)
+
+
+@converts("DequantizeLinear", _RUNTIME + "DequantizeLinear")
+def _dequantize(op: OnnxNode) -> Node:
+    op.attr("output_dtype")  # Each that is supported is computed as float32.
+    axis, block = op.attr("axis", 1), op.attr("block_size", 0)
+    return dequantized(op, op[0], op[1], op.optional(2), axis, block)
+
+
+@converts("DynamicQuantizeLinear")
+def _dynamic_quantize(op: OnnxNode) -> Sequence[Node]:
+    results = call("dynamic_quantize", op[0])
+    return [Projection(results, n) for n in range(3)]
+
+
+def _real(op: OnnxNode, first: int, axis: int | None = None) -> Node:
+    """An input that is followed by its scale and its zero point."""
+    return dequantized(op, op[first], op[first + 1], op.optional(first + 2), axis)
+
+
+def _result(op: OnnxNode, x: Node, first: int, like: int = 0) -> Node:
+    zero = op.optional(first + 1)
+    return quantized(op, x, op[first], zero, "" if zero else tensor_type(op[like]).dtype)
+
+
+def _bias(op: OnnxNode, position: int) -> Node:
+    """It is in int32, on the scale of the sums."""
+    if tensor_type(op[position]).dtype != "int32":
+        raise Error(f"its bias must be int32, not {op[position].type}; quantise the model again")
+    scales = (folded("reshape", known(op, op[n]), shape=(-1,)) for n in (1, 4))
+    return call("dequantize", known(op, op[position]), folded("multiply", *scales))
+
+
+@converts("QLinearConv")
+def _conv(op: OnnxNode) -> Node:
+    y = call("conv", _real(op, 0), _real(op, 3, 0), **conv_attributes(op, op[3]))
+    return _result(op, call("add", y, per_channel(_bias(op, 8), y)) if op.optional(8) else y, 6)
+
+
+def _matrix(op: OnnxNode, first: int, axis: int) -> Node:
+    """Its scale may be one for each row or column, or already in a shape that broadcasts."""
+    q, scale = op[first], op[first + 1]
+    if len(shape_of(scale)) < 2:
+        return _real(op, first, axis if len(shape_of(q)) > 1 else None)
+    zero = zero_point(op, op.optional(first + 2), tensor_type(q).dtype, scale)
+    return call("dequantize", q, scale, zero)
+
+
+@converts("QLinearMatMul")
+def _matmul(op: OnnxNode) -> Node:
+    return _result(op, matrix_product(_matrix(op, 0, -2), _matrix(op, 3, -1)), 6)
+
+
+@converts(_RUNTIME + "QGemm")
+def _gemm(op: OnnxNode) -> Node:
+    flips = [op.attr("transA", 0), op.attr("transB", 0)]
+    sides = _real(op, 0), _real(op, 3, 0 if flips[1] else 1)
+    y = call("matmul", *(call("transpose", x, order=(1, 0)) if f else x for x, f in zip(sides, flips, strict=True)))
+    y = call("add", y, _bias(op, 6)) if op.optional(6) else y
+    if (alpha := op.attr("alpha", 1)) != 1:
+        y = call("multiply", y, replace(op, inputs=[y]).like(alpha))
+    return _result(op, y, 7) if op.optional(7) else y
+
+
+def _zero(op: OnnxNode, q: Node, position: int, axis: int | None) -> Node:
+    if (dtype := tensor_type(q).dtype) not in BYTES:
+        raise Error(f"it takes int8 and uint8, not {dtype}; quantise the model again")
+    zero = zero_point(op, op.optional(position), dtype)
+    return zero if len(shape_of(zero)) > 1 else along(zero, shape_of(q), axis, "zero point")
+
+
+def _integer_product(op: OnnxNode, x: Node, x_zero: Node, w: int, w_zero: int) -> Node:
+    zero = _zero(op, op[w], w_zero, -1 if len(shape_of(op[w])) > 1 else None)
+    return matrix_product(x, known(op, op[w]), lambda a, b: integer_matmul(a, x_zero, b, zero))
+
+
+@converts("MatMulInteger")
+def _matmul_integer(op: OnnxNode) -> Node:
+    return _integer_product(op, op[0], _zero(op, op[0], 2, -2 if len(op.shape) > 1 else None), 1, 3)
+
+
+@converts("ConvInteger")
+def _conv_integer(op: OnnxNode) -> Node:
+    zeros = _zero(op, op[0], 2, None), _zero(op, op[1], 3, 0)
+    return integer_conv(op[0], zeros[0], known(op, op[1]), zeros[1], conv_attributes(op, op[1]))
+
+
+def _to_float(sums: Node, x_scale: Node, w_scale: Node, bias: Node | None) -> Node:
+    y = call("dequantize", sums, call("multiply", x_scale, w_scale))
+    return call("add", y, bias) if bias else y
+
+
+@converts(_RUNTIME + "MatMulIntegerToFloat")
+def _matmul_to_float(op: OnnxNode) -> Node:
+    sums = _integer_product(op, op[0], _zero(op, op[0], 4, None), 1, 5)
+    return _to_float(sums, op[2], op[3], op.optional(6))
+
+
+@converts(_RUNTIME + "DynamicQuantizeMatMul")
+def _dynamic_matmul(op: OnnxNode) -> Node:
+    x, scale, zero = _dynamic_quantize(op)
+    return _to_float(_integer_product(op, x, zero, 1, 3), scale, op[2], op.optional(4))
+
+
+def _binary(name: str, op: OnnxNode) -> Node:
+    return _result(op, call(name, _real(op, 0), _real(op, 3)), 6)
+
+
+def _unary(op_type: str, defaults: dict[str, object], op: OnnxNode) -> Node:
+    """ONNX's float operator of the same attributes."""
+    x, rank, last = _real(op, 0), len(op.shape), op.attr("channels_last")
+    x = call("transpose", x, order=(0, rank - 1, *range(1, rank - 1))) if last else x
+    y = CONVERTERS[op_type](replace(op, inputs=[x], version=op.attr("opset", 13), defaults=defaults))
+    assert isinstance(y, Node)
+    return _result(op, call("transpose", y, order=(0, *range(2, rank), 1)) if last else y, 3)
+
+
+CONVERTERS |= {
+    _RUNTIME + "QLinearAdd": partial(_binary, "add"),
+    _RUNTIME + "QLinearMul": partial(_binary, "multiply"),
+    **{
+        f"{_RUNTIME}QLinear{op_type}": partial(_unary, op_type, defaults)
+        for op_type, defaults in dict[str, dict[str, object]](
+            AveragePool={"auto_pad": "NOTSET"},
+            GlobalAveragePool={},
+            LeakyRelu={"alpha": 0.01},
+            ReduceMean={"keepdims": 1},
+            Sigmoid={},
+            Softmax={"axis": -1},
+        ).items()
+    },
+}
+
+
+@converts(_RUNTIME + "QLinearConcat")
+def _concat(op: OnnxNode) -> Node:
+    parts = [_real(op, first) for first in range(2, max(len(op.inputs), 3), 3)]
+    return _result(op, call("concat", *parts, axis=op.attr("axis")), 0, like=2)
+
+
+@converts(_RUNTIME + "QLinearWhere")
+def _where(op: OnnxNode) -> Node:
+    return _result(op, call("where", op[0], _real(op, 1), _real(op, 4)), 7, like=1)

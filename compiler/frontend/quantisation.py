@@ -1,0 +1,119 @@
+"""The scales and zero points of a quantised node, checked and shaped to broadcast."""
+
+import numpy as np
+
+from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.onnx_node import OnnxNode, from_front
+from tunewell.compiler.graph.integer_layers import as_bytes, folded
+from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.ops.indexing import replaced
+from tunewell.compiler.ops.quantised import NARROW
+from tunewell.compiler.tir.index import ceil_div, volume
+
+
+def dequantized(
+    op: OnnxNode, q: Node, scale: Node, zero: Node | None, axis: int | None = None, block: int = 0
+) -> Node:
+    """Without an `axis`, there must be one scale for the whole tensor.
+
+    Signed bytes become unsigned ones, so that between layers there is only the one kind.
+    """
+    dtype = tensor_type(q).dtype
+    if dtype not in (*NARROW, "int32"):
+        raise Error(f"it takes 8-bit, 16-bit or int32 values, not {dtype}; quantise the model again")
+    _check_scale(op, scale, may_be_zero=dtype == "int32")
+    scale, zero = _fitted(op, shape_of(q), scale, zero_point(op, zero, dtype, scale), axis, block)
+    if dtype == "int32" and isinstance(zero, Constant) and not zero.data.any():
+        return call("dequantize", q, scale)
+    if dtype == "int8":
+        q, zero = as_bytes(q, "uint8"), as_bytes(zero, "uint8")
+    return call("dequantize", q, scale, zero)
+
+
+def quantized(
+    op: OnnxNode,
+    x: Node,
+    scale: Node,
+    zero: Node | None,
+    dtype: str = "",
+    axis: int | None = None,
+    block: int = 0,
+) -> Node:
+    dtype = dtype or (tensor_type(zero).dtype if zero else "uint8")
+    if dtype not in NARROW:
+        raise Error(f"its zero point must be one of {', '.join(NARROW)}, not {dtype}")
+    _check_scale(op, scale, may_be_zero=False)
+    scale, zero = _fitted(op, shape_of(x), scale, zero_point(op, zero, dtype, scale), axis, block)
+    if tensor_type(x).dtype != tensor_type(scale).dtype:
+        x = call("cast", x, dtype=tensor_type(scale).dtype)
+    if dtype == "int8":
+        return call("flip_sign", call("quantize", x, scale, as_bytes(zero, "uint8")))
+    return call("quantize", x, scale, zero)
+
+
+def zero_point(op: OnnxNode, zero: Node | None, dtype: str, scale: Node | None = None) -> Node:
+    if zero is None:
+        return Constant(np.zeros(1, dtype))
+    if tensor_type(zero).dtype != dtype:
+        raise Error(
+            f"its zero point is {tensor_type(zero).dtype}, and its quantised values are {dtype}; "
+            "quantise the model again"
+        )
+    if scale and volume(shape_of(zero)) != volume(shape_of(scale)):
+        raise Error(
+            f"its zero point is {zero.type} and its scale is {scale.type}, but they must have one "
+            "length; quantise the model again"
+        )
+    return known(op, zero)
+
+
+def known(op: OnnxNode, node: Node) -> Node:
+    data = op.knowledge.value(node)
+    return node if data is None or isinstance(node, Constant) else Constant(data)
+
+
+def along(parameter: Node, shape: Shape, axis: int | None, what: str) -> Node:
+    """One value, or one for each position along an axis."""
+    own = shape_of(parameter)
+    if volume(own) == 1:
+        return folded("reshape", parameter, shape=(1,) * len(shape[:1]))
+    if axis is None:
+        raise Error(f"its {what} must be one value, not {parameter.type}; quantise the model again")
+    axis = from_front(axis, len(shape))
+    if len(own) != 1 or (isinstance(shape[axis], int) and own[0] != shape[axis]):
+        raise Error(
+            f"its {what} is {parameter.type}, and must be one value, or one for each of the "
+            f"{shape[axis]} along axis {axis}; quantise the model again"
+        )
+    return folded("reshape", parameter, shape=replaced((1,) * len(shape), axis, own[0]))
+
+
+def _fitted(
+    op: OnnxNode, shape: Shape, scale: Node, zero: Node, axis: int | None, block: int
+) -> tuple[Node, Node]:
+    scale = known(op, scale)
+    if not block or axis is None:
+        return along(scale, shape, axis, "scale"), along(zero, shape, axis, "zero point")
+    axis = from_front(axis, len(shape))
+    if block < 0 or shape_of(scale) != replaced(shape, axis, ceil_div(shape[axis], block)):
+        raise Error(f"its scale, {scale.type}, does not fit {list(shape)} in blocks of {block}")
+    blocks = call("divide", call("arange", count=shape[axis]), Constant(np.array(block, "int64")))
+    zero = call("broadcast_to", zero, shape=shape_of(scale))
+    return call("gather", scale, blocks, axis=axis), call("gather", zero, blocks, axis=axis)
+
+
+def _check_scale(op: OnnxNode, scale: Node, may_be_zero: bool) -> None:
+    """A bias's scale is the product of two others, and may have underflowed."""
+    if tensor_type(scale).dtype not in FLOATS:
+        raise Error(f"its scale must be a float, not {scale.type}; quantise the model again")
+    if (data := op.knowledge.value(scale)) is not None:
+        good = np.isfinite(data) & (data >= 0 if may_be_zero else data > 0)
+        if not good.all():
+            raise Error(
+                f"its scale has the value {data[~good].flat[0]}, and must be positive and finite; "
+                "quantise the model again"
+            )

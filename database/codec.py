@@ -7,7 +7,7 @@ out is no fault. Unknown fields are ignored.
 import json
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn, TypeVar
 
@@ -20,6 +20,7 @@ from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import MAX_BUFFERS, from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
 from tunewell.compiler.tir.verify import MAX_RANK
+from tunewell.database.store import fitting_sizes
 
 MAX_RUNS = 10_000
 MAX_FEATURES = 512
@@ -63,12 +64,18 @@ def workload_to_json(workload: Workload) -> dict[str, Any]:
     return {"hash": workload.hash, "function": to_json(workload.function)}
 
 
-def workload_from_json(data: object) -> Workload:
-    """The function's bounds are proved again."""
+def workload_from_json(data: object, sizes: Sequence[int] = ()) -> Workload:
+    """The function's bounds are proved again. `sizes` travel beside it, and it must run at them."""
     field = _Fields("workload", data)
-    workload = Workload(field("function", from_json))
+    workload = Workload(field("function", lambda function: from_json(function, sizes)))
     field("hash", _absent_or(workload.hash))
     return workload
+
+
+def at_dims(workload: Workload, dims: Dims) -> Workload:
+    """The workload at a record's sizes. Raises an `Error` unless it can run at them."""
+    sizes = fitting_sizes(dims, len(workload.sizes))
+    return Workload(from_json(to_json(workload.function), sizes)) if sizes else workload
 
 
 def record_to_json(record: Record) -> dict[str, Any]:

@@ -146,6 +146,13 @@ class HttpStore:
         found = self._ask("other-targets", workloads, target, dims)
         return {i["workload"]: list(map(codec.target_from_json, i["targets"])) for i in found}
 
+    def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[Dims]]:
+        hashes, whole = list({w.hash: None for w in workloads}), codec.target_to_json(target)
+        replies = self._post(
+            "/v1/workloads/sizes", hashes, lambda part: {"workloads": part, "target": whole}
+        )
+        return {i["workload"]: list(map(codec.dims_from_json, i["dims"])) for i in _items(replies)}
+
     def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
         keys = [{"hash": w.hash, "family": w.family, "extents": w.extents} for w in workloads]
         rest = {"target": codec.target_to_json(target), "dims": dict(dims)}
@@ -154,7 +161,8 @@ class HttpStore:
         for item in _items(replies):
             with suppress(Error):  # Another release's workload is no loss to a search.
                 if records := tuple(self._readable(item["records"])):
-                    found.append(Precedent(codec.workload_from_json(item["workload"]), records))
+                    workload = codec.workload_from_json(item["workload"])
+                    found.append(Precedent(codec.at_dims(workload, dims), records))
         return found
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from threading import Lock
 
+from tunewell.compiler.errors import Error
 from tunewell.compiler.ranking import lookup_order, oldest_first
 from tunewell.compiler.records import (
     TIMING_VERSION,
@@ -18,8 +20,9 @@ from tunewell.compiler.records import (
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import to_json
+from tunewell.database.codec import at_dims
 from tunewell.database.precedents import nearest_pairs, sample
-from tunewell.database.store import Stats, TargetStats, check_batch
+from tunewell.database.store import Stats, TargetStats, check_batch, listed_sizes
 
 
 class MemoryStore:
@@ -70,7 +73,15 @@ class MemoryStore:
         return found
 
     def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
-        return {}
+        with self._lock:
+            groups = {w.hash: list(self._records.get(w.anchor, {}).values()) for w in workloads}
+        found = {}
+        for hash, group in groups.items():
+            wanted = hash, target.machine, TIMING_VERSION
+            own = (r for r in group if (r.workload, r.target.machine, r.timing_version) == wanted)
+            if sizes := listed_sizes(record.dims for record in _ok(own)):
+                found[hash] = sizes
+        return found
 
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
@@ -80,10 +91,12 @@ class MemoryStore:
             if (record.timing_version, record.dims) == (TIMING_VERSION, dims):
                 groups[record.workload, record.target].append(record)
         measured = ((self._workloads[hash], other) for hash, other in groups)
-        return [
-            Precedent(self._workloads[kin.hash], tuple(sample(groups[kin.hash, other])))
-            for kin, other in nearest_pairs(workloads, target, measured)
-        ]
+        found = []
+        for kin, other in nearest_pairs(workloads, target, measured):
+            with suppress(Error):  # Records at sizes that do not fit are no loss to a search.
+                sized = at_dims(self._workloads[kin.hash], dims)
+                found.append(Precedent(sized, tuple(sample(groups[kin.hash, other]))))
+        return found
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         derived = {(source.id, new.hash): dummy_entry(source, new) for source, new in entries}

@@ -85,6 +85,17 @@ def other_targets(hashes: Sequence[str], machine: str, dims: Dims) -> Query:
     return chosen.where(workloads.c.hash.in_(hashes), measured)
 
 
+def sizes(hashes: Sequence[str], machine: str) -> Query:
+    """Each of these workloads, once for each of the sizes at which it has an ok record."""
+    found = sa.select(workloads.c.hash, records.c.dims).distinct()
+    return found.where(
+        workloads.c.hash.in_(hashes),
+        targets.c.machine == machine,
+        _of_pair(None),
+        records.c.seconds >= 0,
+    )
+
+
 def measured_kin(families: Sequence[str], dims: Dims) -> Query:
     """Each member of these families, once for each target on which it has an ok record."""
     measured = sa.exists().where(_of_pair(dims), records.c.seconds >= 0)
@@ -116,15 +127,18 @@ def counts() -> "sa.Select[*tuple[Any, ...]]":
 
 
 def _of_pair(
-    dims: Dims,
+    dims: Dims | None,
     workload: sa.ColumnElement[int] = workloads.c.key,
     target: sa.ColumnElement[int] = targets.c.key,
 ) -> sa.ColumnElement[bool]:
-    """The comparable measurements of the enclosing query's workload and target."""
+    """The comparable measurements of the enclosing query's workload and target.
+
+    With `dims` None, those at all sizes.
+    """
     return sa.and_(
         records.c.workload_key == workload,
         records.c.target_key == target,
         records.c.timing_version == TIMING_VERSION,
-        records.c.dims == json_text(dims),
+        sa.true() if dims is None else records.c.dims == json_text(dims),
         records.c.derived_from.is_(None),
     )

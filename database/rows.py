@@ -7,9 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Record, Status, Workload, storable
+from tunewell.compiler.records import Dims, Record, Status, Workload, storable
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
 from tunewell.database.codec import json_text
 
@@ -18,15 +19,22 @@ _PLAIN = ("compiler_version", "timing_version", "author", "created", "error", "f
 
 
 def workload_row(workload: Workload) -> dict[str, Any]:
+    function = to_json(workload.function)
+    # All sizes share the row, so it counts with each symbol at 1, whichever size came first.
+    flops = from_json(function).flops if workload.sizes else workload.flops
     return {
         "hash": workload.hash,
         "anchor": workload.anchor,
         "family": workload.family,
         "extents": json_text(workload.extents),
         "name": storable(workload.name[:MAX_NAME]),
-        "flops": float(workload.flops),
-        "function": json_text(to_json(workload.function)),
+        "flops": float(max(flops, 0)),
+        "function": json_text(function),
     }
+
+
+def read_workload(function: str) -> Workload:
+    return Workload(from_json(json.loads(function)))
 
 
 def target_row(target: Target) -> dict[str, Any]:
@@ -61,6 +69,10 @@ def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, 
     }
 
 
+def read_dims(text: str) -> Dims:
+    return tuple((str(name), int(size)) for name, size in json.loads(text))
+
+
 def read_record(row: sa.RowMapping, workload: str, target: Target, location: str) -> Record | None:
     """A row that cannot be read gives a warning instead."""
     try:
@@ -71,7 +83,7 @@ def read_record(row: sa.RowMapping, workload: str, target: Target, location: str
             run_secs=tuple(json.loads(row["run_secs"])),
             status=Status(row["status"]),
             arg_types=tuple((dtype, tuple(shape)) for dtype, shape in json.loads(row["arg_types"])),
-            dims=tuple((name, size) for name, size in json.loads(row["dims"])),
+            dims=read_dims(row["dims"]),
             derived_from=row["derived_from"],
             **{name: row[name] for name in _PLAIN},
         )

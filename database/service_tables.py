@@ -57,7 +57,7 @@ jobs = sa.Table(
     sa.Column("elapsed", sa.Double, nullable=False, default=0.0),
     sa.Column("trials", sa.BigInteger, nullable=False, default=0),
     sa.Column("failed", sa.BigInteger, nullable=False, default=0),
-    sa.Column("kernels", sa.Text, nullable=False, default="{}"),  # each one's progress, by hash
+    sa.Column("kernels", sa.Text, nullable=False, default="{}"),  # each one's progress, by key
     sa.Column("error", sa.Text),
     sa.Column("report", sa.Text),
     sa.Column("artifact", sa.String(64)),
@@ -98,7 +98,7 @@ rounds = sa.Table(
     sa.Index("rounds_by_wave", "job", "wave"),
 )
 
-# Who is tuning a workload now.
+# Who is tuning a workload now. `workload` is a digest of its hash and its sizes.
 claims = sa.Table(
     "claims",
     metadata,

@@ -14,11 +14,18 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.ranking import lookup_order, oldest_first
 from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload, dummy_entry
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir.deserialize import from_json
 from tunewell.database import precedents, queries, rows, tables
+from tunewell.database.codec import at_dims
 from tunewell.database.connection import Connector, ReadOnlyError
 from tunewell.database.precedents import Kin, KinKey
-from tunewell.database.store import Hashed, Stats, TargetStats, WorkloadKey, check_batch
+from tunewell.database.store import (
+    Hashed,
+    Stats,
+    TargetStats,
+    WorkloadKey,
+    check_batch,
+    listed_sizes,
+)
 
 _MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
 
@@ -100,11 +107,23 @@ class SqlStore:
                 others[row["hash"]].append(rows.read_target(row))
         return {key: sorted(found, key=lambda other: other.id) for key, found in others.items()}
 
+    def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[Dims]]:
+        measured = defaultdict(list)
+        with self.connector.transaction() as connection:
+            for row in _select(
+                connection,
+                lambda hashes: queries.sizes(hashes, target.machine),
+                (workload.hash for workload in workloads),
+            ):
+                with suppress(ValueError, TypeError):  # A damaged record would be skipped anyway.
+                    measured[row["hash"]].append(rows.read_dims(row["dims"]))
+        return {key: sizes for key, dims in measured.items() if (sizes := listed_sizes(dims))}
+
     def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
         found = []
         for function, records in self.similar_as_stored(workloads, target, dims):
             with suppress(Error, ValueError):  # Another release's workload is no loss to a search.
-                found.append(Precedent(_workload(function), records))
+                found.append(Precedent(at_dims(rows.read_workload(function), dims), records))
         return found
 
     def similar_as_stored(
@@ -172,7 +191,7 @@ class SqlStore:
         """The stored workloads among these. Their weights have no data."""
         with self.connector.transaction() as connection:
             found = _select(connection, queries.functions, hashes)
-        return {row["hash"]: _workload(row["function"]) for row in found}
+        return {row["hash"]: rows.read_workload(row["function"]) for row in found}
 
     def records(self, ids: Iterable[str]) -> dict[str, Record]:
         """The stored records among these, dummy entries included."""
@@ -193,10 +212,6 @@ class SqlStore:
             for row in found
             if (record := rows.read_record(row, row["hash"], targets[row["target_key"]], location))
         }
-
-
-def _workload(function: str) -> Workload:
-    return Workload(from_json(json.loads(function)))
 
 
 def _nearest_samples(

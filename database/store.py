@@ -1,12 +1,14 @@
 """What every store offers beyond the compiler's needs, and the rules that they share."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Record, Store
+from tunewell.compiler.ranking import spread
+from tunewell.compiler.records import MAX_STORED_SIZES, Dims, Record, Store, sizes_of
 from tunewell.compiler.target import Target
+from tunewell.compiler.tir.index import MAX_DIMENSION
 
 
 class Hashed(Protocol):
@@ -62,3 +64,20 @@ def check_batch(records: Sequence[Record], workloads: Container[str]) -> None:
             raise Error(f"record {record.id[:12]} is a dummy entry; commit its source instead")
         if record.workload not in workloads:
             raise Error(f"record {record.id[:12]} has an unknown workload; commit the two together")
+
+
+def fitting_sizes(dims: Dims, symbols: int) -> tuple[int, ...]:
+    """A record's dims as sizes, which must be those of a workload with so many symbols."""
+    sizes = sizes_of(dims)
+    if sizes is None or len(sizes) != symbols or max(sizes, default=0) > MAX_DIMENSION:
+        names = ", ".join(f"d{n}" for n in range(symbols))
+        wanted = f"a size up to {MAX_DIMENSION} for each of {names}" if symbols else "none"
+        raise Error(f"the record's dims are {dict(dims)}, but its workload takes {wanted}")
+    return sizes
+
+
+def listed_sizes(measured: Iterable[Dims]) -> list[Dims]:
+    """What `Store.sizes` gives of these. Of too many, the smallest and the largest are kept."""
+    by_sizes = {sizes: dims for dims in measured if (sizes := sizes_of(dims))}
+    ascending = [by_sizes[sizes] for sizes in sorted(by_sizes)]
+    return spread(ascending[:-1], MAX_STORED_SIZES - 1) + ascending[-1:]

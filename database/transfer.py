@@ -21,6 +21,7 @@ from tunewell.compiler.records import Record, Workload
 from tunewell.database import codec, queries, rows, tables
 from tunewell.database.connection import take_lock
 from tunewell.database.sql import SqlStore, add_records, add_workloads, stored_targets
+from tunewell.database.store import fitting_sizes
 
 EXPORT_VERSION = 1
 MAX_LINE_BYTES = 32 << 20
@@ -87,13 +88,12 @@ def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
         for number, size, item in _items(file, name):
             if isinstance(item, Workload):
                 batch.workloads.append(item)
-                batch.known.add(item.hash)
-            elif batch.knows(item.workload):
-                batch.records.append(item)
+                batch.symbols[item.hash] = len(item.sizes)
             else:
-                raise _bad_line(
-                    name, number, "the record's workload is neither stored nor on an earlier line"
-                )
+                try:
+                    batch.add(item)
+                except Error as error:
+                    raise _bad_line(name, number, str(error)) from None
             batch.size += size
             if batch.size >= _BATCH_BYTES:
                 batch = batch.write()
@@ -106,17 +106,21 @@ class _Batch:
     before: Imported = Imported(0, 0, 0)
     workloads: list[Workload] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
-    known: set[str] = field(default_factory=set)
+    symbols: dict[str, int] = field(default_factory=dict)  # how many each known workload has
     size: int = 0
 
-    def knows(self, workload: str) -> bool:
-        if workload not in self.known and self.connection.scalar(queries.keys([workload])):
-            self.known.add(workload)
-        return workload in self.known
+    def add(self, record: Record) -> None:
+        if record.workload not in self.symbols:
+            stored = self.connection.execute(queries.functions([record.workload])).first()
+            if stored is None:
+                raise Error("the record's workload is neither stored nor on an earlier line")
+            self.symbols[record.workload] = len(rows.read_workload(stored.function).sizes)
+        fitting_sizes(record.dims, self.symbols[record.workload])
+        self.records.append(record)
 
     def write(self) -> "_Batch":
         """Gives the next batch."""
-        keys, workloads = add_workloads(self.connection, self.workloads, self.known)
+        keys, workloads = add_workloads(self.connection, self.workloads, self.symbols)
         records = add_records(self.connection, self.records, keys)
         so_far = Imported(
             self.before.workloads + workloads,

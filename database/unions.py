@@ -9,7 +9,7 @@ from tunewell.compiler.ranking import lookup_order, oldest_first
 from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload
 from tunewell.compiler.target import Target
 from tunewell.database.precedents import nearest_pairs
-from tunewell.database.store import Database, Stats, TargetStats
+from tunewell.database.store import Database, Stats, TargetStats, listed_sizes
 
 Pick: TypeAlias = Literal["first", "fastest"]
 
@@ -63,6 +63,13 @@ class UnionStore:
             for key, targets in member.other_targets(workloads, target, dims).items():
                 others[key] += targets
         return {key: _by_id(targets) for key, targets in others.items()}
+
+    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
+        measured: dict[str, list[Dims]] = defaultdict(list)
+        for member in self._members:
+            for key, sizes in member.sizes(workloads, target).items():
+                measured[key] += sizes
+        return {key: listed_sizes(sizes) for key, sizes in measured.items()}
 
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -14,6 +15,7 @@ from tunewell.compiler.repacking import restore
 from tunewell.compiler.schedule.generate import replay
 from tunewell.compiler.tir.verify import verify
 from tunewell.database import tables
+from tunewell.database.codec import at_dims
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import check_batch
 
@@ -33,6 +35,7 @@ def commit(
     known |= store.workloads({record.workload for record in records} - known.keys())
     check_batch(records, known)
 
+    sized = cache(at_dims)
     twins = _same_moment(store, records)
     ids, new = [], {}
     for number, record in enumerate(records):
@@ -40,7 +43,7 @@ def commit(
         id = next((id for id, by in others if replace(record, author=by).id == id), None)
         if id is None:
             with naming(f"records.{number}"):
-                _check(record, known[record.workload])
+                _check(record, sized(known[record.workload], record.dims))
             own = replace(record, author=author) if author else record
             id, new[own.id] = own.id, own
         ids.append(id)

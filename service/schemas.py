@@ -23,6 +23,9 @@ Text = Annotated[str, Field(pattern=TEXT_PATTERN, max_length=2000)]
 Count = Annotated[int, Field(strict=True, ge=0, le=2**53)]
 Size = Annotated[int, Field(strict=True, ge=1, le=MAX_DIMENSION)]
 Sizes = Annotated[list[Size], Field(max_length=MAX_RANK)]
+TunedSizes = Annotated[
+    list[Annotated[int, Field(strict=True, ge=0, le=MAX_DIMENSION)]], Field(max_length=1000)
+]
 Threads = Annotated[int, Field(strict=True, ge=1, le=MAX_THREADS)]
 Seconds = Annotated[float, Field(strict=True, ge=0)]
 
@@ -77,7 +80,7 @@ class WorkloadSummary(BaseModel):
     hash: Digest
     anchor: Digest = Field(description="Its hash without the elementwise epilogue")
     name: str = Field(examples=["fused_matmul_add"])
-    flops: float
+    flops: float = Field(description="With each symbolic dimension at 1")
 
 
 class StoredWorkload(WorkloadSummary):
@@ -132,13 +135,16 @@ class WorkloadKey(_Request):
     anchor: Digest
 
 
-class Question(_Request):
+class SizesQuestion(_Request):
     model_config = _example(workloads=[examples.DIGEST], target=examples.TARGET["id"])
 
     workloads: list[Digest | WorkloadKey]
     target: Text | Target = Field(description="A target, or its id")
+
+
+class Question(SizesQuestion):
     dims: dict[Text, Count] = Field(
-        {}, description="Sizes of the workloads' own symbolic dimensions. Empty for fixed shapes"
+        {}, description="Sizes of the workloads' symbols, d0, d1 and so on. Empty for fixed shapes"
     )
 
 
@@ -178,6 +184,11 @@ class WorkloadRecords(BaseModel):
 class WorkloadTargets(BaseModel):
     workload: Digest
     targets: list[Target]
+
+
+class WorkloadSizes(BaseModel):
+    workload: Digest
+    dims: list[dict[str, Count]] = Field(examples=[[{"d0": 16}, {"d0": 128}]])
 
 
 class Rewrite(_Request):
@@ -253,7 +264,9 @@ class Model(BaseModel):
 class JobOptions(BaseModel):
     kind: Literal["tune", "compile"] = Field(description="A tune job ends by compiling")
     model: Digest
-    dims: dict[Text, Size | Sizes] | None = Field(None, max_length=1000)
+    dims: dict[Text, Size | TunedSizes] | None = Field(
+        None, max_length=1000, description="A size fixes a dimension; a list keeps it dynamic"
+    )
     shapes: dict[Text, Sizes] | None = Field(None, max_length=1000)
     threads: Threads | None = None
     target: Text | None = Field(None, description="Required when the workers' CPUs differ")

@@ -84,6 +84,18 @@ def other_targets(service: Service, body: schemas.Question) -> object:
 
 
 @router.post(
+    "/v1/workloads/sizes",
+    response_model=schemas.Items[schemas.WorkloadSizes],
+    **needs(Role.READ, *JSON_BODY),
+)
+def measured_sizes(service: Service, body: schemas.SizesQuestion) -> object:
+    """The sizes at which these workloads have ok records on the target's machine, ascending."""
+    keys, target = _keys_and_target(service, body)
+    found = service.store.sizes(keys, target) if target else {}
+    return {"items": [{"workload": w, "dims": list(map(dict, each))} for w, each in found.items()]}
+
+
+@router.post(
     "/v1/workloads/similar",
     response_model=schemas.Items[schemas.Precedent],
     **needs(Role.READ, *JSON_BODY),
@@ -181,19 +193,24 @@ def get_stats(service: Service) -> object:
 def _question(
     service: Parts, body: schemas.Question
 ) -> tuple[list[WorkloadKey], Target | None, Dims]:
+    return *_keys_and_target(service, body), codec.dims_from_json(body.dims)
+
+
+def _keys_and_target(
+    service: Parts, body: schemas.SizesQuestion
+) -> tuple[list[WorkloadKey], Target | None]:
     """The target is None for the id of a machine that has no records."""
     check_batch_size(service.settings, body.workloads)
     keys = [WorkloadKey(w.hash, w.anchor) for w in body.workloads if not isinstance(w, str)]
     if hashes := [w for w in body.workloads if isinstance(w, str)]:
         keys += service.store.keys(hashes).values()
-    dims = codec.dims_from_json(body.dims)
     if not isinstance(body.target, str):
-        return keys, codec.target_from_json(vars(body.target)), dims
+        return keys, codec.target_from_json(vars(body.target))
     # Any other name would take the server's own CPU or cores for the client's.
     if not (id := re.fullmatch(r"(.+\.[0-9a-f]{8})\.t[0-9]{1,9}", body.target)):
         raise Error(f"{body.target!r} is not a target's id; see GET /v1/targets")
     stored = [target for target in service.store.targets() if target.machine == id[1]]
-    return keys, resolve_target(body.target, None, stored) if stored else None, dims
+    return keys, resolve_target(body.target, None, stored) if stored else None
 
 
 def _record_json(record: schemas.Record) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from unittest.mock import Mock
 
 import numpy as np
 
+from tunewell import graph as g
 from tunewell import te
 from tunewell.compiler.lookup import lookup
 from tunewell.compiler.partition.plan import choose, partitioned
-from tunewell.compiler.pipeline import prepare
+from tunewell.compiler.pipeline import extract_tasks, prepare
 from tunewell.compiler.records import Status, Workload, new_record
 from tunewell.compiler.repacking import pack_weights
 from tunewell.compiler.schedule.generate import generate
@@ -47,6 +48,13 @@ def matmul_function(m=16, k=32, n=48, *, relu=False, dtype="float32", prefix="",
     return te.function([a], [d if relu else c])
 
 
+def dynamic_matmul(rows, n=48):
+    """A kernel that takes any number of rows, as it is measured at so many."""
+    x = g.placeholder(("rows", 32), name="x")
+    model = g.function([x], {"y": g.call("matmul", x, np.ones((32, n), "float32"))})
+    return extract_tasks(model, {"rows": [rows]})[0].workload
+
+
 def packed_matmul(**options):
     """The trace that the rules give a matmul, and the workload that takes its weight packed."""
     source, store = matmul(**options), Mock(wraps=MemoryStore())
@@ -54,7 +62,7 @@ def packed_matmul(**options):
     store.commit([source], [record(source, 1, trace=trace)])
     plan = prepare(matmul_function(**options))
     graph, picks = partitioned(plan, choose(plan, HERE, store))
-    kernels = {kernel: pick.candidate.workload for kernel, pick in picks.items()}
+    kernels = {kernel: [pick.candidate.workload] for kernel, pick in picks.items()}
     pack_weights(graph, kernels, lookup([source], HERE, store), store)
     [(_, rewritten)] = store.derive.call_args.args[0]
     return trace, rewritten

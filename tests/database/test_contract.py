@@ -11,6 +11,7 @@ from tests.compiling import assert_close, noise, record_all
 from tests.database.samples import (
     HERE,
     OTHER_MACHINES,
+    dynamic_matmul,
     matmul,
     matmul_function,
     packed_matmul,
@@ -18,12 +19,20 @@ from tests.database.samples import (
     threads,
 )
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import TIMING_VERSION, Status, dummy_entry, new_record
+from tunewell.compiler.records import (
+    MAX_STORED_SIZES,
+    TIMING_VERSION,
+    Status,
+    dummy_entry,
+    new_record,
+)
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.database import TargetStats
 
 PLAIN, FUSED, UNRELATED = matmul(), matmul(relu=True), matmul(m=8)
 PACKING, REWRITTEN = packed_matmul()
+SMALL, LARGE = dynamic_matmul(9), dynamic_matmul(100)
+MANY = [dynamic_matmul(rows) for rows in range(1, MAX_STORED_SIZES + 5)]
 
 
 def commit(store, *records):
@@ -41,6 +50,7 @@ def test_an_empty_store_and_empty_batches(store):
         assert store.best(workloads, HERE) == {}
         assert store.history(workloads, HERE) == {}
         assert store.other_targets(workloads, HERE) == {}
+        assert store.sizes(workloads, HERE) == {}
         assert store.similar(workloads, HERE) == []
     assert store.dummies([]) == {}
     assert store.targets() == []
@@ -110,15 +120,49 @@ def test_the_lookup_order_beats_time(store):
 
 
 def test_only_ok_records_timed_alike_at_the_same_sizes_rank(store):
-    sizes = (("length", 16),)
-    good, sized = record(PLAIN, 5), record(PLAIN, 1, dims=sizes)
+    good = record(PLAIN, 5)
     wrong = record(PLAIN, 1, status=Status.WRONG_RESULT, created=0.0)
-    commit(
-        store, good, sized, wrong, record(PLAIN, 1, timing_version=TIMING_VERSION + 1, final=True)
-    )
+    commit(store, good, wrong, record(PLAIN, 1, timing_version=TIMING_VERSION + 1, final=True))
     assert ranked(store) == ranked(store, limit=1) == [good]
-    assert store.best([PLAIN], HERE, 1, sizes) == {PLAIN.hash: [sized]}
     assert store.history([PLAIN], HERE) == {PLAIN.hash: [wrong, good]}
+
+    small, large = record(SMALL, 1), record(LARGE, 2)
+    store.commit([SMALL, LARGE], [small, large])
+    assert store.best([SMALL], HERE, None, (("d0", 100),)) == {SMALL.hash: [large]}
+    assert store.history([SMALL], HERE, (("d0", 9),)) == {SMALL.hash: [small]}
+    assert store.best([SMALL], HERE) == {}
+    assert store.stats().workloads == 2
+
+
+def test_sizes_are_those_of_ok_measurements_on_this_machine(store):
+    elsewhere, wider = dynamic_matmul(3), dynamic_matmul(4, n=64)
+    records = [
+        record(LARGE, 1),
+        record(LARGE, 2),
+        record(SMALL, 1, threads(1)),
+        record(elsewhere, 1, OTHER_MACHINES[0]),
+        record(elsewhere, None, status=Status.CRASH),
+        record(elsewhere, 1, timing_version=TIMING_VERSION + 1),
+        record(PLAIN, 1),
+    ]
+    store.commit([SMALL, PLAIN], records)
+    store.derive([(records[0], wider)])
+    assert store.sizes([SMALL, LARGE, PLAIN, wider], HERE) == {SMALL.hash: [SMALL.dims, LARGE.dims]}
+
+
+def test_of_too_many_sizes_the_smallest_and_the_largest_are_listed(store):
+    store.commit([SMALL], [record(each, 1) for each in MANY])
+    [found] = store.sizes([SMALL], HERE).values()
+    assert len(found) == MAX_STORED_SIZES and found == sorted(set(found))
+    assert (found[0], found[-1]) == (MANY[0].dims, MANY[-1].dims)
+
+
+def test_a_precedent_is_at_its_records_sizes(store):
+    store.commit([SMALL], [record(SMALL, 1), record(LARGE, 2)])
+    for known in (SMALL, LARGE):
+        [found] = store.similar([dynamic_matmul(1, n=64)], HERE, known.dims)
+        assert (found.workload.key, found.workload.flops) == (known.key, known.flops)
+        assert [each.dims for each in found.records] == [known.dims]
 
 
 def test_other_machines_records_are_reported_and_never_returned(store):

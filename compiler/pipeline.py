@@ -3,9 +3,11 @@
 Tuning and compiling share `prepare`, so a kernel that was tuned is always found again.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -22,9 +24,11 @@ from tunewell.compiler.graph.extract import inline_calls
 from tunewell.compiler.graph.from_te import wrap
 from tunewell.compiler.graph.nodes import Function, everywhere
 from tunewell.compiler.graph.passes import PASSES
+from tunewell.compiler.graph.passes.bfloat import use_bfloat16
 from tunewell.compiler.lookup import lookup
 from tunewell.compiler.missing import announce_missing, check_mode
 from tunewell.compiler.partition.plan import Plan, at_stored_sizes, choose, make_plan, partitioned
+from tunewell.compiler.precision import BF16, EXACT, check_precision, compare, offers_bf16
 from tunewell.compiler.records import Store, Workload
 from tunewell.compiler.repacking import PackedGraph, final_schedules, pack_weights, sharing_layouts
 from tunewell.compiler.report import describe
@@ -50,13 +54,20 @@ Dims: TypeAlias = Mapping[str, int | Sequence[int]] | None
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | None
 
 
-def prepare(model: Model, dims: Dims = None, shapes: Shapes = None, external: bool = False) -> Plan:
+def prepare(
+    model: Model,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    external: bool = False,
+    precision: str = EXACT,
+) -> Plan:
     """Load, simplify, and propose kernels. A plan stays as it is.
 
     With `external`, the outside back end proposes some too, and takes the operators that we lack.
     """
     if isinstance(model, Plan):
         return model
+    check_precision(precision)
     dump, sizes = Dump(), tuned_sizes(dims)
     graph = load_graph(
         wrap(model) if isinstance(model, te.Function) else model, dims, shapes, external
@@ -68,9 +79,18 @@ def prepare(model: Model, dims: Dims = None, shapes: Shapes = None, external: bo
         dump.stage(name, [] if new is graph else [new])
         graph = new
 
-    plan = make_plan(graph, external, sizes)
+    exact = partial(make_plan, graph, external, sizes)
+    if precision == BF16:
+        graph = everywhere(graph, use_bfloat16)
+        dump.stage("use bfloat16", [graph])
+    plan = replace(make_plan(graph, external, sizes), exact=exact if precision == BF16 else None)
     dump.stage("lowering", (workload.function for workload in plan.workloads))
     return plan
+
+
+def for_target(plan: Plan, target: Target) -> Plan:
+    """The plan in float32, with a warning, if it asks for bfloat16 where there is none."""
+    return plan.exact() if plan.exact and not offers_bf16(target) else plan
 
 
 def extract_tasks(model: Model, dims: Dims = None, shapes: Shapes = None) -> list[Task]:
@@ -91,10 +111,18 @@ def compile_model(
 ) -> Executable:
     """Give each kernel the best schedule that the store has, and link them into a program."""
     check_mode(missing)
-    # Nothing here names the plan, so its weights are freed once they are packed.
-    packed, dims_of, report = _choose_schedules(
-        prepare(model, dims, shapes), target, store, missing
-    )
+    plan = for_target(prepare(model, dims, shapes), target)
+    if not (exact := plan.exact):
+        return _build(plan, target, store, missing)
+    executable = _build(plan, target, store, missing)
+    with warnings.catch_warnings(action="ignore"):
+        plain = _build(exact(), target, store, "default")
+    report = {**executable.report, "precision": compare(executable, plain, plan.points)}
+    return replace(executable, report=report)
+
+
+def _build(plan: Plan, target: Target, store: Store, missing: str) -> Executable:
+    packed, dims_of, report = _choose_schedules(plan, target, store, missing)
 
     dump = Dump()
     scheduled = final_schedules(packed, target, store)

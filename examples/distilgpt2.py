@@ -69,7 +69,9 @@ def main() -> None:
             started = time.perf_counter()
             generate(step, names)
             times[name].append(time.perf_counter() - started)
-    print(f"ONNX Runtime generates the same. {program.target.cpu_model}, threads: {program.threads}")
+    print(
+        f"ONNX Runtime generates the same. {program.target.cpu_model}, threads: {program.threads}"
+    )
     for name, seconds in times.items():
         print(f"  {name:<14}{TOKENS / statistics.median(seconds):7.1f} tokens/s")
 

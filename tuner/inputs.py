@@ -70,7 +70,12 @@ def draws(workload: Function) -> Iterator[list[Array]]:
             values += draw.low * scales.get(buffer, 1)
         else:
             values = rng.integers(draw.largest_integer, size=shape) + 1
-        if draw.signed and may_cancel and dtype in FLOATS + HALVES + SIGNED and buffer not in positive:
+        if (
+            draw.signed
+            and may_cancel
+            and dtype in FLOATS + HALVES + SIGNED
+            and buffer not in positive
+        ):
             values *= rng.integers(2, size=shape, dtype="int8") * 2 - 1
         return np.asarray(values, dtype)
 
@@ -115,7 +120,9 @@ def _scales(workload: Function) -> dict[Buffer, float]:
                     scales |= dict.fromkeys(own, _REQUANTISED / sqrt(terms))
         if block.reducer and block.reducer.op == "add" and len(block.reads) > 1:
             terms = max(prod(axis.typical for axis in block.reduce_axes), 1)
-            factors = [b for b in block.reads if b in workload.inputs and b.dtype in FLOATS + HALVES]
+            factors = [
+                b for b in block.reads if b in workload.inputs and b.dtype in FLOATS + HALVES
+            ]
             if factors := factors or _sources(workload, block.values, _value_operands):
                 scales[max(factors, key=lambda b: (b.constant, b.size))] = 1 / sqrt(terms)
     return scales

@@ -88,7 +88,9 @@ def compute_reference(workload: Function, target: Target) -> Reference:
     tolerances = [
         share * _largest(output) + 2 * error
         if output.dtype.name in FLOATS + HALVES
-        else float(output.dtype.name in casts and output.dtype.kind in "iu" and output.itemsize <= 2)
+        else float(
+            output.dtype.name in casts and output.dtype.kind in "iu" and output.itemsize <= 2
+        )
         for output, error in zip(best.outputs, rounding, strict=True)
     ]
     return replace(best, tolerances=tolerances)

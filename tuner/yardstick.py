@@ -36,7 +36,9 @@ class Limits:
         blocks = [block for block in workload.function.blocks if block.reduce_axes]
         weights = {buffer for block in blocks for buffer in block.reads if buffer.constant}
         fetching = sum(buffer.nbytes for buffer in weights) / self.bytes_per_second
-        return max(sum(map(float_flops, workload.function.blocks)) / self.flops_per_second, fetching)
+        return max(
+            sum(map(float_flops, workload.function.blocks)) / self.flops_per_second, fetching
+        )
 
 
 class Yardstick:

@@ -17,7 +17,9 @@ def widen(b: Builder, half: Value) -> Value:
     size = _with(b, "and", bits, 0x7FFF)
     normal = _with(b, "add", _with(b, "shl", size, 13), _REBIAS)
     tiny = b.binary("fmul", b.convert("sitofp", size, "float32"), literal(2**-24, "float32"))
-    result = b.select(_with(b, "icmp ult", size, 0x400), b.convert("bitcast", tiny, "uint32"), normal)
+    result = b.select(
+        _with(b, "icmp ult", size, 0x400), b.convert("bitcast", tiny, "uint32"), normal
+    )
     result = b.select(_with(b, "icmp uge", size, 0x7C00), _with(b, "or", normal, _INFINITY), result)
     sign = _with(b, "shl", _with(b, "and", bits, 0x8000), 16)
     return b.convert("bitcast", b.binary("or", result, sign), "float32")
@@ -28,7 +30,9 @@ def narrow(b: Builder, value: Value, dtype: str) -> Value:
     bits = b.convert("bitcast", value, "uint32")
     is_nan = b.binary("fcmp uno", value, value)
     if dtype == "bfloat16":
-        return b.convert("trunc", b.select(is_nan, literal(0x7FC0, "uint32"), _shifted(b, bits, 16)), dtype)
+        return b.convert(
+            "trunc", b.select(is_nan, literal(0x7FC0, "uint32"), _shifted(b, bits, 16)), dtype
+        )
     size = _with(b, "and", bits, 0x7FFFFFFF)
     normal = _shifted(b, _with(b, "sub", size, _REBIAS), 13)
     # Beside 0.5, a float32's last place is a subnormal float16's.

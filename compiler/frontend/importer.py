@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from tunewell.compiler.dtypes import computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
@@ -18,13 +19,16 @@ from tunewell.compiler.frontend.onnx_node import OnnxNode
 from tunewell.compiler.frontend.scope import Scope, needed_nodes, reads, subgraphs
 from tunewell.compiler.frontend.sizes import Declared, input_shapes
 from tunewell.compiler.graph.nodes import Function, Node, Tuple, Var
+from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops import call
 
 OLDEST_OPSET = 7
 # The converters were checked against the specification up to this opset.
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 MAX_NESTING = 8  # A loop's body may be imported several times, and so those inside it too.
 _DEFAULT_DOMAIN = ("", "ai.onnx")
+_HALF_CODES: dict[int, str] = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
 
 
 def import_model(
@@ -41,9 +45,16 @@ def import_model(
     importer = _Importer(model, _opset(model), external)
     inputs = [each for each in model.graph.input if each.name not in scope.weights]
     params = _params(inputs, dims, shapes)
-    scope.values |= {param.name: param for param in params}
+    scope.values |= {p.name: _as_type(p, computed_as(tensor_type(p).dtype)) for p in params}
     importer.convert_all(scope)
-    return Function(params, Tuple(tuple(scope[name] for name in outputs)), {"outputs": outputs})
+    declared = {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
+    results = (_as_type(scope[name], _HALF_CODES.get(declared[name])) for name in outputs)
+    return Function(params, Tuple(tuple(results)), {"outputs": outputs})
+
+
+def _as_type(node: Node, dtype: str | None) -> Node:
+    """A model's 16-bit floats are float32 everywhere but in its inputs and its outputs."""
+    return node if dtype in (None, tensor_type(node).dtype) else call("cast", node, dtype=dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,16 +104,10 @@ class _Importer:
         self, node: onnx.NodeProto, inputs: Sequence[Node | None], scope: Scope
     ) -> Sequence[Node]:
         _refuse_unsupported([node])
-        if not onnx.defs.has(node.op_type, self.opset):
-            raise Error(
-                f"opset {self.opset} has no such operator; export the model with a later opset"
-            )
-        schema = onnx.defs.get_schema(node.op_type, self.opset)
-        _check_signature(node, schema)
-        defaults = {name: each.default_value for name, each in schema.attributes.items()}
+        version, defaults = self._definition(node)
         view = OnnxNode(
             next(filter(None, node.output)),
-            schema.since_version,
+            version,
             inputs,
             len(node.output),
             {attribute.name: _attribute(attribute, scope.path) for attribute in node.attribute},
@@ -110,12 +115,26 @@ class _Importer:
             scope.knowledge,
             partial(self._subgraph, scope),
         )
-        results = CONVERTERS[node.op_type](view)
+        results = CONVERTERS[_full_name(node)](view)
         if view.unread:
             raise Error(
                 f"its attribute {', '.join(view.unread)} is not supported; export it without"
             )
         return results if isinstance(results, Sequence) else [results]
+
+    def _definition(self, node: onnx.NodeProto) -> tuple[int, dict[str, onnx.AttributeProto]]:
+        """The version of the node's operator, and its attributes' defaults."""
+        if node.domain not in _DEFAULT_DOMAIN:
+            return 1, {}
+        if not onnx.defs.has(node.op_type, self.opset):
+            raise Error(
+                f"opset {self.opset} has no such operator; export the model with a later opset"
+            )
+        schema = onnx.defs.get_schema(node.op_type, self.opset)
+        _check_signature(node, schema)
+        return schema.since_version, {
+            n: each.default_value for n, each in schema.attributes.items()
+        }
 
 
 def _all_nodes(graph: onnx.GraphProto, nesting: int) -> Iterator[onnx.NodeProto]:
@@ -127,12 +146,13 @@ def _all_nodes(graph: onnx.GraphProto, nesting: int) -> Iterator[onnx.NodeProto]
             yield from _all_nodes(inner, nesting + 1)
 
 
+def _full_name(node: onnx.NodeProto) -> str:
+    return str(node.op_type if node.domain in _DEFAULT_DOMAIN else f"{node.domain}.{node.op_type}")
+
+
 def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
-    names = {
-        node.op_type if node.domain in _DEFAULT_DOMAIN else f"{node.domain}.{node.op_type}"
-        for node in nodes
-    }
-    if unsupported := sorted(map(str, names.difference(CONVERTERS))):
+    names = set(map(_full_name, nodes))
+    if unsupported := sorted(names.difference(CONVERTERS)):
         raise Error(
             f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
             "them (docs/operators.md lists those that are supported), or leave them to ONNX "

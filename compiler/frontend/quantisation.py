@@ -24,7 +24,9 @@ def dequantized(
     """
     dtype = tensor_type(q).dtype
     if dtype not in (*NARROW, "int32"):
-        raise Error(f"it takes 8-bit, 16-bit or int32 values, not {dtype}; quantise the model again")
+        raise Error(
+            f"it takes 8-bit, 16-bit or int32 values, not {dtype}; quantise the model again"
+        )
     _check_scale(op, scale, may_be_zero=dtype == "int32")
     scale, zero = _fitted(op, shape_of(q), scale, zero_point(op, zero, dtype, scale), axis, block)
     if dtype == "int32" and isinstance(zero, Constant) and not zero.data.any():

@@ -1,8 +1,8 @@
 """Convolutions and matmuls of quantised values, as exact sums in int32.
 
 Processors multiply unsigned bytes by signed ones. Where the weights are constant and their zero
-point is 0, `sum((x - zero) * w) = sum(x * w) - zero * sum(w)`, and that last sum is folded. Anything
-else has its zero points subtracted first, in 16 bits.
+point is 0, `sum((x - zero) * w) = sum(x * w) - zero * sum(w)`, and that last sum is folded.
+Anything else has its zero points subtracted first, in 16 bits.
 """
 
 from collections.abc import Mapping

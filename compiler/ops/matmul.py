@@ -5,7 +5,13 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops.checks import NUMBERS, Shape, broadcast, common_dtype, same_size, sum_dtype
+from tunewell.compiler.ops.checks import (
+    Shape,
+    broadcast,
+    common_dtype,
+    same_size,
+    sum_dtype,
+)
 from tunewell.compiler.ops.indexing import product, read_broadcast
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.ops.registry import Kind, declare
@@ -52,7 +58,9 @@ def _packed(result: Shape, a: Tensor, b: Tensor) -> Any:
     def whole(x: Tensor, height: Dim, width: Dim) -> Tensor:
         shape = (*batch, *x.shape[-2:])
         own = te.compute(shape, lambda *i: read_broadcast(x, i, shape), "batched")
-        extras = [(0, dim(size - has)) for size, has in zip((height, width), shape[-2:], strict=True)]
+        extras = [
+            (0, dim(size - has)) for size, has in zip((height, width), shape[-2:], strict=True)
+        ]
         return padded(own, (*[(0, 0)] * len(batch), *extras), 0)
 
     left, right = whole(a, rows, steps * depth), whole(b, steps * depth, panels * lanes)

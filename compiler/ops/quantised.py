@@ -101,7 +101,9 @@ pointwise(
 pointwise(
     "subtract_zero",
     Kind.BROADCAST,
-    lambda sums, zero, weights: _result(common_dtype([sums, weights], ["int32"]), sums, zero, weights),
+    lambda sums, zero, weights: _result(
+        common_dtype([sums, weights], ["int32"]), sums, zero, weights
+    ),
     lambda sums, zero, weights: sums - zero.astype("int32") * weights,
 )
 
@@ -109,7 +111,9 @@ pointwise(
 def _dynamic_type(x: TensorType) -> TupleType:
     if x.dtype != "float32":
         raise Error("it takes only float32; cast first")
-    return TupleType((TensorType(x.shape, "uint8"), TensorType((), x.dtype), TensorType((), "uint8")))
+    return TupleType(
+        (TensorType(x.shape, "uint8"), TensorType((), x.dtype), TensorType((), "uint8"))
+    )
 
 
 def _dynamic(result: Shape, x: Tensor) -> Any:
@@ -123,10 +127,12 @@ def _dynamic(result: Shape, x: Tensor) -> Any:
 
     low = high = x
     if x.ndim > 1:  # Threads can share the rows.
-        low, high = reduced(extremes, lambda i: (x[i], x[i]), result, [x.ndim - 1], "rows")  # type: ignore[arg-type, return-value]
+        low, high = reduced(extremes, lambda i: (x[i], x[i]), result, [x.ndim - 1], "rows")
     if x.ndim:
         pairs = low, high
-        low, high = reduced(extremes, lambda i: [t[i] for t in pairs], low.shape, range(low.ndim), "range")  # type: ignore[arg-type, return-value]
+        low, high = reduced(
+            extremes, lambda i: [t[i] for t in pairs], low.shape, range(low.ndim), "range"
+        )
 
     def spread() -> Value:
         width = te.maximum(high[()], 0) - te.minimum(low[()], 0)

@@ -16,7 +16,7 @@ from tunewell.compiler.te.value import call
 
 def reduced(
     reducer: Callable[..., Any],
-    term: Callable[[Sequence[Value]], Value],
+    term: Callable[[Sequence[Value]], Any],
     shape: Shape,
     axes: Sequence[int],
     name: str,

@@ -127,10 +127,23 @@ def _conv_type(
     return TensorType(window.result(x.shape, outputs), sum_dtype(x, w))
 
 
-def _conv(result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, *, groups: int, spare: int, **attrs: Any) -> Any:
+def _conv(
+    result: Shape,
+    x: Tensor,
+    w: Tensor,
+    border: Tensor | None = None,
+    *,
+    groups: int,
+    spare: int,
+    **attrs: Any,
+) -> Any:
     outputs, inputs, kernel = _split_weights(w.shape, attrs["layout"])
     window = _window(x.ndim, kernel, **attrs)
-    data, taps, ci = window.pad(x, border[0] if border else 0, spare), window.taps(), te.reduce_axis(inputs, "ci")
+    data, taps, ci = (
+        window.pad(x, border[0] if border else 0, spare),
+        window.taps(),
+        te.reduce_axis(inputs, "ci"),
+    )
 
     def body(*element: Value) -> Any:
         n, co, place = window.split(element)
@@ -146,13 +159,17 @@ def _conv(result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, *, 
 declare("conv", Kind.OUTPUT_FUSABLE, _conv_type, _conv)
 
 
-def _grouped_type(x: TensorType, w: TensorType, border: TensorType | None = None, **attrs: Any) -> TensorType:
+def _grouped_type(
+    x: TensorType, w: TensorType, border: TensorType | None = None, **attrs: Any
+) -> TensorType:
     """Channels last, split in two: data is [n, *space, g, ci] and weights [*kernel, ci, g, co]."""
     window = _window(len(x.shape) - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
     return TensorType((*window.result(x.shape[:-1], w.shape[-2]), w.shape[-1]), sum_dtype(x, w))
 
 
-def _grouped(result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, **attrs: Any) -> Any:
+def _grouped(
+    result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, **attrs: Any
+) -> Any:
     window = _window(x.ndim - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
     data = padded(x, ((0, 0), *window.pads, (0, 0), (0, 0)), border[0] if border else 0)
     taps, ci = window.taps(), te.reduce_axis(x.shape[-1], "ci")

@@ -43,7 +43,9 @@ def forms(kernel: Function, args: Sequence[Node]) -> Iterator[Form]:
 def is_pointwise(anchor: Call) -> bool:
     """Whether this is a 1x1 convolution that reads every position once."""
     return (
-        _has_window(anchor, 1) and _groups(anchor) == 1 and not (any(map(any, anchor.attrs["pads"])) or anchor.attrs["spare"])
+        _has_window(anchor, 1)
+        and _groups(anchor) == 1
+        and not (any(map(any, anchor.attrs["pads"])) or anchor.attrs["spare"])
     )
 
 

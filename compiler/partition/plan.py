@@ -1,6 +1,8 @@
 """A graph with all of its candidates, and the partitioned graph that their costs lead to."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tunewell.compiler.graph.dataflow import Dataflow, number_nodes
@@ -35,6 +37,7 @@ class Plan:
     contests: Sequence[Contest]
     originals: Mapping[Node, Node]
     points: Points
+    exact: Callable[[], Plan] | None = None  # If it rounds to bfloat16, one that does not.
 
     @property
     def workloads(self) -> list[Workload]:

@@ -128,7 +128,9 @@ def const(number: float, dtype: npt.DTypeLike) -> Value:
     """A number of a given type."""
     name = dtypes.canonical(dtype)
     low, high = dtypes.extremes(name)
-    if name not in dtypes.FLOATS + dtypes.HALVES and not (low <= number <= high and number == int(number)):
+    if name not in dtypes.FLOATS + dtypes.HALVES and not (
+        low <= number <= high and number == int(number)
+    ):
         raise Error(f"{number!r} is not a value of type {name}; convert with .astype first")
     with np.errstate(over="ignore"):
         return Value(Const(np.dtype(name).type(number).item(), name))

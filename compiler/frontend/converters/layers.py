@@ -15,7 +15,6 @@ from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
 from tunewell.compiler.tir.index import Dim
 
-
 _MATMUL = partial(call, "matmul")
 
 
@@ -47,7 +46,7 @@ def matrix_product(a: Node, b: Node, multiply: Callable[[Node, Node], Node] = _M
     )
 
 
-CONVERTERS["MatMul"] = lambda op: matrix_product(*op.args)
+CONVERTERS["MatMul"] = lambda op: matrix_product(op[0], op[1])
 
 
 @converts("Gemm")

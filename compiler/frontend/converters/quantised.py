@@ -86,7 +86,13 @@ def _matmul(op: OnnxNode) -> Node:
 def _gemm(op: OnnxNode) -> Node:
     flips = [op.attr("transA", 0), op.attr("transB", 0)]
     sides = _real(op, 0), _real(op, 3, 0 if flips[1] else 1)
-    y = call("matmul", *(call("transpose", x, order=(1, 0)) if f else x for x, f in zip(sides, flips, strict=True)))
+    y = call(
+        "matmul",
+        *(
+            call("transpose", x, order=(1, 0)) if f else x
+            for x, f in zip(sides, flips, strict=True)
+        ),
+    )
     y = call("add", y, _bias(op, 6)) if op.optional(6) else y
     if (alpha := op.attr("alpha", 1)) != 1:
         y = call("multiply", y, replace(op, inputs=[y]).like(alpha))
@@ -141,7 +147,9 @@ def _unary(op_type: str, defaults: dict[str, object], op: OnnxNode) -> Node:
     """ONNX's float operator of the same attributes."""
     x, rank, last = _real(op, 0), len(op.shape), op.attr("channels_last")
     x = call("transpose", x, order=(0, rank - 1, *range(1, rank - 1))) if last else x
-    y = CONVERTERS[op_type](replace(op, inputs=[x], version=op.attr("opset", 13), defaults=defaults))
+    y = CONVERTERS[op_type](
+        replace(op, inputs=[x], version=op.attr("opset", 13), defaults=defaults)
+    )
     assert isinstance(y, Node)
     return _result(op, call("transpose", y, order=(0, *range(2, rank), 1)) if last else y, 3)
 

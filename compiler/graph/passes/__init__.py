@@ -9,13 +9,13 @@ from collections.abc import Callable
 
 from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.passes.casts import canonicalise_casts
-from tunewell.compiler.graph.passes.quantised import use_integers
 from tunewell.compiler.graph.passes.channels_last import put_channels_last
 from tunewell.compiler.graph.passes.common import merge_common
 from tunewell.compiler.graph.passes.dead_code import remove_dead_code
 from tunewell.compiler.graph.passes.epilogues import gather_epilogues
 from tunewell.compiler.graph.passes.fold import fold_constants
 from tunewell.compiler.graph.passes.parallel import combine_parallel
+from tunewell.compiler.graph.passes.quantised import use_integers
 from tunewell.compiler.graph.passes.recognise import recognise
 from tunewell.compiler.graph.passes.simplify import simplify
 from tunewell.compiler.graph.passes.weights import fold_into_weights

@@ -3,7 +3,12 @@
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.graph.dataflow import kind_of
 from tunewell.compiler.graph.nodes import Call, Function, Node, with_operands
-from tunewell.compiler.graph.passes.matching import IsShared, is_call, rewrite_with_uses, tensor_type
+from tunewell.compiler.graph.passes.matching import (
+    IsShared,
+    is_call,
+    rewrite_with_uses,
+    tensor_type,
+)
 from tunewell.compiler.ops.registry import Kind
 
 
@@ -17,12 +22,12 @@ def canonicalise_casts(function: Function) -> Function:
     def rule(node: Node, is_shared: IsShared) -> Node:
         if not isinstance(node, Call) or kind_of(node) > Kind.BROADCAST:
             return node
-        copies = {
+        copies: dict[Node, Node] = {
             arg: Call(arg.callee, arg.args, arg.attrs)
             for arg in node.args
             if is_call(arg, "cast", "dequantize") and is_shared(arg) and _widens(arg)
         }
-        return with_operands(node, [copies.get(arg, arg) for arg in node.args])  # type: ignore[call-overload]
+        return with_operands(node, [copies.get(arg, arg) for arg in node.args])
 
     return rewrite_with_uses(function, rule)
 

@@ -16,7 +16,15 @@ from tunewell.compiler.graph.integer_layers import (
     integer_conv,
     integer_matmul,
 )
-from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, post_order, rewrite, with_operands
+from tunewell.compiler.graph.nodes import (
+    Call,
+    Constant,
+    Function,
+    Node,
+    post_order,
+    rewrite,
+    with_operands,
+)
 from tunewell.compiler.graph.passes.fold import fold
 from tunewell.compiler.graph.passes.matching import (
     either_way,
@@ -50,7 +58,9 @@ class _Real(NamedTuple):
 
     def of(self, q: Node) -> Node:
         """Other integers on this scale, which is one for the whole tensor."""
-        own = (folded("reshape", each, shape=(1,) * len(shape_of(q)[:1])) for each in self[1:] if each)
+        own = (
+            folded("reshape", each, shape=(1,) * len(shape_of(q)[:1])) for each in self[1:] if each
+        )
         return call("dequantize", q, *own)
 
 
@@ -90,7 +100,9 @@ def _moved(node: Call) -> Node | None:
         narrow = real.dtype in BYTES or isinstance(real.q, Constant)
         return real.of(fold(with_operands(node, [real.q]))) if narrow else None
     alike = all(shape_of(each) == shape_of(x) for each in real if each)
-    if isinstance(real.q, Constant) and (is_call(node, "transpose") or (alike and is_call(node, "reshape"))):
+    if isinstance(real.q, Constant) and (
+        is_call(node, "transpose") or (alike and is_call(node, "reshape"))
+    ):
         ranks_agree = all(len(shape_of(each)) == len(shape_of(x)) for each in real if each)
         parts = (fold(with_operands(node, [each])) for each in real if each)
         return call("dequantize", *parts) if ranks_agree else None
@@ -129,7 +141,12 @@ def _add(node: Call) -> Node | None:
         sums, bias = _real(left), _real(right)
         if not (sums and bias and sums.dtype == bias.dtype == "int32" and left.type == node.type):
             continue
-        if not sums.zero and not bias.zero and isinstance(bias.q, Constant) and _same(sums.scale, bias.scale):
+        if (
+            not sums.zero
+            and not bias.zero
+            and isinstance(bias.q, Constant)
+            and _same(sums.scale, bias.scale)
+        ):
             products, earlier = _split_bias(sums.q)
             total = folded("add", earlier, bias.q) if earlier else bias.q
             return call("dequantize", call("add", products, total), sums.scale)

@@ -119,7 +119,9 @@ def _gather(node: Call) -> Node | None:  # x[3] = x[3:4], reshaped, which needs 
 def _conv(node: Call) -> Node | None:
     """A convolution pads with zeros anyway. A pool does not, so it keeps an explicit pad."""
     x, weights, *border = node.args
-    if border or not (is_call(x, "pad") and x.attrs["mode"] == "constant" and x.attrs["value"] == 0):
+    if border or not (
+        is_call(x, "pad") and x.attrs["mode"] == "constant" and x.attrs["value"] == 0
+    ):
         return None
     batch, *space = x.attrs["pads"]
     channel = space.pop(-1 if node.attrs["layout"] == CHANNELS_LAST else 0)

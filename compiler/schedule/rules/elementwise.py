@@ -3,7 +3,8 @@
 from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Loop, Stage
-from tunewell.compiler.tir.index import dim
+from tunewell.compiler.tir.index import Var, dim
+from tunewell.compiler.tir.nodes import Block
 
 
 def schedule_elementwise(ctx: Context, stage: Stage) -> None:
@@ -13,6 +14,8 @@ def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     if not outer:
         return
     reads = accesses(block)
+    # A few channels that a condition tells apart are unrolled, and vectors run along the pixels.
+    few = [outer.pop()] if len(outer) > 1 and _is_few(outer[-1], axes[outer[-1]], block) else []
     run = [outer.pop()]
     while outer and _continues(ctx, stage, outer[-1], run[0]):
         run.insert(0, outer.pop())
@@ -23,22 +26,29 @@ def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     across = [loop for loop in outer if any(access.stride(axes[loop]) == 1 for access in gathers)]
     lanes = ctx.lanes(stage)
     cheap = operations(block) <= 30 and all(access.stride(last) in (0, 1) for access in reads)
-    vectors = ctx.decide("vectors", (4, 2, 1, 8) if cheap else (1, 2))
+    vectors = ctx.decide("vectors", (4, 2, 1, 8) if cheap and not few else (1, 2))
     units = [loop for loop in stage.loops if loop.extent == 1]
-    if stage.loops != [*units, *outer, *run]:
-        sch.reorder([*units, *outer, *run])
+    if stage.loops != [*units, *outer, *run, *few]:
+        sch.reorder([*units, *outer, *run, *few])
     tiles, vector = sch.split(sch.fuse(run) if len(run) > 1 else run[0], lanes * vectors)
     if across and axes[run[0]].typical > lanes:
         outer = [*(loop for loop in outer if loop is not across[0]), tiles, across[0]]
         sch.reorder(outer)
     else:
         outer.append(tiles)
+    if few:
+        sch.reorder([*few, vector])
+        sch.unroll(*few)
     sch.vectorize(vector)
 
     # Whole rows stay together where other blocks may be computed for each of them.
     feeds = any(ctx.state.producer(buffer) for buffer in block.reads)
     shared = outer[:-1] if feeds and len(outer) > 1 else outer
     ctx.parallelize(stage, [*units, *shared], points(block) * max(operations(block) // 4, 1))
+
+
+def _is_few(loop: Loop, axis: Var, block: Block) -> bool:
+    return loop.extent in (2, 3, 4) and axis in tested_axes(block)
 
 
 def _continues(ctx: Context, stage: Stage, outer: Loop, inner: Loop) -> bool:

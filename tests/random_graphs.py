@@ -76,7 +76,8 @@ def _through_a_view(a, _):
 
 def _branch(a, b):
     total = g.call("sum", a, axes=(0, 1), keepdims=False)
-    return If(g.call("less", total, 0.0), g.call("relu", g.call("tanh", a)), g.call("tanh", b))
+    then, otherwise = g.call("relu", g.call("tanh", a)), g.call("tanh", b)
+    return If(g.call("less", total, 0.0), then, otherwise, a.type)
 
 
 _STEPS = [

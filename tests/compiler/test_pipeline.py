@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from tests.compiling import TARGET, assert_close, compiled, dense, noise, record_all
 from tests.random_graphs import graphs, interpret, matrices
 from tunewell import graph as g
-from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Call, Function, If
 from tunewell.compiler.pipeline import compile_model, extract_tasks, prepare
 from tunewell.database import MemoryStore
@@ -82,10 +81,11 @@ def test_a_called_function_is_inlined():
     assert_close(compiled(model).run({"x": x})["y"], x @ weight @ weight)
 
 
-def test_a_conditional_is_refused():
-    flag = g.placeholder((), "bool", "flag")
-    with pytest.raises(Error, match="conditional"):
-        prepare(g.function([flag, X], {"y": If(flag, g.call("relu", X), X)}))
+def test_a_conditional_gives_the_branch_that_is_taken():
+    flag, x = g.placeholder((), "bool", "flag"), noise(*X.type.shape)
+    program = compiled(g.function([flag, X], {"y": If(flag, g.call("relu", X), X, X.type)}))
+    for taken, expected in (True, np.maximum(x, 0)), (False, x):
+        assert_close(program.run({"flag": taken, X.name: x})["y"], expected)
 
 
 def test_the_dump_shows_each_stages_time_and_only_the_ir_that_changed(monkeypatch, capsys):

@@ -29,12 +29,13 @@ def first_step(model, store):
     plan = prepare(model)
     graph, picks = partitioned(plan, choose(plan, TARGET, store))
     workloads = {kernel: pick.candidate.workload for kernel, pick in picks.items()}
-    return pack_weights(graph, workloads, lookup(list(workloads.values()), TARGET, store), store)
+    matches = lookup(list(workloads.values()), TARGET, store)
+    return pack_weights(graph, {kernel: [w] for kernel, w in workloads.items()}, matches, store)
 
 
 def rewritten(packed):
     [call] = kernel_calls(packed.graph).values()
-    return packed.cache.lower(call)
+    return packed.cache.lower(call).at(())
 
 
 def record_layouts(model, store, *layouts, seconds=1e-3):
@@ -79,7 +80,7 @@ def test_final_lowering_takes_its_trace_from_the_dummy_entry(store):
     record_all(dense(W), store)
     packed = first_step(dense(W), store)
     [expected] = final_schedules(packed, TARGET, store).values()
-    forgetful = {kernel: replace(c, trace=Trace()) for kernel, c in packed.choices.items()}
+    forgetful = {kernel: [replace(c, trace=Trace())] for kernel, [c] in packed.choices.items()}
     [function] = final_schedules(replace(packed, choices=forgetful), TARGET, store).values()
     assert function.inputs[1].packing == expected.inputs[1].packing is not None
 

@@ -101,9 +101,8 @@ def test_unsupported_operators_come_in_one_message(refuses_model):
     refuses_model("bad.onnx", "bad.onnx", "Frobnicate", "Twiddle", dims={})
 
 
-def test_an_unknown_or_unset_dimension_lists_the_models_own(refuses_model):
+def test_an_unknown_dimension_lists_the_models_own(refuses_model):
     refuses_model("model.onnx", "model.onnx", "lenght", "length", dims={"batch": 1, "lenght": 2})
-    refuses_model("model.onnx", "model.onnx", "length", dims={"batch": 1})
 
 
 def test_a_file_that_is_no_database(refuses_model, refuses):
@@ -173,7 +172,9 @@ def test_a_program_for_instructions_that_this_cpu_lacks(refuses_program):
                 ({"target": "pentium9"}, "pentium9"),
                 ({"external": ["tensorrt"]}, "external"),
                 ({"dims": {"batch": -1, "length": 9}}, "batch"),
-                ({"dims": {"batch": [1, 2], "length": 9}}, "batch"),
+                ({"dims": {"batch": [1, -2], "length": 9}}, "batch"),
+                ({"dims": {"batch": [], "length": 9}}, "empty list"),
+                ({"dims": {"batch": range(1, 10), "length": range(9)}}, "81 combinations"),
                 ({"dims": [2, 9]}, "dims"),
                 ({"shapes": {"feature": (2, 9, 40)}}, "features"),
                 ({"db": 3}, "db"),

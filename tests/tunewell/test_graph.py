@@ -41,8 +41,7 @@ def test_dims_and_shapes_set_its_dimensions():
     function = graph.function([X], {"y": graph.call("relu", X)})
     for dims, shapes in ({"n": 3}, None), (None, {"x": (3, 2)}):
         assert str(load_graph(function, dims, shapes).body.type) == "(float32[3, 2])"
-    with pytest.raises(Error, match="no size is set for 'n'"):
-        load_graph(function)
+    assert str(load_graph(function).body.type) == "(float32[n, 2])"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from tests.compiling import compiled
 from tests.onnx_graphs import Model, normal, operators
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.load import load_graph
@@ -151,7 +152,6 @@ def test_pools(window, ceil_mode, include):
         (lambda m, x: m.Dropout(x, "", True), "training_mode is not supported"),
         (lambda m, x: m.Cast(x, to=10), "float16 is not supported"),
         (lambda m, x: m.Reshape(x, [5, -1]), "another number of elements"),
-        (lambda m, x: m.Reshape(x, m.input([8])), "'shape' is only known at run time"),
         (lambda m, x: m.Constant(value_string="a"), "value_string is not supported"),
         (lambda m, x: m.Range(0, 2**60, 1), "past the limit"),
         (lambda m, x: m.Swish(x), "opset 20 has no such operator"),
@@ -162,3 +162,11 @@ def test_refusals_name_the_cause(build, message):
     y = build(m, m.input(normal(1, 2, 4)))
     with pytest.raises(Error, match=message):
         load_graph(m.build(y))
+
+
+def test_a_shape_that_is_an_input_is_read_at_run_time():
+    m, x = Model(), normal(1, 2, 4)
+    program = compiled(m.build(m.Reshape(m.input(x, "x"), m.input([4, 2], "shape"))))
+    for shape in [4, 2], [-1, 8]:
+        [y] = program.run({"x": x, "shape": shape}).values()
+        np.testing.assert_array_equal(y, x.reshape(shape), strict=True)

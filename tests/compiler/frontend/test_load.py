@@ -150,6 +150,18 @@ def test_setting_sizes(declared, dims, shapes):
     assert load_graph(dense(declared), dims, shapes).params[0].type.shape == (2, 4)
 
 
+@pytest.mark.parametrize(
+    "declared, dims, shape",
+    [
+        (["n", "k"], {"k": 4}, ["n", "4"]),
+        (["n", 4], {"n": [1, 2]}, ["n", "4"]),
+        ([-1, 4], None, ["x[0]", "4"]),
+    ],
+)
+def test_a_dimension_without_one_size_stays_symbolic(declared, dims, shape):
+    assert list(map(str, load_graph(dense(declared), dims).params[0].type.shape)) == shape
+
+
 def test_a_shape_sets_the_dimensions_of_other_inputs():
     m = Model()
     y = m.Add(m.input(X, "a", ["n", 4]), m.input(X, "b", ["n", 4]))
@@ -159,16 +171,14 @@ def test_a_shape_sets_the_dimensions_of_other_inputs():
 @pytest.mark.parametrize(
     "declared, dims, shapes, message",
     [
-        (["n", "k"], {"n": 2}, None, "no size is set for 'k'; the model's dimensions are 'n', 'k'"),
         (["n", "k"], {"m": 2}, None, "no dimension named 'm'; use its own: 'n', 'k'"),
         ([2, 4], {"m": 2}, None, "it has none"),
-        (["n", 4], {"n": [1, 2]}, None, "dynamic shapes are not supported"),
+        (["n", 4], {"n": [1, 2]}, {"x": (2, 4)}, "shapes fixes the dimension 'n'"),
         (["n", 4], {"n": 0}, None, "must be positive"),
         (["n", 4], {"n": 2**40}, None, "at most"),
         (["n", 4], {"n": 2.0}, None, "must be an int"),
         (["n", 4], {"n": True}, None, "must be an int"),
         (["n", 4], [("n", 2)], None, "dims must be a dict"),
-        ([-1, 4], None, None, r"'x' has the shape \[\?, 4\].*shapes="),
         (None, None, None, "'x' has an unknown shape"),
         ([-1, 4], None, {"y": (2, 4)}, "no input named 'y'; use its own: 'x'"),
         ([-1, 4], None, {"x": (2, 5)}, "does not fit"),

@@ -116,7 +116,7 @@ def test_views_cost_no_kernel():
 
 def test_no_kernel_crosses_a_branch():
     before = chain(X, "exp", "abs")
-    chosen = If(FLAG, chain(before, "relu", "tanh"), before)
+    chosen = If(FLAG, chain(before, "relu", "tanh"), before, X.type)
     assert steps(chain(chosen, "sqrt")) == ["exp+abs", "relu+tanh", "sqrt"]
 
 

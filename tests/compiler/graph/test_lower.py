@@ -74,4 +74,4 @@ def test_a_long_name_is_cut_with_a_stable_hash():
 def test_a_kernel_holds_no_conditional():
     flag = g.placeholder((), "bool", "flag")
     with pytest.raises(Error, match="cannot hold"):
-        lower_function(Function((flag, X, Y), If(flag, X, Y)))
+        lower_function(Function((flag, X, Y), If(flag, X, Y, X.type)))

@@ -10,7 +10,7 @@ def test_nested_functions_come_first_and_once():
     inner = Function((a,), pair, {"primitive": True})
     x, flag = graph.placeholder(("n", 3), name="x y"), graph.placeholder((), "bool", "flag")
     first = Projection(Call(inner, (graph.call("matmul", x, normal(3, 2)),)), 0)
-    y = If(flag, first, Projection(Call(inner, (first,)), 1))
+    y = If(flag, first, Projection(Call(inner, (first,)), 1), first.type)
     assert format_graph(graph.function([x, flag], {"y": y})).splitlines() == [
         "def f0(a: float32[n, 2], primitive=True):",
         "    %0: float32[n, 2] = add(a, float32(0.5))",

@@ -94,8 +94,8 @@ def test_it_lies_in_one_basic_block():
     shared = g.call("relu", before)  # Both branches need it, so it runs before either.
     first = g.call("exp", shared)
     then, otherwise = g.call("abs", first), g.call("negative", shared)
-    inner = If(flag, then, first)
-    outer = If(flag, inner, otherwise)
+    inner = If(flag, then, first, x.type)
+    outer = If(flag, inner, otherwise, x.type)
     after = g.call("sqrt", outer)
     graph = number_nodes(Function((x, flag), after))
 

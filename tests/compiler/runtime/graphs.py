@@ -7,6 +7,7 @@ from tunewell.compiler.graph.nodes import Call, Function, Tuple, Var, post_order
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.host import host_target
 from tunewell.compiler.ops.registry import Kind, Operator
+from tunewell.compiler.runtime.entry import Compiled
 from tunewell.compiler.runtime.link import link
 from tunewell.compiler.runtime.program import Program
 
@@ -54,7 +55,7 @@ def executable(params, outputs, target=None):
         if isinstance(node, Call) and isinstance(node.callee, Function)
     ]
     report = {"kernels": [{"name": function.attrs["name"]} for function in called]}
-    kernels = {function: function.attrs["code"] for function in called}
+    kernels = {function: Compiled({(): function.attrs["code"]}) for function in called}
     return link(graph, kernels, target or host_target(2), report)
 
 

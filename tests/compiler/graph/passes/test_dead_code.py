@@ -13,8 +13,8 @@ EXP, LOG = graph.call("exp", X), graph.call("log", X)
     "node, left",
     [
         (Projection(Tuple((EXP, LOG)), 1), ["log"]),
-        (If(graph.constant(True), EXP, LOG), ["exp"]),
-        (If(graph.constant(False), EXP, LOG), ["log"]),
+        (If(graph.constant(True), EXP, LOG, X.type), ["exp"]),
+        (If(graph.constant(False), EXP, LOG, X.type), ["log"]),
     ],
 )
 def test_what_is_never_read_goes(node, left):

@@ -20,7 +20,7 @@ _PLAIN = ("compiler_version", "timing_version", "author", "created", "error", "f
 
 def workload_row(workload: Workload) -> dict[str, Any]:
     function = to_json(workload.function)
-    # All sizes share the row, so it counts with each symbol at 1, whichever size came first.
+    # All sizes share the row, so it counts the smallest, whichever size came first.
     flops = from_json(function).flops if workload.sizes else workload.flops
     return {
         "hash": workload.hash,
@@ -28,7 +28,7 @@ def workload_row(workload: Workload) -> dict[str, Any]:
         "family": workload.family,
         "extents": json_text(workload.extents),
         "name": storable(workload.name[:MAX_NAME]),
-        "flops": float(max(flops, 0)),
+        "flops": float(flops),
         "function": json_text(function),
     }
 

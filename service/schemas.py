@@ -80,7 +80,7 @@ class WorkloadSummary(BaseModel):
     hash: Digest
     anchor: Digest = Field(description="Its hash without the elementwise epilogue")
     name: str = Field(examples=["fused_matmul_add"])
-    flops: float = Field(description="With each symbolic dimension at 1")
+    flops: float = Field(description="Of a dynamic workload, at its smallest sizes")
 
 
 class StoredWorkload(WorkloadSummary):

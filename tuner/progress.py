@@ -1,5 +1,6 @@
 """What a tune reports, while it runs and when it ends."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -25,6 +26,15 @@ class KernelProgress:
     limit_seconds: float | None = None
     sizes: tuple[int, ...] = ()
 
+    @property
+    def key(self) -> str:
+        """As `Workload.key`."""
+        return "@".join((self.workload, *map(str, self.sizes)))
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} at {'x'.join(map(str, self.sizes))}" if self.sizes else self.name
+
 
 @dataclass(frozen=True, slots=True)
 class Progress:
@@ -40,8 +50,18 @@ class Progress:
     @property
     def latency(self) -> float | None:
         """The model's estimated seconds a run, once every kernel has a time."""
-        times = [k.count * k.seconds for k in self.kernels if k.seconds is not None]
-        return None if any(k.count and k.seconds is None for k in self.kernels) else sum(times)
+        untimed = any(k.count and k.seconds is None for k in self.kernels)
+        return None if untimed else sum(self.costs.values())
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """Each kernel's seconds in a run, by key. A run meets one size, so they are averaged."""
+        variants = Counter(k.workload for k in self.kernels if k.count)
+        return {
+            k.key: k.count * k.seconds / variants[k.workload]
+            for k in self.kernels
+            if k.count and k.seconds
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import compile_model, extract_tasks, prepare
+from tunewell.compiler.records import Workload
 from tunewell.compiler.runtime.file import write_executable
 from tunewell.database import open_sql
 from tunewell.database.codec import json_text, workload_to_json
@@ -38,14 +39,18 @@ class _Planner:
         limits, job = confine(settings), JobRequest(**request)
         with _working_on(Path(path), name, limits):
             self.plan = prepare(path, job.dims, job.shapes)
-            workloads = [task.workload for task in extract_tasks(self.plan)]
-            kernels = [[w.hash, w.anchor, w.name, w.flops, workload_to_json(w)] for w in workloads]
-        return {"kernels": kernels}
+            return {"kernels": [_kernel(task.workload) for task in extract_tasks(self.plan)]}
 
     def stakes(self, best: dict[str, float], seconds: float) -> Message:
         assert self.plan
         with time_limit(seconds):
             return {"stakes": self.plan.stakes(best)}
+
+
+def _kernel(workload: Workload) -> list[object]:
+    """The fields of a `waves.Kernel`."""
+    data = workload_to_json(workload) | {"sizes": list(workload.sizes)}
+    return [workload.key, workload.hash, workload.anchor, workload.name, workload.flops, data]
 
 
 def compile_job(settings: Message, job: str, worker: str, server: str, folder: str) -> Message:

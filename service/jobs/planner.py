@@ -4,7 +4,6 @@ from asyncio import to_thread
 from dataclasses import asdict, dataclass
 
 from tunewell.database.sql import SqlStore
-from tunewell.database.store import WorkloadKey
 from tunewell.service.jobs.board import get_job, model_of
 from tunewell.service.jobs.children import Call, settings_to_json
 from tunewell.service.jobs.types import Job
@@ -28,13 +27,11 @@ class Planner:
         assert job.target
         if self.kernels is None:
             self.kernels = await self._load(job)
-        keys = [kernel.key for kernel in self.kernels]
-        best = await to_thread(best_seconds, self.store, keys, job.target)
+        best = await to_thread(best_seconds, self.store, self.kernels, job.target)
         reply = await self.call("stakes", {"best": best, "seconds": self.settings.compile_seconds})
         return {
-            hash: Stake(kernel, best.get(hash), *reply["stakes"][hash])
+            kernel.key: Stake(kernel, best.get(kernel.key), *reply["stakes"][kernel.key])
             for kernel in self.kernels
-            for hash in [kernel.key.hash]
         }
 
     async def _load(self, job: Job) -> list[Kernel]:
@@ -42,6 +39,4 @@ class Planner:
         request = {"settings": settings_to_json(self.settings), "request": asdict(job.request)}
         path = model_path(self.settings, model)
         reply = await self.call("kernels", request | {"path": str(path), "name": model.name})
-        return [
-            Kernel(WorkloadKey(hash, anchor), *rest) for hash, anchor, *rest in reply["kernels"]
-        ]
+        return [Kernel(*fields) for fields in reply["kernels"]]

@@ -70,7 +70,7 @@ def _tune(store: SqlStore, settings: Settings, attempt: Attempt) -> None:
     started, job = time.monotonic(), attempt.job
     assert job.target
     result = tune_tasks(
-        [_Task(workload_from_json(data), weight) for data, weight in attempt.tasks],
+        [_Task(workload_from_json(data, data["sizes"]), weight) for data, weight in attempt.tasks],
         job.target,
         _JobStore(store, settings, job.author),
         seconds=attempt.seconds_left,

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tunewell.compiler.tir.hashing import digest
 from tunewell.database.codec import json_text
 from tunewell.database.service_tables import claims, jobs, rounds
 from tunewell.database.sql import SqlStore
@@ -28,7 +29,7 @@ class Attempt:
 
     @property
     def tasks(self) -> list[tuple[dict[str, Any], int]]:
-        """Each workload's JSON form, with its weight."""
+        """Each workload's JSON form and sizes, with its weight."""
         return [(workload, weight) for workload, weight in json.loads(self.row["tasks"])]
 
     @property
@@ -39,6 +40,11 @@ class Attempt:
     def trials_left(self) -> int | None:
         cap = self.row["max_trials"]
         return None if cap is None else cap - self.row["trials"]
+
+
+def claim_name(workload: dict[str, Any]) -> str:
+    """Jobs may tune one workload at different sizes at once. A digest fits the column."""
+    return digest([workload["hash"], workload["sizes"]])
 
 
 def begin_attempt(store: SqlStore, job: str, round: str) -> Attempt:
@@ -68,8 +74,8 @@ def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
         )
         kernels = json.loads(change.row["kernels"])
         for kernel in progress.kernels:
-            before = attempt.kernels[kernel.workload]
-            kernels[kernel.workload] |= {
+            before = attempt.kernels[kernel.key]
+            kernels[kernel.key] |= {
                 "trials": before["trials"] + kernel.trials,
                 "seconds": kernel.seconds,
                 "default_seconds": kernel.default_seconds or before["default_seconds"],
@@ -80,17 +86,17 @@ def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
 
 def finish_round(store: SqlStore, attempt: Attempt) -> None:
     """Its workloads are then free for any job to claim."""
-    hashes = [workload["hash"] for workload, _ in attempt.tasks]
+    names = [claim_name(workload) for workload, _ in attempt.tasks]
     held = claims.c.job == attempt.job.id, claims.c.wave == attempt.row["wave"]
     with changing(store, attempt.job.id) as change:
         _update(change, attempt, done=True)
-        change.connection.execute(claims.delete().where(*held, claims.c.workload.in_(hashes)))
+        change.connection.execute(claims.delete().where(*held, claims.c.workload.in_(names)))
 
 
 def announce_progress(change: Change, stage: Stage, kernels: dict[str, dict[str, Any]]) -> None:
     """Store the job's kernels, and tell of those that changed."""
     known = json.loads(change.row["kernels"])
-    changed = [kernel for hash, kernel in kernels.items() if kernel != known.get(hash)]
+    changed = [kernel for key, kernel in kernels.items() if kernel != known.get(key)]
     if not changed:
         return
     change.update(kernels=json_text(kernels))

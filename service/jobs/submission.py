@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import sqlalchemy as sa
 
+from tunewell.compiler.frontend.sizes import tuned_sizes
 from tunewell.compiler.host import host_target
 from tunewell.compiler.missing import check_mode
 from tunewell.database.codec import json_text
@@ -23,6 +24,7 @@ from tunewell.tuner.tune import check_request
 def submit(store: SqlStore, settings: Settings, request: JobRequest, author: str) -> Job:
     """With an empty `author`, the job's records name the worker's user."""
     check_mode(request.missing)
+    tuned_sizes(request.dims)
     host = host_target(request.threads)
     check_request(host, seconds=request.seconds, trials=request.trials, seed=request.seed)
     waiting = None

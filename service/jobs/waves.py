@@ -11,17 +11,17 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 import sqlalchemy as sa
 
+from tunewell.compiler.records import dims_of
 from tunewell.compiler.target import Target
 from tunewell.database.codec import json_text
 from tunewell.database.connection import take_lock
 from tunewell.database.service_tables import claims, jobs, rounds
 from tunewell.database.sql import SqlStore
-from tunewell.database.store import WorkloadKey
 from tunewell.service.jobs.board import Change, changing, read_job
 from tunewell.service.jobs.budget import deal, split_trials
 from tunewell.service.jobs.placement import tuners
 from tunewell.service.jobs.presence import live_workers
-from tunewell.service.jobs.rounds import announce_progress
+from tunewell.service.jobs.rounds import announce_progress, claim_name
 from tunewell.tuner.progress import KernelProgress
 
 # "abandoned": a borrowed round was cut short. "dry": there is nothing left to try.
@@ -30,12 +30,26 @@ Outcome: TypeAlias = Literal["done", "abandoned", "dry"]
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """One of a model's workloads. Only children read `workload`, which is its JSON form."""
+    """One of a model's workloads, at one set of sizes. `key` is its `Workload.key`.
 
-    key: WorkloadKey
+    Only children read `workload`, which is its JSON form with the sizes beside the function.
+    """
+
+    key: str
+    hash: str
+    anchor: str
     name: str
     flops: int
     workload: dict[str, Any]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self.workload["sizes"])
+
+    @property
+    def progress(self) -> KernelProgress:
+        """Before anything is known."""
+        return KernelProgress(self.name, self.hash, 0, self.flops, 0, None, None, sizes=self.sizes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +69,17 @@ class Wave(TypedDict):
     borrowed: list[str]
 
 
-def best_seconds(store: SqlStore, keys: Sequence[WorkloadKey], target: Target) -> dict[str, float]:
-    """Of the workloads that were themselves measured on this very target."""
-    return {
-        hash: record.seconds
-        for hash, records in store.best(keys, target).items()
-        for record in records
-        if (record.workload, record.target) == (hash, target)
-    }
+def best_seconds(store: SqlStore, kernels: Sequence[Kernel], target: Target) -> dict[str, float]:
+    """By key, of those that were themselves measured on this very target."""
+    seconds = {}
+    for sizes in {kernel.sizes for kernel in kernels}:
+        group = [kernel for kernel in kernels if kernel.sizes == sizes]
+        found = store.best(group, target, 1, dims_of(sizes))
+        for kernel in group:
+            for record in found.get(kernel.hash, ()):
+                if (record.workload, record.target) == (kernel.hash, target):
+                    seconds[kernel.key] = record.seconds
+    return seconds
 
 
 def open_wave(
@@ -72,14 +89,19 @@ def open_wave(
     with changing(store, job) as change:
         connection, target = change.connection, read_job(change.row).target
         assert target
-        wanted = {hash: stake for hash, stake in stakes.items() if stake.weight > 0}
+        wanted = {key: stake for key, stake in stakes.items() if stake.weight > 0}
         take_lock(connection, "claims")
         held = connection.execute(sa.select(claims).where(claims.c.target == target.id))
-        lent = {c.workload: (c.job, c.wave) for c in held if c.workload in wanted and c.job != job}
+        others = {c.workload: (c.job, c.wave) for c in held if c.job != job}
+        lent = {
+            key: lender
+            for key, stake in wanted.items()
+            if (lender := others.get(claim_name(stake.kernel.workload)))
+        }
         own = _round_ids(connection, job, number)
         if not own:  # Otherwise this step is being repeated.
             _note_stakes(change, stakes)
-            free = {hash: stake for hash, stake in wanted.items() if hash not in lent}
+            free = {key: stake for key, stake in wanted.items() if key not in lent}
             own = _add_rounds(change, target, number, free, reach)
             counts = {"rounds": len(own), "kernels": len(wanted), "shared": len(lent)}
             change.announce("wave", {"wave": number, **counts})
@@ -107,7 +129,8 @@ def outcome(store: SqlStore, wave: Wave) -> Outcome:
 def finish_tuning(store: SqlStore, job: str, stakes: Mapping[str, Stake]) -> None:
     with changing(store, job) as change:
         _note_stakes(change, stakes)
-        if left := [s.kernel.name for s in stakes.values() if s.count and s.seconds is None]:
+        untimed = (s.kernel for s in stakes.values() if s.count and s.seconds is None)
+        if left := [kernel.progress.label for kernel in untimed]:
             message = f"these kernels are left without a record: {', '.join(left)}"
             change.announce("warning", {"message": f"{message}; tune again, or for longer"})
 
@@ -128,8 +151,8 @@ def _add_rounds(
         return []
     timed = all(stake.seconds for stake in stakes.values())
     efforts = {
-        hash: stake.weight * ((timed and stake.seconds) or stake.kernel.flops)
-        for hash, stake in stakes.items()
+        key: stake.weight * ((timed and stake.seconds) or stake.kernel.flops)
+        for key, stake in stakes.items()
     }
     hands = deal(efforts, max(len(tuners(target, live_workers(change.connection))), 1))
     caps: Sequence[int | None] = [None] * len(hands)
@@ -139,11 +162,13 @@ def _add_rounds(
 
     wave = {"job": job.id, "wave": number}
     dealt = [(hand, cap) for hand, cap in zip(hands, caps, strict=True) if cap != 0]
-    if claimed := sorted(hash for hand, _ in dealt for hash in hand):
-        rows = [{**wave, "target": target.id, "workload": hash} for hash in claimed]
+    if claimed := sorted(
+        claim_name(stakes[key].kernel.workload) for hand, _ in dealt for key in hand
+    ):
+        rows = [{**wave, "target": target.id, "workload": name} for name in claimed]
         change.connection.execute(claims.insert(), rows)
     for position, (hand, cap) in enumerate(dealt):
-        tasks = [[stakes[hash].kernel.workload, stakes[hash].weight] for hash in hand]
+        tasks = [[stakes[key].kernel.workload, stakes[key].weight] for key in hand]
         row = {"id": f"{job.id}-{number}-{position}", "tasks": json_text(tasks)}
         budget = {"elapsed_before": job.elapsed, "max_seconds": seconds, "max_trials": cap}
         change.connection.execute(rounds.insert(), {**wave, **row, **budget})
@@ -153,10 +178,9 @@ def _add_rounds(
 def _note_stakes(change: Change, stakes: Mapping[str, Stake]) -> None:
     known = json.loads(change.row["kernels"])
     kernels = {}
-    for hash, stake in stakes.items():
-        new = KernelProgress(stake.kernel.name, hash, 0, stake.kernel.flops, 0, None, None)
-        kernels[hash] = known.get(hash, asdict(new))
-        kernels[hash] = kernels[hash] | {"count": stake.count, "seconds": stake.seconds}
+    for key, stake in stakes.items():
+        before = known.get(key) or asdict(stake.kernel.progress)
+        kernels[key] = before | {"count": stake.count, "seconds": stake.seconds}
     announce_progress(change, "search", kernels)
 
 

@@ -5,7 +5,14 @@ import tracemalloc
 
 import pytest
 
-from tests.database.samples import HERE, OTHER_MACHINES, matmul, packed_matmul, record
+from tests.database.samples import (
+    HERE,
+    OTHER_MACHINES,
+    dynamic_matmul,
+    matmul,
+    packed_matmul,
+    record,
+)
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records import Status, dummy_entry
 from tunewell.database import (
@@ -24,7 +31,7 @@ PACKING, REWRITTEN = packed_matmul()
 RECORDS = [
     record(PLAIN, 1, trace=PACKING, final=True),
     record(PLAIN, None, status=Status.CRASH, error="line 1\nline 2 é"),
-    record(FUSED, 0.1 + 0.2, OTHER_MACHINES[0], dims=(("n", 3),)),
+    record(FUSED, 0.1 + 0.2, OTHER_MACHINES[0]),
     record(FUSED, 2),
 ]
 
@@ -62,6 +69,19 @@ def test_an_import_merges_without_duplicates(sql, export):
     assert load(sql, export) == Imported(0, 0, 4)
     assert set(sql.records(r.id for r in RECORDS).values()) == set(RECORDS)
     assert exported(sql) == export
+
+
+def test_records_at_several_sizes_travel_under_one_workload(sql, tmp_path, small_batches):
+    sized = [dynamic_matmul(rows) for rows in (8, 64)]
+    with open_sql(tmp_path / "source.db") as source:
+        source.commit(sized, [record(each, 1) for each in sized])
+        data = exported(source)
+    assert load(sql, data) == Imported(1, 2, 0)
+    assert sql.sizes(sized, HERE) == {sized[0].hash: [each.dims for each in sized]}
+    for dims in (), (("rows", 8),), (("d0", 8), ("d1", 8)), (("d0", 2**62),):
+        misfit = line(record=codec.record_to_json(record(sized[0], 1, dims=dims)))
+        with pytest.raises(Error, match=r"line 2: .*for each of d0"):
+            load(sql, b'{"tunewell_export":1}\n%s\n{"end":true}' % misfit)
 
 
 def test_files_can_be_joined_and_filtered(sql, export, small_batches):
@@ -104,6 +124,7 @@ def test_a_bad_line_is_named_and_nothing_is_imported(sql, export, small_batches,
         line(record=codec.record_to_json(RECORDS[0]) | {"final": False}): "record's id",
         line(record=codec.record_to_json(record(matmul(m=1), 1))): "neither stored nor",
         line(record=codec.record_to_json(dummy_entry(RECORDS[0], PLAIN))): "dummy entry",
+        line(record=codec.record_to_json(record(PLAIN, 1, dims=(("d0", 3),)))): "takes none",
     }
     for bad, cause in causes.items():
         with pytest.raises(Error, match=rf"team\.jsonl, line 9: .*{cause}"):

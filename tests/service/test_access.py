@@ -12,7 +12,9 @@ from tunewell.service.tokens import create_token, list_tokens, revoke_token
 
 PUBLIC = {"GET /", "GET /healthz", "GET /openapi.json"}
 # Any other route that is no GET or HEAD must need the role write.
-QUESTIONS = {f"workloads/{name}" for name in ("query", "history", "other-targets", "similar")}
+QUESTIONS = {
+    f"workloads/{name}" for name in ("query", "history", "other-targets", "sizes", "similar")
+}
 QUESTIONS |= {"dummies/query"}
 
 

@@ -6,7 +6,6 @@ from tunewell.compiler.host import host_target
 from tunewell.database import open_sql
 from tunewell.database.codec import json_text, target_to_json
 from tunewell.database.service_tables import models
-from tunewell.database.store import WorkloadKey
 from tunewell.service import jobs
 from tunewell.service.jobs.board import Ended, changing
 from tunewell.service.jobs.presence import Identity, beat
@@ -34,11 +33,13 @@ def running_job(store, **fields):
     return job.id
 
 
-def stakes(**weights):
-    return {
-        name: Stake(Kernel(WorkloadKey(name, name), name, 100, {"hash": name}), None, 1, weight)
-        for name, weight in weights.items()
-    }
+def stakes(*sizes, **weights):
+    found = {}
+    for name, weight in weights.items():
+        key = "@".join(map(str, (name, *sizes)))
+        kernel = Kernel(key, name, name, name, 100, {"hash": name, "sizes": sizes})
+        found[key] = Stake(kernel, None, 1, weight)
+    return found
 
 
 def hand(store, job, round):
@@ -64,6 +65,15 @@ def test_a_workload_is_lent_only_while_its_round_lasts(store):
         finish_round(store, begin_attempt(store, job, round))
     assert are_over(store, [lent, own]) and outcome(store, wave) == "done"
     assert open_wave(store, second, 2, stakes(a=1, b=1), 1)["borrowed"] == []
+
+
+def test_a_claim_covers_one_size_of_a_workload(store):
+    first, second = running_job(store), running_job(store)
+    [lent] = open_wave(store, first, 1, stakes(16, a=1), 0.5)["rounds"]
+    wave = open_wave(store, second, 1, stakes(16, a=1) | stakes(128, a=1), 0.5)
+    [own] = wave["rounds"]
+    assert wave["borrowed"] == [lent]
+    assert begin_attempt(store, second, own).tasks == [({"hash": "a", "sizes": [128]}, 1)]
 
 
 def test_a_round_that_is_taken_over_keeps_its_account(store):

@@ -1,6 +1,7 @@
 """Jobs from end to end, through real processes on both databases."""
 
 import re
+from contextlib import closing
 
 import onnx
 import pytest
@@ -15,6 +16,7 @@ from tunewell.compiler.records import Status, new_record
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.database import open_sql
+from tunewell.database.http import Client, HttpStore
 from tunewell.database.service_tables import claims
 from tunewell.service import client, jobs
 from tunewell.service.tokens import create_token
@@ -206,3 +208,33 @@ def test_a_job_gives_up_when_no_usable_worker_comes(tmp_path):
         assert job["state"] == "failed" and "no worker is live" in job["error"]
         assert refused.wait() == 2 and "403" in refused.log
         assert astray.wait() == 2 and "give both the same --db" in astray.log
+
+
+@on_sqlite
+def test_a_dynamic_model_is_tuned_at_each_size_and_runs_at_any(team):
+    network = Network(team.folder, 40)
+    job = team.succeeded(team.submit(network, dims={"batch": [2, 48]}, trials=12), network)
+    for kernel in job["report"]["kernels"]:
+        variants = [(each["sizes"], each["schedule"]) for each in kernel["variants"]]
+        assert variants == [([2], "exact"), ([48], "exact")]
+    events = team.events(job["id"], "progress")
+    last = {(k["workload"], *k["sizes"]): k for event in events for k in event["kernels"]}
+    assert len(last) == 6 and all(kernel["seconds"] for kernel in last.values())
+    assert sum(kernel["trials"] for kernel in last.values()) == job["trials"] == 12
+
+    unset = team.succeeded(team.submit(network, "compile", dims={}, missing="error"), network)
+    assert unset["report"] == job["report"]
+    program = tunewell.load(team.folder / f"{unset['id']}.tw")
+    for rows in 1, 2, 7, 100:
+        network.feeds = {"x": normal(rows, 40)}
+        network.check(program)
+    # The same records, through the HTTP store.
+    with closing(Client(team.url, team.token)) as connection:
+        mine = tunewell.compile(network.path, db=HttpStore(connection), threads=1, missing="error")
+    assert mine.report == job["report"]
+
+
+@on_sqlite
+def test_a_tune_job_asks_for_the_sizes_that_are_unset(team):
+    job = team.ended(team.submit(Network(team.folder, 41), dims={}))
+    assert job["state"] == "failed" and "no size is set for 'batch'" in job["error"]

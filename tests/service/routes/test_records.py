@@ -3,10 +3,19 @@ from dataclasses import replace
 
 import pytest
 
-from tests.database.samples import HERE, OTHER_MACHINES, matmul, packed_matmul, record, threads
+from tests.database.samples import (
+    HERE,
+    OTHER_MACHINES,
+    dynamic_matmul,
+    matmul,
+    packed_matmul,
+    record,
+    threads,
+)
 from tests.service.bodies import batch, post, refused, walk
 from tunewell.compiler.records import Status, dummy_entry
 from tunewell.compiler.schedule.trace import Instruction, Trace
+from tunewell.compiler.tir.index import MAX_DIMENSION
 from tunewell.database.codec import record_to_json, workload_to_json
 
 PLAIN, FUSED = matmul(), matmul(relu=True)
@@ -46,11 +55,27 @@ def test_a_query_answers_by_hash_and_target_id(live):
     refused(ask(PLAIN.hash, "host"), 422, "not a target's id")
 
 
+def test_a_dynamic_workload_is_listed_once_and_its_records_must_fit_their_sizes(live):
+    small, large = dynamic_matmul(8), dynamic_matmul(64)
+    post(live, "/v1/records", batch([large], [record(large, 2), record(small, 1)]))
+    [listed] = walk(live, "/v1/workloads", 2)
+    assert listed["flops"] == dynamic_matmul(2).flops
+    sizes = post(live, "/v1/workloads/sizes", {"workloads": [small.hash], "target": HERE.id})
+    assert sizes.json() == {"items": [{"workload": small.hash, "dims": [{"d0": 8}, {"d0": 64}]}]}
+    for dims, cause in [
+        (large.dims, "arg_types"),
+        ((), "for each of d0"),
+        ((("d0", MAX_DIMENSION),), "cannot run at the sizes"),
+    ]:
+        refused(post(live, "/v1/records", batch([], [record(small, 1, dims=dims)])), 422, cause)
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
         (record(PLAIN, 1, trace=BROKEN), "records.1: its trace does not replay"),
         (record(PLAIN, 1, arg_types=()), "arg_types"),
+        (record(PLAIN, 1, dims=(("d0", 3),)), "records.1: the record's dims"),
         (record(PLAIN, 1, created=time.time() + 1e7), "clock"),
         (record(FUSED, 1), "unknown workload"),
         (replace(record(PLAIN, 1), derived_from="0" * 64), "dummy entry"),

@@ -78,7 +78,7 @@ class Session:
             trials=self.trials.count,
             failed=self.trials.failed,
             seconds=time.monotonic() - self.budget.started,
-            untuned=tuple(k.workload.name for k in self.ledgers if k.count and not k.best),
+            untuned=tuple(k.progress.label for k in self.ledgers if k.count and not k.best),
             timed=self.trials.timed,
             kernels=tuple(ledger.progress for ledger in self.ledgers),
             busy=self.trials.busy,

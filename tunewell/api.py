@@ -33,7 +33,10 @@ def tune(
     """Measure schedules for the model's kernels, and store each measurement in `db`.
 
     It stops after `seconds`, downloads aside, or after `trials` candidates, and a later call goes
-    on from there. `progress` shows a bar on standard error. The rest is as for `compile`.
+    on from there. `progress` shows a bar on standard error.
+
+    Every dimension needs a size in `dims` or `shapes`. One with a list of sizes stays dynamic, and
+    is tuned at each of them. The rest is as for `compile`.
     """
     outside = wants_backend(external)
     check_request(host_target(threads), seconds=seconds, trials=trials, seed=seed)
@@ -41,6 +44,7 @@ def tune(
         model = hub.download(model)
     started = time.monotonic()
     plan = prepare(model, dims, shapes, outside)
+    tasks = extract_tasks(plan)
 
     # A target that is refused must leave no new file behind.
     with open_store(db, create=False) as store:
@@ -49,7 +53,7 @@ def tune(
 
     with open_store(db) as store, show_progress() if progress else nullcontext() as show:
         result = tune_tasks(
-            extract_tasks(plan),
+            tasks,
             chosen,
             store,
             seconds=seconds,
@@ -84,9 +88,11 @@ def compile(
     Args:
         model: A path, "hf://owner/repo/file.onnx", an `onnx.ModelProto`, or a function from
             `tunewell.graph` or `tunewell.te`.
-        db: A SQLite path, a SQLAlchemy URL, ":memory:" or an open store. The default is
-            $TUNEWELL_DB, else a file in the user's data folder.
-        dims: The size of each named dimension.
+        db: A SQLite path, a SQLAlchemy URL, a service's address, ":memory:" or an open store. The
+            default is $TUNEWELL_DB, else a file in the user's data folder.
+        dims: By dimension name: a size that fixes it, or a list of the sizes that it was tuned
+            at. With a list, or left out, it stays dynamic and the program runs at any size.
+            One that is left out takes whichever sizes `db` has records for.
         shapes: Whole shapes by input name, for dimensions that have no names.
         threads: The default is the physical cores that this process may use.
         target: "host", a target id from the database, or an LLVM CPU name.

@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from tunewell.tuner.progress import KernelProgress, Progress
+from tunewell.tuner.progress import Progress
 
 _STAGES = {"search": "Tuning", "race": "Comparing finalists", "waiting": "Waiting for another tune"}
 _PLAIN_STEPS = 5
@@ -81,33 +81,33 @@ def _gains(progress: Progress) -> str:
     if progress.failed:
         parts.append(f"{progress.failed} failed")
     if progress.latency is not None:
-        parts.append(f"about {progress.latency * 1e3:.3g} ms a run")
+        average = " on average" if any(kernel.sizes for kernel in progress.kernels) else ""
+        parts.append(f"about {progress.latency * 1e3:.3g} ms a run{average}")
     return ", ".join(parts)
 
 
 def _kernels(progress: Progress) -> RenderableType:
-    timed = [kernel for kernel in progress.kernels if kernel.count and kernel.seconds]
+    costs = progress.costs
+    timed = sorted((k for k in progress.kernels if k.key in costs), key=lambda k: -costs[k.key])
     if not timed:
         return Group()
-    timed.sort(key=_cost, reverse=True)
-    titles = ("Calls", "Best, ms", "Of model", "Of limit", "Trials")
-    names = Column("Kernel", no_wrap=True, max_width=32)
+    sized = any(kernel.sizes for kernel in timed)
+    titles = (*["Sizes"] * sized, "Calls", "Best, ms", "Of model", "Of limit", "Trials")
+    names = Column("Kernel", no_wrap=True, max_width=22 if sized else 32)
     table = Table(names, *(Column(title, justify="right") for title in titles), box=None)
-    total = sum(map(_cost, timed))
+    total = sum(costs.values())
     for kernel in timed[:_KERNELS]:
-        seconds = _cost(kernel) / kernel.count
+        assert kernel.seconds
         table.add_row(
             Text(kernel.name),
+            *["x".join(map(str, kernel.sizes))] * sized,
             str(kernel.count),
-            f"{seconds * 1e3:.3g}",
-            f"{_cost(kernel) / total:.0%}",
-            f"{min(kernel.limit_seconds / seconds, 1):.0%}" if kernel.limit_seconds else "",
+            f"{kernel.seconds * 1e3:.3g}",
+            f"{costs[kernel.key] / total:.0%}",
+            f"{min(kernel.limit_seconds / kernel.seconds, 1):.0%}" if kernel.limit_seconds else "",
             str(kernel.trials),
         )
     if rest := timed[_KERNELS:]:
-        table.add_row(f"{len(rest)} more", "", "", f"{sum(map(_cost, rest)) / total:.0%}")
+        share = sum(costs[kernel.key] for kernel in rest) / total
+        table.add_row(f"{len(rest)} more", *[""] * (2 + sized), f"{share:.0%}")
     return table
-
-
-def _cost(kernel: KernelProgress) -> float:
-    return kernel.count * (kernel.seconds or 0)

@@ -8,6 +8,7 @@ from tunewell.compiler.graph.extract import partition
 from tunewell.compiler.graph.fusion import fusion_groups, unshare_weights
 from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes, rewrite
 from tunewell.compiler.graph.passes.fold import evaluated
+from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lookup import best_records
 from tunewell.compiler.partition.calls import call_form
 from tunewell.compiler.partition.candidates import Candidate, Proposer, propose
@@ -70,6 +71,7 @@ def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
     if not (asked := {c.workload.hash: c.workload for c in open_ones if c.workload.tunable}):
         return plan
     stored = store.sizes(list(asked.values()), target)
+    direct_flops: dict[SubGraph, int] = {}
 
     def resized(candidate: Candidate) -> Candidate:
         lowered, known = open_ones.get(candidate), stored.get(candidate.workload.hash, ())
@@ -79,7 +81,10 @@ def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
         ]
         if not (lowered and sizes):
             return candidate
-        return replace(candidate, variants={lowered.at(s): n for s, n in weighed(sizes).items()})
+        variants = {lowered.at(s): n for s, n in weighed(sizes).items()}
+        # The plainest form of these groups comes first, and its rivals report its flops.
+        flops = direct_flops.setdefault(candidate.subgraph, max(w.flops for w in variants))
+        return replace(candidate, variants=variants, flops=flops)
 
     resized_ones = (replace(c, candidates=tuple(map(resized, c.candidates))) for c in plan.contests)
     return replace(plan, contests=list(resized_ones))

@@ -101,7 +101,8 @@ def _show(events: Iterable[dict[str, Any]]) -> None:
             match event["event"], event["data"]:
                 case "progress", data:
                     # An event has only the kernels that changed.
-                    kernels |= {k["workload"]: KernelProgress(**k) for k in data["kernels"]}
+                    changed = (KernelProgress(**each) for each in data["kernels"])
+                    kernels |= {kernel.key: kernel for kernel in changed}
                     rest = {field.name: data[field.name] for field in fields(Progress)}
                     draw(replace(Progress(**rest), kernels=tuple(kernels.values())))
                 case "waiting", {"reason": str(reason)}:

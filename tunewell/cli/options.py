@@ -19,7 +19,12 @@ Db = Annotated[
     ),
 ]
 Dims = Annotated[
-    list[str] | None, Option("--dim", metavar="NAME=N", help="A named dimension's size; repeatable")
+    list[str] | None,
+    Option(
+        "--dim",
+        metavar="NAME=N[,N...]",
+        help="One size fixes a dimension. A list (16,128 or just 16,) keeps it dynamic; repeatable",
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -38,8 +43,14 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object on standard 
 
 
 def parse_dims(texts: list[str] | None) -> dict[str, int | list[int]]:
-    parsed = _assignments("--dim", texts, ",", "batch_size=1")
-    return {name: sizes[0] if len(sizes) == 1 else sizes for name, sizes in parsed.items()}
+    """A comma makes a list, so "n=16," keeps n dynamic and tunes it at one size."""
+    given = texts or []
+    lists = [text.removesuffix(",") for text in given]
+    parsed = _assignments("--dim", lists, ",", "batch_size=1 or --dim sequence_length=16,128")
+    return {
+        name: sizes if len(sizes) > 1 or text.endswith(",") else sizes[0]
+        for text, (name, sizes) in zip(given, parsed.items(), strict=True)
+    }
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, list[int]]:

@@ -2,6 +2,7 @@
 
 import statistics
 import timeit
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +10,9 @@ from typer import Option
 
 import tunewell
 from tunewell.cli.files import check_output, read_arrays, write_arrays
-from tunewell.cli.options import Json, ProgramFile
+from tunewell.cli.options import Json, ProgramFile, parse_dims
 from tunewell.cli.output import print_json, print_table
+from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.naming import naming
 
 _Threads = Annotated[int | None, Option(metavar="N", help="Run on this many threads")]
@@ -42,13 +44,20 @@ def bench(
     inputs: Annotated[
         Path | None, Option(metavar="IN.npz", help="Default: random floats, and integers of 0")
     ] = None,
+    dims: Annotated[
+        list[str] | None,
+        Option("--dim", metavar="NAME=N", help="A dynamic dimension's size, without --inputs"),
+    ] = None,
     threads: _Threads = None,
     repeats: Annotated[int, Option(metavar="N", min=1, max=100_000, help="Runs to time")] = 50,
     as_json: Json = False,
 ) -> None:
     """Time a program, and each of its kernels."""
+    sizes = parse_dims(dims)
+    if inputs and sizes:
+        raise Error("the arrays of --inputs have sizes of their own; leave out --dim")
     program = tunewell.load(file, threads=threads)
-    arrays = read_arrays(inputs) if inputs else _made_up_inputs(program)
+    arrays = read_arrays(inputs) if inputs else _made_up_inputs(program, sizes)
     # Profiling comes first, and so warms up for the timing.
     with naming(str(inputs or "with made-up inputs")):
         times = program.profile(arrays, repeats)
@@ -65,20 +74,51 @@ def bench(
         print(f"Median of {repeats} runs: {latency * 1e3:.3f} ms (threads: {program.threads})")
 
 
-def _made_up_inputs(program: "tunewell.Program") -> dict[str, Any]:
+def _made_up_inputs(
+    program: "tunewell.Program", dims: Mapping[str, int | list[int]]
+) -> dict[str, Any]:
     """Floats lie in [0, 1), so integers become 0, which is an index into anything."""
     import numpy as np
 
     rng = np.random.default_rng(0)
-    return {spec.name: rng.random(spec.shape).astype(spec.dtype) for spec in program.inputs}
+    shapes = _input_shapes(program, dims)
+    try:
+        return {s.name: rng.random(shapes[s.name]).astype(s.dtype) for s in program.inputs}
+    except (MemoryError, ValueError):
+        raise Error(f"inputs of the shapes {shapes} do not fit in memory; give less") from None
+
+
+def _input_shapes(
+    program: "tunewell.Program", dims: Mapping[str, int | list[int]]
+) -> dict[str, list[int]]:
+    names = [*dict.fromkeys(d for s in program.inputs for d in s.shape if isinstance(d, str))]
+    sizes = {}
+    for name, size in dims.items():
+        if name not in names:
+            own = f"use its own: {', '.join(names)}" if names else "it has none, so leave out --dim"
+            raise Error(f"the program has no dynamic dimension named {name!r}; {own}")
+        if isinstance(size, list):
+            raise Error(f"bench times one size, and --dim lists sizes for {name!r}; give one")
+        sizes[name] = size
+    if unset := [name for name in names if name not in sizes]:
+        options = " ".join(f"--dim {name}=N" for name in unset)
+        raise Error(
+            f"the program takes any size for {', '.join(map(repr, unset))}; "
+            f"choose with {options}, or give --inputs"
+        )
+    return {
+        s.name: [sizes[d] if isinstance(d, str) else d for d in s.shape] for s in program.inputs
+    }
 
 
 def _row(kernel: dict[str, Any]) -> dict[str, str]:
     seconds = kernel["seconds"]
+    # A dynamic kernel's flops are counted at a size that it was scheduled for, not at this one.
+    rated = seconds and "variants" not in kernel
     return {
         "kernel": kernel["name"],
         "schedule": kernel["schedule"],
         "ms": f"{seconds * 1e3:.3f}",
         "share": f"{kernel['share']:.1%}",
-        "GFLOP/s": f"{kernel['flops'] / seconds / 1e9:.1f}" if seconds else "-",
+        "GFLOP/s": f"{kernel['flops'] / seconds / 1e9:.1f}" if rated else "-",
     }

@@ -15,7 +15,7 @@ from benchmarks import tables
 from benchmarks.contractions import CONTRACTIONS, measure_contraction
 from benchmarks.models import MODELS
 from benchmarks.networks import measure_model
-from benchmarks.peak import fma_peak
+from benchmarks.peak import fma_peak, int8_peak
 from benchmarks.race import TOLERANCE
 from tunewell.compiler.host import host_target
 
@@ -39,7 +39,7 @@ def main() -> None:
         f"{result.get('model') or result['formula']}: {name} is off by {error:.1e}"
         for result in results["models"] + results["contractions"]
         for name, error in result["errors"].items()
-        if not error <= TOLERANCE
+        if not error <= result.get("allowed", TOLERANCE)
     ]
     if wrong:
         sys.exit("\n".join(["Outputs differ from the reference:", *wrong]))
@@ -69,6 +69,8 @@ def _measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     machine = _machine()
     peak = machine["peak_flops"]
     print(f"{machine['cpu']}; FMA peak {peak / 1e9:.1f} GFLOP/s a core")
+    if machine["int8_peak"]:
+        print(f"int8 peak {machine['int8_peak'] / 1e9:.1f} GOP/s a core")
     print(", ".join(f"{name} {number}" for name, number in machine["versions"].items()))
     print(f"NumPy's BLAS: {machine['blas']}", end="\n\n", flush=True)
 
@@ -78,7 +80,7 @@ def _measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
             db = folder / f"{name}.t{threads}.db"
             print(f"{name}, threads: {threads}{', database reused' * db.exists()}", flush=True)
             models.append(measure_model(name, threads, db, options.seconds, options.rounds))
-            print(f"\n{tables.kernel_table(models[-1], peak)}\n", flush=True)
+            print(f"\n{tables.kernel_table(models[-1], peak, machine['int8_peak'])}\n", flush=True)
     contractions = [
         measure_contraction(
             formula, folder / f"contraction-{n}.db", options.contraction_seconds, options.rounds
@@ -94,6 +96,7 @@ def _machine() -> dict[str, Any]:
     return {
         "cpu": f"{host.cpu_model} ({host.cpu})",
         "peak_flops": fma_peak(),
+        "int8_peak": int8_peak(),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "blas": ", ".join(
             f"{pool['internal_api']} {pool['version']} for {pool.get('architecture')}"

@@ -7,12 +7,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 import tunewell
 from benchmarks import models
-from benchmarks.peers import peers
+from benchmarks.peers import peers, session
 from benchmarks.race import race, relative_error, speedup
 
 _PROFILE_REPEATS = 50
+_UNSEEN_SEEDS = range(100, 108)  # The quantiser was calibrated on others.
+_MOST_DISTANCE = 1.25
 
 
 def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int) -> dict[str, Any]:
@@ -39,6 +43,11 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
     expected = theirs["onnxruntime"]()
     outputs = {key: list(program.run(inputs).values()) for key, program in ours.items()}
     outputs["openvino"] = list(theirs["openvino"]())
+    checks: dict[str, Any] = {
+        "errors": {key: relative_error(arrays, expected) for key, arrays in outputs.items()}
+    }
+    if name in models.QUANTISED:
+        checks = _beside_floats(name, path, threads, ours)
     profile = zip(tuned.report["kernels"], tuned.profile(inputs, _PROFILE_REPEATS), strict=True)
     return {
         "model": name,
@@ -49,9 +58,27 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
         "weight_growth": max(saved.stat().st_size - path.stat().st_size, 0),
         "seconds": {key: median(turns) for key, turns in times.items()},
         "speedup": {key: min(speedup(times[key], times[peer]) for peer in theirs) for key in ours},
-        "errors": {key: relative_error(arrays, expected) for key, arrays in outputs.items()},
+        **checks,
         "kernels": [{**kernel, "seconds": taken} for kernel, taken in profile],
     }
+
+
+def _beside_floats(
+    name: str, path: Path, threads: int, programs: dict[str, tunewell.Program]
+) -> dict[str, Any]:
+    """Each program's distance from the float model's outputs, as a multiple of ONNX Runtime's."""
+    samples = [models.inputs(name, seed) for seed in _UNSEEN_SEEDS]
+    files = models.fetch(models.MODELS[name][0]), path
+    sessions = [session(file, threads) for file in files]
+    exact, theirs = (np.array([each.run(None, x)[0] for x in samples]) for each in sessions)
+    errors = {
+        key: float(
+            np.linalg.norm([next(iter(program.run(x).values())) for x in samples] - exact)
+            / np.linalg.norm(theirs - exact)
+        )
+        for key, program in programs.items()
+    }
+    return {"errors": errors, "allowed": _MOST_DISTANCE}
 
 
 def _in_new_process(module: str, *arguments: object) -> Any:

@@ -1,4 +1,4 @@
-"""One core's float32 FMA peak, measured with a loop that touches no memory."""
+"""One core's float32 FMA peak and int8 peak, each measured with a loop that touches no memory."""
 
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.codegen.llvm import compile_module
@@ -12,10 +12,26 @@ _STEPS = 1_000_000
 
 
 def fma_peak() -> float:
-    """FLOPs a second: the best of several timings, since noise only lowers it."""
+    """FLOPs a second."""
+    lanes = host_target(1).lanes("float32")
+    return _peak(f"<{lanes} x float>", f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32")
+
+
+def int8_peak() -> float | None:
+    """Operations a second, on a processor with VNNI."""
+    host = host_target(1)
+    if {"avx512vnni", "avxvnni"}.isdisjoint(host.features):
+        return None
+    lanes = host.lanes("int32")
+    call = f"@llvm.x86.avx512.vpdpbusd.{32 * lanes}"
+    return 4 * _peak(f"<{lanes} x i32>", f"<{4 * lanes} x i8>", call)
+
+
+def _peak(vector: str, operand: str, call: str) -> float:
+    """The best of several timings, since noise only lowers it."""
     target = host_target(1)
     lanes = target.lanes("float32")
-    code = KernelCode("peak", compile_module(_loop(lanes), target), 0, 0)
+    code = KernelCode("peak", compile_module(_loop(vector, operand, call), target), 0, 0)
     kernel = LoadedKernel(code, 1)
     data = aligned_empty((_SUMS + 1, lanes), "float32")
     data[...] = 0.5
@@ -23,19 +39,18 @@ def fma_peak() -> float:
     return 2 * _SUMS * lanes * _STEPS / seconds
 
 
-def _loop(lanes: int) -> str:
-    """Repeats `row = row * last + last` on each row of its argument but the last."""
-    vector = f"<{lanes} x float>"
-    fma = f"@llvm.fmuladd.v{lanes}f32"
+def _loop(vector: str, operand: str, fma: str) -> str:
+    """Repeats `row = fma(row, last, last)` on each row of its argument but the last."""
     sums = range(_SUMS)
-    factor = f"{vector} %first{_SUMS}"
+    factor = f"{operand} %factor"
     lines = [
-        f"declare {vector} {fma}({vector}, {vector}, {vector})",
+        f"declare {vector} {fma}({vector}, {operand}, {operand})",
         "define void @peak(ptr %args, ptr %context) #0 {",
         "entry:",
         "%data = load ptr, ptr %args",
         *(f"%row{n} = getelementptr {vector}, ptr %data, i64 {n}" for n in range(_SUMS + 1)),
         *(f"%first{n} = load {vector}, ptr %row{n}" for n in range(_SUMS + 1)),
+        f"%factor = bitcast {vector} %first{_SUMS} to {operand}",
         "br label %loop",
         "loop:",
         f"%left = phi i64 [{_STEPS}, %entry], [%rest, %loop]",

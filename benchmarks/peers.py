@@ -1,6 +1,7 @@
 """The runtimes that Tunewell is raced against, set for float32 latency."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import onnxruntime
@@ -18,12 +19,15 @@ def peers(model: Path, inputs: Mapping[str, Array], threads: int) -> dict[str, R
     }
 
 
-def _onnxruntime(model: Path, inputs: Mapping[str, Array], threads: int) -> Runner:
+def session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, inputs)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime(model: Path, inputs: Mapping[str, Array], threads: int) -> Runner:
+    return partial(session(model, threads).run, None, inputs)
 
 
 def _openvino(model: Path, inputs: Mapping[str, Array], threads: int) -> Runner:

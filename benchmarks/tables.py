@@ -7,7 +7,7 @@ from typing import Any
 Result = dict[str, Any]
 
 
-def kernel_table(result: Result, peak: float) -> str:
+def kernel_table(result: Result, peak: float, int8_peak: float | None) -> str:
     """One row for each distinct kernel, the costliest first."""
     calls = defaultdict(list)
     for kernel in result["kernels"]:
@@ -17,6 +17,7 @@ def kernel_table(result: Result, peak: float) -> str:
     for key in sorted(spent, key=spent.__getitem__, reverse=True):
         kernel, count = calls[key][0], len(calls[key])
         rate, executed = (kernel[n] * count / spent[key] for n in ("flops", "executed_flops"))
+        own = int8_peak if kernel["intrinsic"] == "dot_u8s8" and int8_peak else peak
         rows.append(
             {
                 "Kernel": kernel["name"],
@@ -26,7 +27,8 @@ def kernel_table(result: Result, peak: float) -> str:
                 "ms a call": f"{spent[key] / count * 1e3:.3f}",
                 "Of the time": f"{spent[key] / sum(spent.values()):.1%}",
                 "GFLOP/s": f"{rate / 1e9:.1f}",
-                "Of the peak": f"{executed / (peak * result['threads']):.0%}",
+                "Of the peak": f"{executed / (own * result['threads']):.0%}"
+                + " (int8)" * (own != peak),
             }
         )
     return markdown(rows)
@@ -40,7 +42,7 @@ def latency_table(results: Sequence[Result]) -> str:
                 "Threads": str(result["threads"]),
                 **{f"{name}, ms": f"{s * 1e3:.2f}" for name, s in result["seconds"].items()},
                 **{f"{name} / peer": f"{x:.2f}x" for name, x in result["speedup"].items()},
-                **{f"{name} error": f"{result['errors'][name]:.0e}" for name in result["speedup"]},
+                **{f"{name} error": f"{result['errors'][name]:.3g}" for name in result["speedup"]},
             }
             for result in results
         ]

@@ -8,6 +8,7 @@ from tunewell.compiler.lookup import Match
 from tunewell.compiler.partition.contests import Pick
 from tunewell.compiler.records import Workload
 from tunewell.compiler.repacking import sharing_layouts
+from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.index import Index
 
@@ -33,6 +34,7 @@ def _kernel(pick: Pick, matches: Mapping[str, Match]) -> dict[str, Any]:
         "workload": workload.hash,
         "anchor": operator and operator.name,
         "implementation": candidate.form.name,
+        "intrinsic": _intrinsic(match.scheduled.trace),
         "flops": candidate.flops,
         "executed_flops": workload.flops,
         "bytes": sum(buffer.nbytes for buffer in workload.function.params),
@@ -47,6 +49,10 @@ def _kernel(pick: Pick, matches: Mapping[str, Match]) -> dict[str, Any]:
             else {}
         ),
     }
+
+
+def _intrinsic(trace: Trace) -> object:
+    return next((step.args[-1] for step in trace.instructions if step.op == "tensorize"), None)
 
 
 def _variants(

@@ -273,6 +273,7 @@ class JobOptions(BaseModel):
     seconds: float = Field(60, strict=True, gt=0)
     seed: Count = 0
     missing: Literal["default", "warn", "error"] = "default"
+    precision: Literal["fp32", "bf16"] = "fp32"
 
 
 class JobRequest(JobOptions, _Request):

@@ -8,7 +8,16 @@ from tunewell.compiler.external import wants_backend
 from tunewell.compiler.frontend import hub
 from tunewell.compiler.host import host_target, resolve_target, thread_count
 from tunewell.compiler.missing import check_mode
-from tunewell.compiler.pipeline import Dims, Model, Shapes, compile_model, extract_tasks, prepare
+from tunewell.compiler.pipeline import (
+    Dims,
+    Model,
+    Shapes,
+    compile_model,
+    extract_tasks,
+    for_target,
+    prepare,
+)
+from tunewell.compiler.precision import EXACT
 from tunewell.compiler.runtime.program import Program
 from tunewell.database import DatabaseSpec, open_store
 from tunewell.progress import show_progress
@@ -29,6 +38,7 @@ def tune(
     seed: int = 0,
     external: list[str] | tuple[str, ...] | None = None,
     progress: bool = False,
+    precision: str = EXACT,
 ) -> TuneResult:
     """Measure schedules for the model's kernels, and store each measurement in `db`.
 
@@ -43,13 +53,15 @@ def tune(
     if isinstance(model, str) and model.startswith(hub.SCHEME):
         model = hub.download(model)
     started = time.monotonic()
-    plan = prepare(model, dims, shapes, outside)
+    plan = prepare(model, dims, shapes, outside, precision)
     tasks = extract_tasks(plan)
 
     # A target that is refused must leave no new file behind.
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
     check_request(chosen, seconds=seconds, trials=trials, seed=seed)
+    if (plain := for_target(plan, chosen)) is not plan:
+        plan, tasks = plain, extract_tasks(plain)
 
     with open_store(db) as store, show_progress() if progress else nullcontext() as show:
         result = tune_tasks(
@@ -82,6 +94,7 @@ def compile(
     target: str = "host",
     missing: str = "default",
     external: list[str] | tuple[str, ...] | None = None,
+    precision: str = EXACT,
 ) -> Program:
     """Compile the model with the best schedules in `db`. Nothing is measured.
 
@@ -100,11 +113,13 @@ def compile(
             with its IR, or is an "error".
         external: With ["onnxruntime"], ONNX Runtime takes the sub-graphs where a tune found
             it faster, and the operators that Tunewell lacks.
+        precision: "bf16" lets float32 layers round their operands to bfloat16, where the CPU has
+            dot products for it. `report["precision"]` then gives the error that this causes.
     """
     outside = wants_backend(external)
     check_mode(missing)
     thread_count(threads)
-    prepared = prepare(model, dims, shapes, outside)
+    prepared = prepare(model, dims, shapes, outside, precision)
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
         executable = compile_model(prepared, None, None, chosen, store, missing)

@@ -28,7 +28,10 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 MAX_NESTING = 8  # A loop's body may be imported several times, and so those inside it too.
 _DEFAULT_DOMAIN = ("", "ai.onnx")
-_HALF_CODES: dict[int, str] = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
+_HALF_CODES: dict[int, str] = {
+    onnx.TensorProto.FLOAT16: "float16",
+    onnx.TensorProto.BFLOAT16: "bfloat16",
+}
 
 
 def import_model(

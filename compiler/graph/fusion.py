@@ -22,6 +22,7 @@ from tunewell.compiler.graph.nodes import (
     with_operands,
 )
 from tunewell.compiler.graph.nodeset import NodeSet
+from tunewell.compiler.graph.passes.casts import is_widening
 from tunewell.compiler.graph.subgraph import Limits, SubGraph
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.registry import Kind, Operator
@@ -77,6 +78,16 @@ def around_anchor(graph: Dataflow, anchor: int, taken: Container[int]) -> SubGra
         group |= _single(graph, group.outputs[0])
         if group.is_valid(LIMITS):
             best = group
+    # What the epilogue widens for itself stays narrow until there.
+    for number in best.inputs:
+        readers = graph.consumers[number]
+        own = all(reader in best.nodes and reader not in front.nodes for reader in readers)
+        if (
+            own
+            and is_widening(graph.nodes[number])
+            and (best | _single(graph, number)).is_valid(LIMITS)
+        ):
+            best |= _single(graph, number)
     return best
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.plan import Plan
-from tunewell.compiler.pipeline import compile_model, extract_tasks, prepare
+from tunewell.compiler.pipeline import compile_model, extract_tasks, for_target, prepare
 from tunewell.compiler.records import Workload
 from tunewell.compiler.runtime.file import write_executable
 from tunewell.database import open_sql
-from tunewell.database.codec import json_text, workload_to_json
+from tunewell.database.codec import json_text, target_from_json, workload_to_json
 from tunewell.database.http import Client
 from tunewell.database.sql import SqlStore
 from tunewell.service.client import fetch_model, upload_blob
@@ -35,10 +35,13 @@ class _Planner:
 
     plan: Plan | None = None
 
-    def kernels(self, settings: Message, request: Message, path: str, name: str) -> Message:
+    def kernels(
+        self, settings: Message, request: Message, path: str, name: str, target: Message
+    ) -> Message:
         limits, job = confine(settings), JobRequest(**request)
         with _working_on(Path(path), name, limits):
-            self.plan = prepare(path, job.dims, job.shapes)
+            plan = prepare(path, job.dims, job.shapes, precision=job.precision)
+            self.plan = for_target(plan, target_from_json(target))
             return {"kernels": [_kernel(task.workload) for task in extract_tasks(self.plan)]}
 
     def stakes(self, best: dict[str, float], seconds: float) -> Message:
@@ -74,9 +77,8 @@ def _compile(
     request, model = job.request, model_of(store, job)
     path, program = patiently(settings, lambda: fetch_model(client, model, folder)), folder / "out"
     with warnings_as_events(store, id), _working_on(path, model.name, settings):
-        executable = compile_model(
-            path, request.dims, request.shapes, job.target, store, request.missing
-        )
+        plan = prepare(path, request.dims, request.shapes, precision=request.precision)
+        executable = compile_model(plan, None, None, job.target, store, request.missing)
         write_executable(executable, program)
     digest = patiently(settings, lambda: upload_blob(client, program))
     # Only a process that has the database can say which blob is a job's machine code.

@@ -3,6 +3,7 @@
 from asyncio import to_thread
 from dataclasses import asdict, dataclass
 
+from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.board import get_job, model_of
 from tunewell.service.jobs.children import Call, settings_to_json
@@ -35,8 +36,12 @@ class Planner:
         }
 
     async def _load(self, job: Job) -> list[Kernel]:
+        assert job.target
         model = await to_thread(model_of, self.store, job)
         request = {"settings": settings_to_json(self.settings), "request": asdict(job.request)}
         path = model_path(self.settings, model)
-        reply = await self.call("kernels", request | {"path": str(path), "name": model.name})
+        reply = await self.call(
+            "kernels",
+            request | {"path": str(path), "name": model.name, "target": target_to_json(job.target)},
+        )
         return [Kernel(*fields) for fields in reply["kernels"]]

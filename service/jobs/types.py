@@ -33,6 +33,7 @@ class JobRequest:
     trials: int | None = None
     seed: int = 0
     missing: str = "default"
+    precision: str = "fp32"
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 from tunewell.cli.files import check_output
-from tunewell.cli.options import Dims, Json, Model, Shapes, parse_dims, parse_shapes
-from tunewell.cli.output import print_json
+from tunewell.cli.options import Dims, Json, Model, Precision, Shapes, parse_dims, parse_shapes
+from tunewell.cli.output import print_json, print_precision
 from tunewell.cli.services import Server
 from tunewell.compiler.errors import Error
 
@@ -31,6 +31,7 @@ def submit(
     target: Annotated[
         str | None, Option(metavar="T", help="An id or a CPU name. Default: the workers' own")
     ] = None,
+    precision: Precision = "fp32",
     seconds: Annotated[float, Option(metavar="S", help="Tune for this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or for this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -49,7 +50,7 @@ def submit(
     from tunewell.service.client import download_artifact, submit_job, upload_model
 
     request: dict[str, Any] = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
-    request |= {"kind": kind, "threads": threads, "target": target}
+    request |= {"kind": kind, "threads": threads, "target": target, "precision": precision}
     request |= {"seconds": seconds, "trials": trials, "seed": seed}
     if not 0 < seconds < float("inf"):
         raise Error(f"seconds is {seconds}; give a positive number, such as 60")
@@ -69,6 +70,7 @@ def submit(
         print_json(job | {"output": output and str(output)})
     else:
         print(job["id"] if detach else _summary(job, output))
+        print_precision(job["report"] or {})
 
 
 def _finish(client: Client, job_id: str) -> dict[str, Any]:

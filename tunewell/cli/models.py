@@ -16,13 +16,14 @@ from tunewell.cli.options import (
     External,
     Json,
     Model,
+    Precision,
     Shapes,
     TargetName,
     Threads,
     parse_dims,
     parse_shapes,
 )
-from tunewell.cli.output import print_json
+from tunewell.cli.output import print_json, print_precision
 
 
 def tune(
@@ -33,6 +34,7 @@ def tune(
     threads: Threads = None,
     target: TargetName = "host",
     external: External = None,
+    precision: Precision = "fp32",
     seconds: Annotated[float, Option(metavar="S", help="Stop after this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or after this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -43,6 +45,7 @@ def tune(
 ) -> None:
     """Measure schedules for a model's kernels, into the database."""
     common = _common(db, dims, shapes, threads, target, external)
+    common["precision"] = precision
     if output:
         check_output(output, model, db)
     result = tunewell.tune(
@@ -69,6 +72,7 @@ def compile(
     threads: Threads = None,
     target: TargetName = "host",
     external: External = None,
+    precision: Precision = "fp32",
     missing: Annotated[
         Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
     ] = "default",
@@ -76,6 +80,7 @@ def compile(
 ) -> None:
     """Compile a model with the best schedules in the database."""
     common = _common(db, dims, shapes, threads, target, external)
+    common["precision"] = precision
     check_output(output, model, db)
     summary = _save(tunewell.compile(model, **common, missing=missing), output, as_json)
     if as_json:
@@ -95,4 +100,5 @@ def _save(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, A
         kinds = Counter(kernel["schedule"] for kernel in program.report["kernels"])
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         print(f"Wrote {output} for {program.target.id}; kernels by schedule: {counts or 'none'}")
+        print_precision(program.report)
     return {"output": str(output), "report": program.report}

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -38,6 +38,9 @@ TargetName = Annotated[
 ]
 External = Annotated[
     list[str] | None, Option(metavar="NAME", help="An outside back end that may help: onnxruntime")
+]
+Precision = Annotated[
+    Literal["fp32", "bf16"], Option(help="bf16 trades accuracy for speed, where the CPU has it")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output")]
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def print_json(data: Mapping[str, object]) -> None:
@@ -21,3 +22,13 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     for row in rows:
         table.add_row(*map(str, row.values()))
     Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+
+
+def print_precision(report: Mapping[str, Any]) -> None:
+    match report.get("precision"):
+        case {"name": name, "error": None}:
+            print(f"It computes in {name}, whose error could not be measured here")
+        case {"name": name, "error": error}:
+            print(
+                f"On made-up inputs, {name} changes an output by {error:.1e} of its largest value"
+            )

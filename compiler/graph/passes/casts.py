@@ -1,5 +1,7 @@
 """Cast canonicalisation."""
 
+from typing import TypeGuard
+
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.graph.dataflow import kind_of
 from tunewell.compiler.graph.nodes import Call, Function, Node, with_operands
@@ -25,12 +27,14 @@ def canonicalise_casts(function: Function) -> Function:
         copies: dict[Node, Node] = {
             arg: Call(arg.callee, arg.args, arg.attrs)
             for arg in node.args
-            if is_call(arg, "cast", "dequantize") and is_shared(arg) and _widens(arg)
+            if is_widening(arg) and is_shared(arg)
         }
         return with_operands(node, [copies.get(arg, arg) for arg in node.args])
 
     return rewrite_with_uses(function, rule)
 
 
-def _widens(cast: Call) -> bool:
-    return ITEMSIZE[tensor_type(cast).dtype] > ITEMSIZE[tensor_type(cast.args[0]).dtype]
+def is_widening(node: Node) -> TypeGuard[Call]:
+    if not is_call(node, "cast", "dequantize"):
+        return False
+    return ITEMSIZE[tensor_type(node).dtype] > ITEMSIZE[tensor_type(node.args[0]).dtype]

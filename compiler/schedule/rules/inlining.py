@@ -7,6 +7,7 @@ from tunewell.compiler.schedule.rules.access import accesses, operations, points
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.dots import find_dot
 from tunewell.compiler.tir.index import Index
 from tunewell.compiler.tir.nodes import Block
 
@@ -33,6 +34,9 @@ def _should_inline(ctx: Context, stage: Stage) -> bool:
         return True
     repeats = sum(n * _runs(consumer.block) for consumer, n in reads.items()) > _runs(block)
     if all(isinstance(value, ex.Load) for value in block.values):
+        if repeats and any(find_dot(consumer.block) for consumer in reads) and block.axes:
+            # An instruction takes several steps of the sum from one word.
+            return all(access.stride(block.axes[-1]) == 1 for access in accesses(block))
         return not (repeats and any(access.scattered for access in accesses(block)))
     if _is_border(stage) and (repeats or any(consumer.block.reduce_axes for consumer in reads)):
         # A test for each load is cheap beside a vector of work, and dear beside one element.

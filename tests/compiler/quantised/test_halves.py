@@ -42,14 +42,16 @@ def block(dtype, rounded):
     x = m.Relu(m.Conv(m.input(values(1, 16, 6, 6)), values(32, 16, 1, 1), values(32)))
     x = m.MatMul(m.Reshape(x, np.array([2, 576])), values(576, 48))
     model = m.build(m.LayerNormalization(x, values(48), values(48)))
-    model.graph.output[0].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    model.graph.output[0].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(
+        np.dtype(dtype)
+    )
     return model, m.feeds
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 2**-11), ("bfloat16", 2**-8)])
 def test_a_model_in_16_bits_is_rounded_only_at_its_end(dtype, tolerance):
     (model, feeds), store = block(dtype, dtype), MemoryStore()
-    assert not tunewell.tune(model, db=store, threads=1, trials=3).failed
+    assert not tunewell.tune(model, db=store, threads=1, trials=5).failed
     [result] = tunewell.compile(model, db=store, threads=1, missing="error").run(feeds).values()
     [expected] = run_onnxruntime(*block("float32", dtype))
     assert result.dtype == dtype
@@ -85,7 +87,9 @@ def test_bf16_says_so_where_the_cpu_has_none():
         tunewell.tune(model, **options, trials=3)
     with pytest.warns(UserWarning, match="has no bfloat16 instructions"):
         program = tunewell.compile(model, **options, missing="error")
-    np.testing.assert_allclose(*program.run(feeds).values(), *run_onnxruntime(model, feeds), atol=1e-5)
+    np.testing.assert_allclose(
+        *program.run(feeds).values(), *run_onnxruntime(model, feeds), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("verb", [tunewell.tune, tunewell.compile])

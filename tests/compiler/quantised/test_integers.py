@@ -34,7 +34,10 @@ def layers():
 
     def matmul(x, w, x_zero, w_zero, constant=True, zero_is_input=False):
         name = m.MatMulInteger(
-            m.input(x), w if constant else m.input(w), m.input(x_zero) if zero_is_input else x_zero, w_zero
+            m.input(x),
+            w if constant else m.input(w),
+            m.input(x_zero) if zero_is_input else x_zero,
+            w_zero,
         )
         rows = x_zero.reshape(-1, 1)
         expected[name] = (x.astype(int) - rows) @ (w.astype(int) - w_zero)
@@ -47,7 +50,9 @@ def layers():
 
     u, s = np.uint8, np.int8
     matmul(np.full((3, 8192), 255, u), np.full((8192, 32), -128, s), np.array(0, u), np.array(0, s))
-    matmul(np.full((2, 4096), -128, s), np.full((4096, 8), 255, u), np.array(127, s), np.array(0, u))
+    matmul(
+        np.full((2, 4096), -128, s), np.full((4096, 8), 255, u), np.array(127, s), np.array(0, u)
+    )
     matmul(draw(u, 7, 37), draw(s, 37, 21), np.array(9, u), np.zeros(21, s), zero_is_input=True)
     matmul(draw(s, 5, 64), draw(u, 64, 8), np.array(-3, s), np.array(128, u))
     matmul(draw(u, 5, 30), draw(s, 30, 19), draw(u, 5), draw(s, 19))
@@ -77,7 +82,9 @@ def test_sums_are_exact(layers, target):
 )
 def test_the_default_schedule_is_tensorized(target, instruction, register):
     m = Model()
-    [task] = extract_tasks(m.build(m.MatMulInteger(m.input(draw("uint8", 8, 64)), draw("int8", 64, 64))))
+    [task] = extract_tasks(
+        m.build(m.MatMulInteger(m.input(draw("uint8", 8, 64)), draw("int8", 64, 64)))
+    )
     chosen = resolve_target(target, 1, [])
     scheduled = generate(task.workload.function, chosen)
     lines = assembly(kernel_text(scheduled.function, chosen), chosen).splitlines()

@@ -27,10 +27,16 @@ def layer(m, x, kind, bias, scale=0.02, zero=120, per_channel=True):
     """From 16 channels to 16, between a pair of nodes that dequantise and quantise."""
     shape, axis = ((16, 16, 3, 3), 0) if kind == "conv" else ((16, 16), 1)
     scales = RNG.uniform(0.001, 0.003, 16 if per_channel else ()).astype(F)
-    w = m.DequantizeLinear(RNG.integers(-128, 128, shape).astype(S), scales, np.zeros_like(scales, S), axis=axis)
+    w = m.DequantizeLinear(
+        RNG.integers(-128, 128, shape).astype(S), scales, np.zeros_like(scales, S), axis=axis
+    )
     args = [m.DequantizeLinear(x, F(scale), U(zero)), w]
     if bias:
-        args.append(m.DequantizeLinear(RNG.integers(-999, 999, 16).astype("int32"), scales * F(scale), axis=0))
+        args.append(
+            m.DequantizeLinear(
+                RNG.integers(-999, 999, 16).astype("int32"), scales * F(scale), axis=0
+            )
+        )
     y = m.Conv(*args, pads=[1] * 4) if kind == "conv" else m.Gemm(*args)
     return m.QuantizeLinear(y, F(scale * 2), U(zero + 3))
 
@@ -85,11 +91,15 @@ def test_patterns_that_do_not_match_are_right():
     rows = m.DequantizeLinear(m.QuantizeLinear(x, *by_row, axis=0), *by_row, axis=0)
     weights = RNG.integers(-128, 128, (16, 5)).astype(S)
     by_depth = m.DequantizeLinear(weights, RNG.uniform(0.01, 0.03, 16).astype(F), axis=0)
-    blocks = m.DequantizeLinear(weights, RNG.uniform(0.01, 0.03, (4, 5)).astype(F), axis=0, block_size=4)
+    blocks = m.DequantizeLinear(
+        weights, RNG.uniform(0.01, 0.03, (4, 5)).astype(F), axis=0, block_size=4
+    )
     whole = m.DequantizeLinear(m.QuantizeLinear(x, F(0.03), U(99)), F(0.03), U(99))
     trained = m.DequantizeLinear(m.QuantizeLinear(normal(16, 5), F(0.02), S(5)), F(0.02), S(5))
     float_bias = m.Gemm(whole, trained, normal(5), alpha=0.5)
-    model = m.build(m.MatMul(rows, by_depth), m.MatMul(whole, by_depth), m.MatMul(whole, blocks), float_bias)
+    model = m.build(
+        m.MatMul(rows, by_depth), m.MatMul(whole, by_depth), m.MatMul(whole, blocks), float_bias
+    )
     expected = ReferenceEvaluator(model).run(None, m.feeds)
     for got, want in zip(compiled(model).run(m.feeds).values(), expected, strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.abs(want).max())
@@ -98,7 +108,11 @@ def test_patterns_that_do_not_match_are_right():
 def network(path):
     m = Model(17)
     x = m.input(normal(2, 3, 12, 12), "x", ["n", 3, 12, 12])
-    x = m.MaxPool(m.Relu(m.Conv(x, normal(16, 3, 3, 3) / 4, normal(16), pads=[1] * 4)), kernel_shape=[2, 2], strides=[2, 2])
+    x = m.MaxPool(
+        m.Relu(m.Conv(x, normal(16, 3, 3, 3) / 4, normal(16), pads=[1] * 4)),
+        kernel_shape=[2, 2],
+        strides=[2, 2],
+    )
     y = m.Clip(m.Conv(x, normal(16, 1, 3, 3) / 3, group=16, pads=[1] * 4), 0.0, 6.0)
     y = m.LeakyRelu(m.Add(x, m.Conv(y, normal(16, 16, 1, 1) / 4)), alpha=0.2)
     y = m.AveragePool(m.Concat(m.Mul(y, m.Sigmoid(y)), x, axis=1), kernel_shape=[2, 2])
@@ -120,8 +134,14 @@ class Samples(quantization.CalibrationDataReader):
     "options",
     [
         {"per_channel": True},
-        {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QUInt8},
-        {"activation_type": quantization.QuantType.QUInt8, "quant_format": quantization.QuantFormat.QOperator},
+        {
+            "activation_type": quantization.QuantType.QUInt8,
+            "weight_type": quantization.QuantType.QUInt8,
+        },
+        {
+            "activation_type": quantization.QuantType.QUInt8,
+            "quant_format": quantization.QuantFormat.QOperator,
+        },
         None,
     ],
     ids=["pairs, signed", "pairs, unsigned", "operators", "dynamic"],
@@ -136,7 +156,8 @@ def test_onnx_runtimes_quantiser_writes_nothing_that_does_not_run(options, tmp_p
     layers = [name for name in operators(optimise(load_graph(path))) if name in ("conv", "matmul")]
     compiled(path, dims={"n": [4]}).save(saved)
     program = tunewell.load(saved)
-    assert sum(bool(kernel["intrinsic"]) for kernel in program.report["kernels"]) >= len(layers) - 1
+    # A depthwise layer has no dot product, and three channels are padded only for bytes.
+    assert sum(bool(kernel["intrinsic"]) for kernel in program.report["kernels"]) >= len(layers) - 2
     for count in 1, 9:
         feeds = {"x": normal(count, 3, 12, 12)}
         exact, theirs = (run_onnxruntime(onnx.load(each), feeds) for each in (plain, path))
@@ -150,14 +171,16 @@ def test_a_quantised_layer_is_tuned_and_its_weights_are_packed():
     result = tunewell.tune(model, db=store, threads=1, trials=6)
     program = compiled(model, db=store, threads=1, missing="error")
     assert (result.trials, result.failed) == (6, 0)
-    assert [(k["schedule"], k["layout_rewritten"]) for k in program.report["kernels"]] == [("exact", True)]
+    assert [(k["schedule"], k["layout_rewritten"]) for k in program.report["kernels"]] == [
+        ("exact", True)
+    ]
     within_a_step(*program.run(m.feeds).values(), *ReferenceEvaluator(model).run(None, m.feeds))
 
 
 def test_a_residual_block_keeps_its_tensors_narrow(monkeypatch):
     x = g.placeholder((32, 64), "uint8", "x")
     wide = g.call("cast", x, dtype="float32")
-    y = g.call("matmul", g.call("multiply", wide, 0.5), normal(64, 64))
+    y = g.call("matmul", g.call("sqrt", wide), normal(64, 64))
     model = g.function([x], {"y": g.call("add", y, wide)})
     feeds = {"x": RNG.integers(256, size=(32, 64)).astype(U)}
 
@@ -185,10 +208,18 @@ def test_only_widening_casts_are_copied(dtype, copies):
         ("QuantizeLinear", [F(1), F(0)], "zero point must be one of"),
         ("QuantizeLinear", [np.int32(1)], "scale must be a float"),
         ("DequantizeLinear", [np.array([1, -1, 1], F)], "scale has the value -1.0"),
-        ("DequantizeLinear", [F(1), S(0)], "zero point is int8, and its quantised values are uint8"),
+        (
+            "DequantizeLinear",
+            [F(1), S(0)],
+            "zero point is int8, and its quantised values are uint8",
+        ),
         ("DequantizeLinear", [np.ones(3, F), np.zeros(2, U)], "must have one length"),
         ("DequantizeLinear", [np.ones(2, F), np.zeros(2, U)], "one for each of the 3 along axis 1"),
-        ("MatMulInteger", [np.ones((3, 4), S), U(0), np.zeros(3, S)], "zero point is int8.3.*4 along"),
+        (
+            "MatMulInteger",
+            [np.ones((3, 4), S), U(0), np.zeros(3, S)],
+            "zero point is int8.3.*4 along",
+        ),
         ("QLinearMatMul", [F(1), U(0), np.ones((3, 4), S), F(1), S(0), F(np.inf), U(0)], "inf"),
     ],
 )

@@ -69,11 +69,15 @@ class Model:
 
 
 def run_onnxruntime(model, feeds):
+    return onnxruntime_session(model).run(None, feeds)
+
+
+def onnxruntime_session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def assert_close(results, expected):

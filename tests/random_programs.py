@@ -162,7 +162,7 @@ def _try_primitive(rng, sch, stage, own, other):
             ("parallel", own[0]),
             ("vectorize", own[-1]),
             ("vectorize", loop),
-            ("unroll", min(loop, other, key=lambda each: each.extent > 8)),
+            ("unroll", min(loop, other, key=lambda each: each.typical > 8)),
             ("decompose_reduction", loop),
             ("inline", stage),
             ("reverse_inline", stage, rng.choice(sch.state.stages)),

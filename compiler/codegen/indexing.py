@@ -85,7 +85,8 @@ def _atom(b: Builder, atom: Atom, variables: Mapping[Leaf, Value]) -> Value:
         case Broadcast(parts):
             sizes = (index_value(b, part, variables) for part in parts)
             return reduce(lambda x, y: b.select(b.binary("icmp eq", x, integer(1)), y, x), sizes)
-    return variables[atom]  # type: ignore[index]
+    assert isinstance(atom, Leaf)
+    return variables[atom]
 
 
 def _smaller(b: Builder, first: Value, second: Value, flip: bool = False) -> Value:

@@ -117,6 +117,8 @@ def _slice_ends(size: Dim, start: Dim | None, stop: Dim | None, step: int) -> tu
     def clamp(end: Dim | None, default: Dim) -> Dim:
         if end is None:
             return default
+        if isinstance(end, int) and not -ix.MAX_DIMENSION <= end < ix.MAX_DIMENSION:
+            return high if end > 0 else low  # No tensor's size is past it, whatever its formula.
         if (forward := Facts().decide(ix.index(end))) is None:
             raise Error(f"the sign of {end} is not known")
         return least(high, end) if forward else most(low, size + end)

@@ -9,6 +9,7 @@ FIELDS = (
     "step",  # the last step that a program began, or the number of the check that failed
     "readings",  # null, or the latest clock reading and then each step's nanoseconds
     "room",  # the bytes that a program may still allocate
+    "reused",  # 1 if an earlier run has had this frame
 )
 # Statuses that only an entry point stores.
 FAILED_CHECK = 3

@@ -1,21 +1,21 @@
 """Generates a program's entry point, which runs a folded procedure with no Python in between."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial, reduce
 
 from tunewell.compiler.codegen.abi import ALIGNMENT, KernelCode
-from tunewell.compiler.codegen.builder import Builder, Value, integer, literal, llvm_type
-from tunewell.compiler.codegen.indexing import index_value
+from tunewell.compiler.codegen.builder import Builder, Value, integer, literal
 from tunewell.compiler.graph.nodes import Function
-from tunewell.compiler.graph.requirements import MAX_ELEMENTS, Requirement
-from tunewell.compiler.graph.types import tensors
-from tunewell.compiler.runtime.context import FAILED_CHECK, FIELDS
+from tunewell.compiler.graph.requirements import Requirement
+from tunewell.compiler.runtime.context import FAILED_CHECK
+from tunewell.compiler.runtime.decisions import is_met, nearest, scratch_bytes, scratch_varies
 from tunewell.compiler.runtime.executable import ARENA, FrameLayout, TensorSpec, kernel_symbol
+from tunewell.compiler.runtime.frame import ARGS, CONTEXT, FrameAccess
 from tunewell.compiler.runtime.memory import round_up
 from tunewell.compiler.runtime.placement import Place, Placement, Slot, nbytes, owner
 from tunewell.compiler.runtime.prelude import FRAME, PRELUDE, RESERVE
-from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Index, Leaf, Symbol, index, symbols
+from tunewell.compiler.tir.index import Dim, Index, Symbol, index
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.shapes import Need, ShapeFunction
 
@@ -23,7 +23,7 @@ ENTRY_SYMBOL = "tunewell_main"
 
 # LLVM's time grows faster than a function's length, so a long program is cut into parts.
 _PART_LENGTH = 256
-_ARGS, _CONTEXT = Value("%args", "ptr"), Value("%context", "ptr")
+_ZERO = integer(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ class Entry:
         every = (code for callee in callees.values() for code in callee.variants.values())
         self.codes = {code: n for n, code in enumerate(dict.fromkeys(every))}
         self.checks: list[tuple[str, str]] = []
-        fixed = [code for code in self.codes if not _scratch_varies(code)]
+        fixed = [code for code in self.codes if not scratch_varies(code)]
         self.fixed_scratch = (
             max((code.shared_scratch for code in fixed), default=0),
             max((code.thread_scratch for code in fixed), default=0),
@@ -62,55 +62,59 @@ class Entry:
         # The last slot is scratch memory, and the arena ends with the sizes for a kernel.
         self.slots = placement.slots + (len(fixed) < len(self.codes))
         self._sizes = Place(ARENA, round_up(placement.arena_bytes, ALIGNMENT))
-        self.arena_bytes = self._sizes.offset + 8 * max(
-            (len(c.dims) for c in callees.values()), default=0
-        )
-        self._layout = layout = FrameLayout(inputs, outputs, self.slots)
-        self._symbols = {Symbol(name): layout.sizes + n for n, name in enumerate(layout.dimensions)}
+        most_sizes = max((len(callee.dims) for callee in callees.values()), default=0)
+        self.arena_bytes = self._sizes.offset + 8 * most_sizes
+
+        self._layout = FrameLayout(inputs, outputs, self.slots)
         self._places, self._callees = placement.places, callees
-        self._steps = {
-            callee: n for n, callee in enumerate(callees) if isinstance(callee, Function)
+        self._steps: dict[Function | ShapeFunction, int] = {
+            each: n for n, each in enumerate(callees) if isinstance(each, Function)
         }
-        self._lines: dict[str, None] = {}
+        self._declarations: dict[str, None] = {}
         self._definitions: list[str] = []
-        self._widest, self._version = 2, 0
-        self._b = Builder(self._lines)
+        self._widest = 2
+        self._frame = FrameAccess(self._layout, Builder(self._declarations))
 
         self._emit(procedure.body)
         for position, result in enumerate(procedure.results):
-            self._part(partial(self._hand_over, position, result))
-        start = f"%list = alloca [{self._widest} x ptr]\ncall void @read_clock({_CONTEXT}, i64 0)"
-        self.words = layout.own + len(self._symbols) - len(layout.dimensions)
+            with self._part():
+                self._hand_over(position, result)
+        start = f"%list = alloca [{self._widest} x ptr]\ncall void @read_clock({CONTEXT}, i64 0)"
+        self.words = self._frame.words
         self.text = "\n".join(
             (
                 PRELUDE + RESERVE * bool(self.slots),
                 *(f"declare void @{kernel_symbol(n)}(ptr, ptr)" for n in self.codes.values()),
-                *self._lines,
+                *self._declarations,
                 *self._definitions,
-                self._b.define(f"void @{ENTRY_SYMBOL}({_ARGS}, {_CONTEXT})", start),
+                self._frame.b.define(f"void @{ENTRY_SYMBOL}({ARGS}, {CONTEXT})", start),
             )
         )
 
     def _emit(self, code: vm.Code) -> None:
         for start in range(0, len(code), _PART_LENGTH):
-            self._part(lambda: list(map(self._instruction, code[start : start + _PART_LENGTH])))  # noqa: B023
+            with self._part():
+                for each in code[start : start + _PART_LENGTH]:
+                    self._instruction(each)
 
-    def _part(self, emit: Callable[[], object]) -> None:
-        outer, self._b = self._b, Builder(self._lines)
-        emit()
-        if text := self._b.text:
+    @contextmanager
+    def _part(self) -> Iterator[None]:
+        """What is written inside goes into a function of its own."""
+        frame = self._frame
+        outer, frame.b = frame.b, Builder(self._declarations)
+        yield
+        inner, frame.b = frame.b, outer
+        if inner.text:
             name = f"@part{len(self._definitions)}"
-            self._definitions.append(self._b.define(f"internal void {name}({FRAME})"))
-        self._b = outer
-        if text:
+            self._definitions.append(inner.define(f"internal void {name}({FRAME})"))
             outer.effect(f"call void {name}({FRAME})")
-            self._version += 1
+            frame.forget_sizes()
 
     def _instruction(self, each: vm.Instruction) -> None:
-        b = self._b
+        frame, b = self._frame, self._frame.b
         match each:
             case vm.AllocStorage():
-                self._reserve(self._places[each], self._value(nbytes(each)))
+                self._reserve(self._places[each], frame.size(nbytes(each)))
             case vm.InvokeOp(kernel, inputs, outputs):
                 self._invoke(kernel, [*inputs, *outputs])
             case vm.ShapeFunc(function, inputs, outputs):
@@ -121,19 +125,20 @@ class Entry:
                 self._require(requirement, place)
             case vm.Bind(found, shape):
                 if isinstance(shape, vm.Sizes):
-                    sizes = list(map(self._value, shape.dims))
+                    sizes = list(map(frame.size, shape.dims))
                 else:
-                    sizes = [self._element(shape, "int64", n) for n in range(len(found))]
+                    at = self._place(shape)
+                    sizes = [frame.element(at, "int64", n) for n in range(len(found))]
                 for symbol, size in zip(found, sizes, strict=True):
                     if symbol:
-                        self._store(self._word_of(symbol), size)
+                        frame.bind(symbol, size)
             case vm.Assign(variable, value, row):
-                size = self._value(nbytes(value))
-                skip = b.binary("mul", size, self._value(row or 0))
+                size = frame.size(nbytes(value))
+                skip = b.binary("mul", size, frame.size(row or 0))
                 self._reserve(self._places[variable], b.binary("add", skip, size), skip)
                 self._copy(value, self._place(variable), skip)
             case vm.Branch(condition, then, otherwise):
-                with b.branch(self._healthy()):
+                with b.branch(frame.healthy()):
                     holds = self._is_set(condition)
                     for arm, taken in (then, True), (otherwise, False):
                         with b.branch(holds, taken):
@@ -142,115 +147,83 @@ class Entry:
                 self._repeat(each)
 
     def _repeat(self, loop: vm.Repeat) -> None:
-        b, trips = self._b, index(loop.trips)
+        frame, b, trips = self._frame, self._frame.b, index(loop.trips)
 
         def goes_on() -> Value:
-            below = b.binary("icmp slt", self._value(trips), count)
-            return reduce(
-                partial(b.binary, "and"), (below, self._is_set(loop.go_on), self._healthy())
+            below = b.binary("icmp slt", frame.size(trips), count)
+            return b.binary(
+                "and", below, b.binary("and", self._is_set(loop.go_on), frame.healthy())
             )
 
-        with b.branch(self._healthy()):
-            count = self._element(loop.count, "int64", 0)
+        with b.branch(frame.healthy()):
+            count = frame.element(self._place(loop.count), "int64")
             with b.repeat(goes_on):
-                b.effect(f"store {self._value(trips)}, {self._pointer(self._place(loop.step))}")
+                b.effect(f"store {frame.size(trips)}, {frame.pointer(self._place(loop.step))}")
                 self._emit(loop.body)
-                self._store(self._word_of(loop.trips), self._value(trips + 1))
+                frame.bind(loop.trips, frame.size(trips + 1))
 
     def _invoke(self, callee: Function | ShapeFunction, values: Sequence[vm.Value]) -> None:
-        b, compiled = self._b, self._callees[callee]
-        places = [*map(self._place, values), *[self._sizes] * bool(compiled.dims)]
-        sizes = list(map(self._value, compiled.dims))
+        frame, b, compiled = self._frame, self._frame.b, self._callees[callee]
+        sizes = list(map(frame.size, compiled.dims))
         for n, size in enumerate(sizes):
-            b.effect(f"store {size}, {b.offset(self._pointer(self._sizes), 'int64', integer(n))}")
-        own: dict[Leaf, Value] = dict(zip(compiled.symbols, sizes, strict=True))
-        options = [
-            [Value(f"@{kernel_symbol(self.codes[code])}", "ptr"), self._scratch_bytes(code, own)]
-            for code in compiled.variants.values()
-        ]
-        kernel, scratch = self._nearest(list(compiled.variants), sizes, options)
-        varies = any(map(_scratch_varies, compiled.variants.values()))
-        if varies:
-            fixed, slot = self._context("scratch"), Slot(self.slots - 1)
-            self._reserve(slot, scratch)
-            self._set_context("scratch", self._word(self._slot_word(slot), "int64"))
-        step = self._steps.get(callee, -1)  # type: ignore[arg-type]
-        b.effect(f"call void @invoke({FRAME}, {self._table(places)}, {kernel}, i64 {step})")
-        if varies:
-            self._set_context("scratch", fixed)
+            b.effect(f"store {size}, {frame.pointer(self._sizes, 'int64', n)}")
+        options = {
+            own: [Value(f"@{kernel_symbol(self.codes[code])}", "ptr")]
+            for own, code in compiled.variants.items()
+        }
+        if any(map(scratch_varies, compiled.variants.values())):
+            named = {own.name: size for own, size in zip(compiled.symbols, sizes, strict=True)}
+            threads = frame.context("threads")
+            for own, code in compiled.variants.items():
+                options[own].append(scratch_bytes(b, code, named, threads))
+        kernel, *scratch = nearest(b, options, sizes)
+        table = self._table([*map(self._place, values), *[self._sizes] * bool(sizes)])
+        step = self._steps.get(callee, -1)
+        with self._own_scratch(*scratch) if scratch else nullcontext():
+            b.effect(f"call void @invoke({FRAME}, {table}, {kernel}, i64 {step})")
 
-    def _scratch_bytes(self, code: KernelCode, sizes: Mapping[Leaf, Value]) -> Value:
-        if not sizes:
-            return integer(0)
-        assert code.scratch
-        by_name = {
-            leaf.name: size for leaf, size in sizes.items()
-        }  # A variant has its own symbols.
-        own: dict[Leaf, Value] = {each: by_name[each.name] for each in symbols(code.scratch)}
-        shared, each = (index_value(self._b, size, own) for size in code.scratch)
-        return self._b.binary("add", shared, self._b.binary("mul", each, self._context("threads")))
-
-    def _nearest(
-        self, tuned: Sequence[tuple[int, ...]], sizes: Sequence[Value], options: list[list[Value]]
-    ) -> list[Value]:
-        """The option whose sizes are off by the smallest factor."""
-        b, best, least = self._b, options[0], None
-        for own, option in (
-            zip(tuned, options, strict=True) if len({o[0] for o in options}) > 1 else ()
-        ):
-            factor = literal(1, "float64")
-            for size, wanted in zip(sizes, own, strict=True):
-                ratio = b.binary(
-                    "fmul", self._at_least_one(size), literal(1 / max(wanted, 1), "float64")
-                )
-                inverse = b.binary("fdiv", literal(1, "float64"), ratio)
-                factor = b.binary(
-                    "fmul", factor, b.select(b.binary("fcmp ogt", ratio, inverse), ratio, inverse)
-                )
-            closer = b.binary("fcmp ole", factor, least or factor)
-            best = [b.select(closer, new, old) for new, old in zip(option, best, strict=True)]
-            least = b.select(closer, factor, least or factor)
-        return best
+    @contextmanager
+    def _own_scratch(self, size: Value) -> Iterator[None]:
+        frame, slot = self._frame, Slot(self.slots - 1)
+        fixed = frame.context("scratch")
+        self._reserve(slot, size)
+        frame.set_context("scratch", frame.pointer(Place(self._slot_word(slot))))
+        yield
+        frame.set_context("scratch", fixed)
 
     def _require(self, requirement: Requirement, place: str) -> None:
-        b, sizes = self._b, list(map(self._value, requirement.sizes))
-        if requirement.kind == "shape":
-            elements = reduce(partial(b.binary, "fmul"), map(self._at_least_one, sizes))
-            tests = [b.binary("icmp ule", size, integer(MAX_DIMENSION)) for size in sizes]
-            tests.append(b.binary("fcmp ole", elements, literal(MAX_ELEMENTS, "float64")))
-            holds = reduce(partial(b.binary, "and"), tests)
-        else:
-            holds = b.binary("icmp sge" if requirement.kind == "at least" else "icmp eq", *sizes)
-        if requirement.kind == "one or equal":
-            holds = b.binary("or", holds, b.binary("icmp eq", sizes[0], integer(1)))
-        with b.branch(holds, False), b.branch(self._healthy()):
-            for n, size in enumerate(sizes):
-                b.effect(f"store {size}, {self._word_at(self._layout.reported + n)}")
-            self._set_context("status", integer(FAILED_CHECK))
-            self._set_context("step", integer(len(self.checks)))
+        frame, b = self._frame, self._frame.b
+        sizes = list(map(frame.size, requirement.sizes))
+        with b.branch(is_met(b, requirement, sizes), False), b.branch(frame.healthy()):
+            for word, size in enumerate(sizes, self._layout.reported):
+                frame.store(word, size)
+            frame.set_context("status", integer(FAILED_CHECK))
+            frame.set_context("step", integer(len(self.checks)))
         self.checks.append((place, requirement.complaint))
 
     def _hand_over(self, position: int, result: vm.Value) -> None:
         """An output of a fixed shape is copied, unless it was written in place. Of any other, the
         caller gets the address and the shape."""
-        word, source = self._layout.outputs + position, self._place(result)
+        frame, word, source = self._frame, self._layout.outputs + position, self._place(result)
         if (shape := self._layout.shapes.get(position)) is not None:
-            self._store(word, self._pointer(source))
-            for n, size in enumerate(tensors(result.type)[0].shape):  # type: ignore[arg-type]
-                self._store(shape + n, self._value(size))
+            frame.store(word, frame.pointer(source))
+            for at, size in enumerate(vm.tensor_type(result).shape, shape):
+                frame.store(at, frame.size(size))
         elif source != Place(word):
-            self._copy(result, Place(word), integer(0))
+            self._copy(result, Place(word), _ZERO)
 
-    def _reserve(self, slot: Place | Slot, size: Value, kept: Value | None = None) -> None:
+    def _reserve(self, slot: Place | Slot, size: Value, kept: Value = _ZERO) -> None:
         if isinstance(slot, Slot):
-            at, asked = self._word_at(self._slot_word(slot)), self._word_at(self._layout.reported)
-            self._b.effect(
-                f"call void @reserve({_CONTEXT}, {at}, {size}, {kept or integer(0)}, {asked})"
-            )
+            at, asked = map(self._frame.address, (self._slot_word(slot), self._layout.reported))
+            self._frame.b.effect(f"call void @reserve({CONTEXT}, {at}, {size}, {kept}, {asked})")
 
     def _copy(self, value: vm.Value, to: Place, skip: Value) -> None:
-        table, size = self._table([self._place(value), to]), self._value(nbytes(value))
-        self._b.effect(f"call void @copy({FRAME}, {table}, {size}, {skip})")
+        table, size = self._table([self._place(value), to]), self._frame.size(nbytes(value))
+        self._frame.b.effect(f"call void @copy({FRAME}, {table}, {size}, {skip})")
+
+    def _is_set(self, flag: vm.Value) -> Value:
+        byte = self._frame.element(self._place(flag), "uint8")
+        return self._frame.b.binary("icmp ne", byte, literal(0, "uint8"))
 
     def _table(self, places: Sequence[Place]) -> str:
         words = [len(places), *(word for place in places for word in (place.word, place.offset))]
@@ -265,58 +238,3 @@ class Entry:
 
     def _slot_word(self, slot: Slot) -> int:
         return self._layout.slots + 2 * slot.number
-
-    def _word_of(self, symbol: Symbol) -> int:
-        own = len(self._symbols) - len(self._layout.dimensions)
-        return self._symbols.setdefault(symbol, self._layout.own + own)
-
-    def _value(self, size: Dim) -> Value:
-        reads: dict[Leaf, Value] = {
-            symbol: self._b.read(
-                f"load i64, {self._word_at(self._symbols[symbol])}", "int64", 1, self._version
-            )
-            for symbol in symbols([size])
-        }
-        return index_value(self._b, size, reads)
-
-    def _at_least_one(self, size: Value) -> Value:
-        one = self._b.select(self._b.binary("icmp sgt", size, integer(1)), size, integer(1))
-        return self._b.convert("sitofp", one, "float64")
-
-    def _word_at(self, word: int) -> Value:
-        return self._b.offset(_ARGS, "int64", integer(word))
-
-    def _word(self, word: int, dtype: str) -> Value:
-        return self._load(self._word_at(word), dtype)
-
-    def _store(self, word: int, value: Value) -> None:
-        self._b.effect(f"store {value}, {self._word_at(word)}")
-        self._version += 1
-
-    def _pointer(self, place: Place) -> Value:
-        return self._b.offset(self._word(place.word, "ptr"), "uint8", integer(place.offset))
-
-    def _element(self, tensor: vm.Value, dtype: str, position: int) -> Value:
-        start = self._pointer(self._place(tensor))
-        return self._load(self._b.offset(start, dtype, integer(position)), dtype)
-
-    def _is_set(self, flag: vm.Value) -> Value:
-        return self._b.binary("icmp ne", self._element(flag, "uint8", 0), literal(0, "uint8"))
-
-    def _load(self, pointer: Value, dtype: str) -> Value:
-        """Calls change memory, so this is never shared."""
-        return self._b.read(f"load {llvm_type(dtype)}, {pointer}", dtype, 1, -self._b.step())
-
-    def _context(self, name: str) -> Value:
-        return self._load(self._b.offset(_CONTEXT, "int64", integer(FIELDS.index(name))), "int64")
-
-    def _set_context(self, name: str, value: Value) -> None:
-        at = self._b.offset(_CONTEXT, "int64", integer(FIELDS.index(name)))
-        self._b.effect(f"store {value}, {at}")
-
-    def _healthy(self) -> Value:
-        return self._b.binary("icmp eq", self._context("status"), integer(0))
-
-
-def _scratch_varies(code: KernelCode) -> bool:
-    return bool(symbols(code.scratch or ()))

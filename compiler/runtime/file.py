@@ -18,7 +18,7 @@ from tunewell.compiler.runtime.executable import Executable, TensorSpec
 from tunewell.compiler.runtime.memory import aligned_empty, round_up
 from tunewell.compiler.target import Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Like PNG's, it does not survive a transfer that strips the high bit or converts line ends.
 _MAGIC = b"\x89TWL\r\n\x1a\n"
@@ -174,6 +174,8 @@ def _verified(file: Path) -> tuple[Array, int]:
             f"{file} comes from a newer release: it has format {version}, and this one reads "
             f"{FORMAT_VERSION}; upgrade Tunewell, or compile the model again"
         )
+    if version < FORMAT_VERSION:
+        raise Error(f"{file} comes from an older release, in format {version}; compile it again")
     return content, header_size
 
 

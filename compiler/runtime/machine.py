@@ -54,7 +54,7 @@ class Machine:
             frame, used = _Frame(self._executable, self._layout, self._threads, self._limit), False
         layout, context, words = self._layout, frame.context, frame.words
         outputs = {n: np.empty(shape, dtype) for n, shape, dtype in self._fixed}
-        context.status = 0
+        context.status, context.reused = 0, used
         context.readings = 0 if readings is None else readings.ctypes.data
         words[FIRST_INPUT : layout.outputs] = [array.ctypes.data for array in inputs]
         words[layout.sizes : layout.sizes + len(sizes)] = list(sizes.values())

@@ -10,7 +10,6 @@ import numpy as np
 from tunewell.compiler.codegen.abi import ALIGNMENT
 from tunewell.compiler.dtypes import ITEMSIZE, Array
 from tunewell.compiler.graph.nodes import Constant
-from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.runtime.arena import Lifetime, plan_arena
 from tunewell.compiler.runtime.executable import ARENA, FIRST_INPUT, WEIGHTS
 from tunewell.compiler.runtime.memory import aligned_empty, round_up
@@ -57,8 +56,8 @@ def nbytes(value: vm.Value) -> Dim:
     if isinstance(value, vm.AllocStorage):
         assert isinstance(value.shape, vm.Sizes), "the procedure is not folded"
         return dim(volume(value.shape.dims) * ITEMSIZE[value.dtype])
-    assert isinstance(value.type, TensorType)
-    return dim(volume(value.type.shape) * ITEMSIZE[value.type.dtype])
+    kind = vm.tensor_type(value)
+    return dim(volume(kind.shape) * ITEMSIZE[kind.dtype])
 
 
 def place(procedure: vm.Procedure) -> Placement:
@@ -68,7 +67,7 @@ def place(procedure: vm.Procedure) -> Placement:
     places |= {param: Place(n) for n, param in enumerate(procedure.params, FIRST_INPUT)}
     spans = _lifetimes(procedure)
     for n, result in enumerate(procedure.results, FIRST_INPUT + len(procedure.params)):
-        fixed = isinstance(result.type, TensorType) and result.type.is_fixed
+        fixed = vm.tensor_type(result).is_fixed
         if fixed and (own := owner(result)) in spans and isinstance(nbytes(own), int):
             places[own] = Place(n)
             del spans[own]

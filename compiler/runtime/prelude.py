@@ -98,9 +98,10 @@ done:
 
 _ADVISE = f"call i32 @madvise(ptr %new, i64 %capacity, i32 {_HUGE})" if _HUGE is not None else ""
 
-# A slot is a pointer and a capacity. It grows with some to spare, so that a size which creeps up
-# is seldom met with a new block, and keeps its first `kept` bytes. The context's `room` is what
-# all slots together may still take.
+# A slot is a pointer and a capacity. The context's `room` is what all slots together may still
+# take. One that must keep its first `kept` bytes doubles. Others grow with some to spare, so that a
+# size which creeps up is seldom met with a new block. In a new frame they do not: a run that meets
+# the limit is tried again in one, and must not fail for bytes that it never asked for.
 RESERVE = f"""
 declare i32 @posix_memalign(ptr, i64, i64)
 declare i32 @madvise(ptr, i64, i32)
@@ -122,8 +123,11 @@ measure:
   %others = load i64, ptr %room.at
   %room = add i64 %others, %old.capacity
   %keeps = icmp ne i64 %kept, 0
-  %shift = select i1 %keeps, i64 0, i64 2
-  %spare = lshr i64 %size, %shift
+  %reused.at = {field("reused")}
+  %reused = load i64, ptr %reused.at
+  %quarter = lshr i64 %size, 2
+  %margin = mul i64 %quarter, %reused
+  %spare = select i1 %keeps, i64 %size, i64 %margin
   %generous = add i64 %size, %spare
   %capacity = call i64 @llvm.umin.i64(i64 %generous, i64 %room)
   %fits = icmp ule i64 %size, %room

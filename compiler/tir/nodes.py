@@ -238,8 +238,10 @@ class Function:
 
     @property
     def shapes(self) -> list[tuple[Dim, ...]]:
-        """Those of its buffers, and of its loops."""
-        loops = (tuple(var.extent for var in block.variables) for block in self.blocks)
+        """Those of its buffers, and of each group of loops that a schedule may fuse."""
+        groups = [group for block in self.blocks for group in (block.axes, block.reduce_axes)]
+        groups += ((block.time,) for block in self.blocks if block.time)
+        loops = (tuple(var.extent for var in group) for group in groups)
         return list(dict.fromkeys((*(buffer.shape for buffer in self.buffers), *loops)))
 
 

@@ -53,6 +53,7 @@ def proves(goal: Index, known: tuple[Index, ...] = ()) -> bool:
 class _Proof:
     def __init__(self, known: tuple[Index, ...]) -> None:
         self._known, self._steps = known, 0
+        self._positives: dict[Index, bool] = {}
 
     def holds(self, goal: Index, unused: tuple[Index, ...]) -> bool:
         if goal.bounds[0] >= 0:
@@ -111,7 +112,10 @@ class _Proof:
     def _positive(self, size: Index) -> bool:
         if isinstance(atom := lone_atom(size), Product):
             return all(self._positive(index(factor)) for factor in factors(atom))
-        return self.holds(size - 1, self._known)
+        if size not in self._positives:
+            self._positives[size] = False  # A fact that divides by it would ask again, without end.
+            self._positives[size] = self.holds(size - 1, self._known)
+        return self._positives[size]
 
 
 def _has_variables(atom: Atom) -> bool:

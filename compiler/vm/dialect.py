@@ -249,6 +249,12 @@ def instructions(code: Code) -> Iterator[Instruction]:
             yield from instructions(getattr(instruction, name, ()))
 
 
+def tensor_type(value: Value) -> TensorType:
+    """Of a value that is known to be a tensor."""
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
 def _tensor(op: str, value: Value) -> TensorType:
     if not isinstance(value.type, TensorType):
         raise Error(f"{op}: it takes a tensor, not {value.type}")

@@ -3,7 +3,6 @@
 from dataclasses import fields, replace
 from typing import Any
 
-from tunewell.compiler.graph.types import tensors
 from tunewell.compiler.vm import dialect as vm
 
 
@@ -22,7 +21,7 @@ def fold(procedure: vm.Procedure) -> vm.Procedure:
         for old in code:
             match old:
                 case vm.ShapeOf(tensor):
-                    made: vm.Instruction = vm.Sizes(tensors(tensor.type)[0].shape)  # type: ignore[arg-type]
+                    made: vm.Instruction = vm.Sizes(vm.tensor_type(tensor).shape)
                 case vm.ShapeFunc(function, _, outputs) if not function.found:
                     for output, kind in zip(outputs, function.results, strict=True):
                         new[output] = sizes = vm.Sizes(kind.shape)
@@ -53,7 +52,9 @@ def _live(code: vm.Code, needed: set[vm.Value]) -> vm.Code:
     kept = []
     for each in reversed(code):
         if each in needed or each.type == vm.NOTHING:
-            inner = {n: _live(getattr(each, n), needed) for n in vm.NESTED if hasattr(each, n)}
-            kept.append(replace(each, **inner) if inner else each)  # type: ignore[arg-type]
+            inner: dict[str, Any] = {
+                n: _live(getattr(each, n), needed) for n in vm.NESTED if hasattr(each, n)
+            }
+            kept.append(replace(each, **inner) if inner else each)
             needed.update(vm.operands(each))
     return tuple(reversed(kept))

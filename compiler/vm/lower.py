@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -151,7 +152,7 @@ class _Lowering:
             run(result)
             self._carry(results, values[result], node.found, "a branch's result")
 
-        then, otherwise = (self._nested(lambda r=r: arm(r)) for r in (node.then, node.otherwise))  # type: ignore[misc]
+        then, otherwise = (self._nested(partial(arm, r)) for r in (node.then, node.otherwise))
         self._add(vm.Branch(values[node.condition][0], then, otherwise))
         return list(results)
 

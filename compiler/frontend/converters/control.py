@@ -24,9 +24,8 @@ _TRUE = Constant(np.array(True))
 @converts("If")
 def _if(op: OnnxNode) -> Sequence[Node]:
     branches, condition = (op.attr("then_branch"), op.attr("else_branch")), _scalar(op[0], "bool")
-    if (
-        known := op.knowledge.value(condition)
-    ) is not None:  # The other may not fit these shapes at all.
+    if (known := op.knowledge.value(condition)) is not None:
+        # The other branch may not fit these shapes at all.
         return op.subgraph(branches[not known], [], None)
     then, otherwise = (op.subgraph(branch, [], None) for branch in branches)
     if len(then) != len(otherwise):
@@ -48,10 +47,12 @@ def _if(op: OnnxNode) -> Sequence[Node]:
 
 @converts("Loop")
 def _loop(op: OnnxNode) -> Sequence[Node]:
-    body, conditional = op.attr("body"), op.optional(1)
+    body, start = op.attr("body"), op.optional(1)
+    # A count alone makes a for loop. With no count either, only the body can end it.
+    conditional = start or not op.optional(0)
     count = _scalar(op.optional(0) or Constant(np.array(np.iinfo("int64").max)), "int64")
-    if conditional:
-        count = call("where", _scalar(conditional, "bool"), count, Constant(np.zeros((), "int64")))
+    if start:
+        count = call("where", _scalar(start, "bool"), count, Constant(np.zeros((), "int64")))
     ranks = [len(each.type.tensor_type.shape.dim) for each in body.input[:2]]
 
     def step(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:

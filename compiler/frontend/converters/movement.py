@@ -13,7 +13,7 @@ from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import broadcast, most
+from tunewell.compiler.ops.checks import broadcast, least, most
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, ceil_div, index
@@ -175,7 +175,9 @@ def _split(op: OnnxNode) -> list[Node]:
 
 @converts("Pad")
 def _pad(op: OnnxNode) -> Node:
-    rank, amounts, given = len(op.shape), _list(op, 1, "pads"), op.ints(3, "axes")
+    rank, given = len(op.shape), op.ints(3, "axes")
+    if (amounts := _all_known(_sizes(op, 1, "pads"))) is None:
+        raise Error("its input 'pads' is only known at run time; export it as a constant")
     axes = range(rank) if given is None else _distinct(given, rank)
     if len(amounts) != 2 * len(axes):
         raise Error(f"it needs {2 * len(axes)} pads, not {amounts}")
@@ -183,15 +185,16 @@ def _pad(op: OnnxNode) -> Node:
     mode, value = op.attr("mode"), op.attr("value", op.number(2, "constant_value"))
 
     def grown(x: Node) -> Node:
-        pads = [[max(amount, 0) for amount in sides.get(axis, (0, 0))] for axis in range(rank)]
+        pads = [[most(amount, 0) for amount in sides.get(axis, (0, 0))] for axis in range(rank)]
         return call("pad", x, pads=pads, mode=mode, value=0 if value is None else value)
 
     def cropped(x: Node) -> Node:
         for axis, (before, after) in sides.items():
-            start, stop = max(-before, 0), shape_of(x)[axis] + min(after, 0)
+            start, stop = most(-before, 0), shape_of(x)[axis] + least(after, 0)
             if Facts().holds(start - stop - 1):
                 raise Error(f"the pads {amounts} remove more than {list(op.shape)} holds")
-            x = call("slice", x, axis=axis, start=start, stop=min(after, 0) or None)
+            end = None if stop == shape_of(x)[axis] else most(stop, 0)
+            x = call("slice", x, axis=axis, start=start, stop=end)
         return x
 
     # A negative pad may eat into a constant border, while the other modes repeat what is left.

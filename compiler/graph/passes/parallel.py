@@ -5,14 +5,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tunewell.compiler.graph.dataflow import kind_of
+from tunewell.compiler.graph.dataflow import kind_of, number_nodes
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
     Function,
     Node,
     operands,
-    post_order,
     with_operands,
 )
 from tunewell.compiler.graph.passes.fold import fold
@@ -37,14 +36,15 @@ def combine_parallel(function: Function) -> Function:
 
     Branches stay apart unless every slice is then free, as indexing inside its consumer.
     """
-    order = post_order([function.body])
+    graph = number_nodes(function)
+    order = graph.nodes
     readers: dict[Node, list[Node]] = defaultdict(list)
     siblings: dict[Hashable, list[Call]] = defaultdict(list)
-    for node in order:
+    for node, block in zip(order, graph.blocks, strict=True):
         for operand in operands(node):
             readers[operand].append(node)
         if is_call(node, "matmul", "conv") and (key := _family(node)):
-            siblings[key].append(node)
+            siblings[key, block].append(node)
     merges = {
         end: merge
         for anchors in siblings.values()

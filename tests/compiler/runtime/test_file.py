@@ -31,13 +31,13 @@ def path(tmp_path):
 def parse(content):
     """Reads a file as the manual describes it: its header and its body."""
     magic, checksum, size, version, header_size = struct.unpack_from("<8s32sQQQ", content)
-    assert (magic, size, version) == (b"\x89TWL\r\n\x1a\n", len(content), 1)
+    assert (magic, size, version) == (b"\x89TWL\r\n\x1a\n", len(content), 2)
     assert checksum == hashlib.sha256(content[40:]).digest()
     end = 64 + header_size
     return json.loads(content[64:end]), content[end + -end % 4096 :]
 
 
-def rewrite(path, version=1, **changes):
+def rewrite(path, version=2, **changes):
     header, body = parse(path.read_bytes())
     text = json.dumps(header | changes).encode()
     rest = text + bytes(-(64 + len(text)) % 4096) + body
@@ -113,7 +113,8 @@ def test_a_foreign_file(path, content):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "comes from a newer release.*upgrade"),
+        ({"version": 3}, "comes from a newer release.*upgrade"),
+        ({"version": 1}, "comes from an older release.*compile it again"),
         ({"system": "plan9"}, f"was compiled for plan9.*{sys.platform}"),
         ({"inputs": None}, "has a malformed header"),
         ({"weights": {"offset": 0, "size": 10**9}}, "has a malformed header"),

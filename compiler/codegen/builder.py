@@ -49,6 +49,12 @@ class Value(NamedTuple):
 
 
 def literal(number: float, dtype: str, lanes: int = 1) -> Value:
+    # As keys, 0.0 and -0.0 are one.
+    return (_literal if number else _literal.__wrapped__)(number, dtype, lanes)
+
+
+@lru_cache(maxsize=4096)
+def _literal(number: float, dtype: str, lanes: int) -> Value:
     if dtype in FLOATS:
         # LLVM spells a float as the bits of the double that equals it.
         exact = struct.unpack("f", struct.pack("f", number))[0] if dtype == "float32" else number
@@ -60,9 +66,8 @@ def literal(number: float, dtype: str, lanes: int = 1) -> Value:
     return Value(text if lanes == 1 else f"splat ({_TYPES[dtype]} {text})", dtype, lanes)
 
 
-@lru_cache(maxsize=4096)
 def integer(number: int) -> Value:
-    return literal(number, "int64")
+    return _literal(number, "int64", 1)
 
 
 def vector_literal(numbers: Sequence[int], dtype: str) -> Value:
@@ -113,7 +118,10 @@ class Builder:
     def pure(self, text: str, dtype: str, lanes: int, *operands: Value) -> Value:
         """An instruction that cannot fail and touches no memory."""
         self.step()
-        depth = max([0, *[operand.depth for operand in operands]])
+        depth = 0
+        for operand in operands:
+            if operand.depth > depth:  # noqa: PLR1730
+                depth = operand.depth
         for scope in self._scopes[depth:]:
             if value := scope.known.get(text):
                 return value
@@ -179,9 +187,16 @@ class Builder:
 
     def binary(self, opcode: str, left: Value, right: Value) -> Value:
         lanes = max(left.lanes, right.lanes)
-        left, right = self.splat(left, lanes), self.splat(right, lanes)
+        if left.lanes != right.lanes:
+            left, right = self.splat(left, lanes), self.splat(right, lanes)
         dtype = "bool" if opcode.startswith(("icmp", "fcmp")) else left.dtype
-        return self.pure(f"{opcode} {left}, {right.name}", dtype, lanes, left, right)
+        return self.pure(
+            f"{opcode} {llvm_type(left.dtype, lanes)} {left.name}, {right.name}",
+            dtype,
+            lanes,
+            left,
+            right,
+        )
 
     def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
         lanes = max(condition.lanes, then.lanes, otherwise.lanes)

@@ -40,8 +40,13 @@ def address(
 ) -> Value:
     """One step for each term, so that outer loops compute theirs once, and the constant last,
     where it becomes an instruction's displacement."""
-    for term in _terms(b, position, variables):
-        base = b.offset(base, dtype, term)
+    # Unrolled steps mostly differ in the constant alone.
+    key = base.name, dtype, *position.terms.items(), *[variables[x].name for x in position.leaves]
+    if (known := b.known_here.get(key)) is None:
+        for term in _terms(b, position, variables):
+            base = b.offset(base, dtype, term)
+        known = b.known_here[key] = base
+    base = known
     return b.offset(base, dtype, integer(position.const)) if position.const else base
 
 

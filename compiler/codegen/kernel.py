@@ -64,7 +64,9 @@ class _Module:
 
         main = _Body(self, "shared")
         main.bind(_ARGS)
-        main.emit(separate_tails(function.body, frozenset(function.symbols)), {}, Facts())
+        main.emit(
+            separate_tails(function.body, frozenset(function.symbols)), {}, Facts(thorough=False)
+        )
         self.text = "\n".join(
             (
                 *self.declarations,
@@ -189,7 +191,7 @@ class _Body:
         task.scratch = task.b.offset(task.scratch, "uint8", own)
         with task.b.loop(begin, end) as counter:
             task._count(loop, counter)
-            task.emit(loop.body, {}, Facts())
+            task.emit(loop.body, {}, Facts(thorough=False))
         module.tasks.append(
             task.b.define(f"private void {name}({_CLOSURE}, {begin}, {end}, {thread})")
         )

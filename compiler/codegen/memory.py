@@ -78,7 +78,7 @@ class Lanes:
         return b.pure(text, "bool", 1, enabled)
 
     def varies(self, offset: Index) -> bool:
-        return any(self.variables[v].lanes > 1 for v in offset.leaves if isinstance(v, Var))
+        return any([self.variables[leaf].lanes > 1 for leaf in offset.leaves])  # noqa: C419
 
     def start(self, offset: Index) -> Index | None:
         """The first lane's offset, if the others follow it in memory."""

@@ -47,7 +47,7 @@ def separate_tails(body: tuple[Stmt, ...], symbols: Set[Leaf]) -> tuple[Stmt, ..
                     return (If(test, then, cases(body, bound, facts.assume(-test - 1))),)
         return descend(body, bound, facts)
 
-    return descend(body, symbols, Facts())
+    return descend(body, symbols, Facts(thorough=False))
 
 
 def _guards(body: tuple[Stmt, ...]) -> list[Index]:

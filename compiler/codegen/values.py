@@ -59,6 +59,8 @@ class BoundBlock:
                 self.indices[expr] = expr.index.substitute(bindings)
             own = self.indices[expr].leaves if expr in self.indices else frozenset()
             self.loops[expr] = own.union(*(self.loops[child] for child in ex.children(expr)))
+        # Each unrolled step would otherwise walk these again, with their indices.
+        self.shared = {expr for expr in self.loops if isinstance(expr, ex.Load | ex.Select)}
 
     def _element(self, load: ex.Load, bindings: Mapping[Var, Index]) -> list[Index]:
         element = []
@@ -98,7 +100,7 @@ class Point:
         if self.outer and expr not in self.bound.conditional:
             return self.outer.evaluate(expr)
         if (value := self.known.get(expr)) is None:
-            shared = isinstance(expr, ex.Load | ex.Select) and expr in self.bound.loops
+            shared = expr in self.bound.shared
             value = self.known[expr] = self._shared(expr) if shared else self._emit(expr)
         return value
 
@@ -180,9 +182,12 @@ class Point:
         return operate(self.frame.b, op, args)
 
     def _select(self, expr: ex.Select) -> Value:
-        b, condition = self.frame.b, self.evaluate(expr.condition)
-        if condition in (_TRUE, _FALSE):
-            return self.evaluate(expr.then if condition == _TRUE else expr.otherwise)
+        b = self.frame.b
+        while (condition := self.evaluate(expr.condition)) in (_TRUE, _FALSE):
+            chosen = expr.then if condition == _TRUE else expr.otherwise
+            if not isinstance(chosen, ex.Select) or self.outer:
+                return self.evaluate(chosen)
+            expr = chosen
         match expr:
             case ex.Select(_, ex.Load() as load, ex.Const(zero)) if (
                 str(zero) in ("0", "0.0")

@@ -10,19 +10,23 @@ from tunewell.compiler.tir.proof import proves, tightened
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """Indices that are known not to be negative."""
+    """Indices that are known not to be negative.
+
+    Where bounds do not settle a question on symbols, `thorough` facts try a proof, which is slow.
+    """
 
     known: tuple[Index, ...] = ()
+    thorough: bool = True
 
     def assume(self, condition: Index) -> Facts:
         """These facts, and `condition >= 0`."""
         if not condition.terms:
             return self
-        return Facts((*self.known, tightened(condition)))
+        return Facts((*self.known, tightened(condition)), self.thorough)
 
     def lowest(self, value: Index) -> int:
         low = value.bounds[0]
-        if not self.known:
+        if not (self.known and value.terms):
             return low
         for fact in self.known:
             atom, scale = next(iter(fact.terms.items()))
@@ -34,28 +38,30 @@ class Facts:
         return low
 
     def highest(self, value: Index) -> int:
-        return -self.lowest(-value)
+        return -self.lowest(-value) if self.known else value.bounds[1]
 
     def decide(self, condition: Index) -> bool | None:
         """Whether `condition >= 0`, or None if that cannot be told."""
+        if not condition.terms:
+            return condition.const >= 0
         if self.lowest(condition) >= 0:
             return True
         if self.highest(condition) < 0:
             return False
-        if condition.is_dynamic and proves(condition, self.known):
-            return True
-        return False if condition.is_dynamic and proves(-condition - 1, self.known) else None
+        return True if self._proves(condition) else False if self._proves(-condition - 1) else None
 
     def holds(self, condition: Dim) -> bool:
         """Whether `condition >= 0` is certain."""
-        value = index(condition)
-        return self.lowest(value) >= 0 or (value.is_dynamic and proves(value, self.known))
+        return self.lowest(value := index(condition)) >= 0 or self._proves(value)
 
     def within(self, position: Index, size: Dim) -> bool:
         """Whether a position is certain to lie in `range(size)`."""
         if isinstance(size, int) and not position.is_dynamic:
             return self.lowest(position) >= 0 and self.highest(position) < size
         return self.holds(position) and self.holds(size - position - 1)
+
+    def _proves(self, condition: Index) -> bool:
+        return self.thorough and condition.is_dynamic and proves(condition, self.known)
 
     def _lowest_by_term(self, value: Index) -> int:
         low = value.const

@@ -66,6 +66,10 @@ class Product:
     """Of at least two atoms, none of them a product. Their order does not count."""
 
     factors: tuple[Atom, ...]
+    _hash: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash(sum(map(hash, self.factors))))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Product) and (
@@ -73,7 +77,7 @@ class Product:
         )
 
     def __hash__(self) -> int:
-        return hash(sum(map(hash, self.factors)))
+        return self._hash
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -139,7 +143,9 @@ class Index:
     def leaves(self) -> frozenset[Leaf]:
         """The variables and symbols that it depends on."""
         if self._leaves is None:
-            self._leaves = frozenset().union(*map(atom_leaves, self.terms))
+            own = (atom for atom in self.terms if type(atom) is Var)
+            others = (atom_leaves(atom) for atom in self.terms if type(atom) is not Var)
+            self._leaves = frozenset(own).union(*others)
         return self._leaves
 
     @property
@@ -163,6 +169,8 @@ class Index:
     __radd__ = __add__
 
     def __sub__(self, other: Dim) -> Index:
+        if isinstance(other, Index):
+            return linear(((self, 1), (other, -1)))
         return self + -other
 
     def __rsub__(self, other: int) -> Index:
@@ -173,7 +181,8 @@ class Index:
 
     def __mul__(self, other: Dim) -> Index:
         if isinstance(other, int):
-            return linear(((self, other),))
+            terms = {atom: scale * other for atom, scale in self.terms.items()} if other else {}
+            return Index(terms, self.const * other)
         if not isinstance(other, Index):
             return NotImplemented
         crossed = (
@@ -232,10 +241,17 @@ class Index:
         """Replace variables or symbols, and simplify the result."""
         if self.leaves.isdisjoint(values):
             return self
-        return linear(
-            ((_substitute_atom(atom, values), scale) for atom, scale in self.terms.items()),
-            self.const,
-        )
+        terms: dict[Atom, int] = {}
+        const = self.const
+        for atom, scale in self.terms.items():  # `linear`, spelled out: code generation lives here.
+            part = values.get(atom) if type(atom) is Var else _substitute_atom(atom, values)
+            const += part.const * scale if part else 0
+            for inner, coefficient in part.terms.items() if part else ((atom, 1),):
+                if total := terms.get(inner, 0) + coefficient * scale:
+                    terms[inner] = total
+                else:
+                    del terms[inner]
+        return Index(terms, const)
 
 
 Dim: TypeAlias = int | Index
@@ -401,7 +417,9 @@ def atom_bounds(atom: Atom) -> tuple[int, int]:
 def atom_leaves(atom: Atom) -> frozenset[Leaf]:
     if isinstance(atom, Var | Symbol):
         return frozenset((atom,))
-    return frozenset().union(*(part.leaves for part in operands(atom)))
+    if isinstance(atom, Product):
+        return frozenset().union(*map(atom_leaves, atom.factors))
+    return frozenset().union(*[part.leaves for part in operands(atom)])
 
 
 def format_index(value: Index, names: Mapping[Var, str]) -> str:
@@ -445,9 +463,11 @@ def _multiply_bounds(left: tuple[int, int], right: tuple[int, int]) -> tuple[int
 
 
 def _substitute_atom(atom: Atom, values: Mapping[Any, Index]) -> Index:
+    if atom_leaves(atom).isdisjoint(values):
+        return Index({atom: 1})
     match atom:
         case Var() | Symbol():
-            return values[atom] if atom in values else Index({atom: 1})
+            return values[atom]
         case Div(value, divisor) | Mod(value, divisor):
             if isinstance(divisor, Index):
                 divisor = dim(divisor.substitute(values))

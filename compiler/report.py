@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tunewell.compiler.graph.lower import anchor
+from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lookup import Match
 from tunewell.compiler.partition.contests import Pick
 from tunewell.compiler.target import Target
@@ -12,7 +13,21 @@ from tunewell.compiler.target import Target
 def describe(picks: Sequence[Pick], matches: Mapping[str, Match], target: Target) -> dict[str, Any]:
     """`picks` lists the kernels in execution order, and so does the report."""
     kernels = [_kernel(pick, matches[pick.candidate.workload.hash]) for pick in picks]
+    subgraphs = [pick.candidate.subgraph for pick in picks]
+    makers = {node: position for position, each in enumerate(subgraphs) for node in each.exits}
+    for kernel, subgraph in zip(kernels, subgraphs, strict=True):
+        kernel["inputs"] = _inputs(subgraph, makers)
     return {"target": target.id, "threads": target.threads, "kernels": kernels}
+
+
+def _inputs(subgraph: SubGraph, makers: Mapping[int, int]) -> list[int]:
+    """The kernels whose results it reads, directly or through views and tuples."""
+    seen, pending = set(), list(subgraph.inputs)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += () if node in makers else subgraph.graph.producers[node]
+    return sorted({makers[node] for node in seen if node in makers})
 
 
 def _kernel(pick: Pick, match: Match) -> dict[str, Any]:
@@ -31,6 +46,10 @@ def _kernel(pick: Pick, match: Match) -> dict[str, Any]:
         "flops": candidate.flops,
         "executed_flops": workload.flops,
         "bytes": sum(buffer.nbytes for buffer in workload.function.params),
+        "shapes": [
+            [size if isinstance(size, int) else str(size) for size in buffer.shape]
+            for buffer in workload.function.outputs
+        ],
         "schedule": match.kind,
         "layout_rewritten": bool(match.scheduled.layouts),
         "record": record and record.id,

@@ -45,7 +45,10 @@ def test_the_report_lists_kernels_in_execution_order():
         "layout_rewritten": True,
         "record": records[0].id,
         "recorded_seconds": 0.25,
+        "shapes": [[4, 32]],
+        "inputs": [],
     }
+    assert report["kernels"][1]["inputs"] == [0]
     assert report["kernels"][1]["layout_rewritten"] is False
 
 

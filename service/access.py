@@ -1,17 +1,20 @@
 """Who is calling, and what they may do."""
 
+import hmac
 import re
 import secrets
 from dataclasses import dataclass
 from ipaddress import ip_address
 
 from starlette.datastructures import Headers
+from starlette.requests import cookie_parser
 
 from tunewell.compiler.errors import Error
 from tunewell.database.sql import SqlStore
 from tunewell.service.errors import Forbidden, Unauthorised
 from tunewell.service.tokens import Role, find_token, has_tokens, list_tokens
 
+COOKIE, CSRF_HEADER = "tunewell_token", "X-CSRF-Token"
 _REMEDY = "get one from `tunewell token create`, and set TUNEWELL_TOKEN"
 
 
@@ -45,9 +48,9 @@ class Gate:
                 "make one with `tunewell token create`, or listen on 127.0.0.1"
             )
 
-    def identify(self, headers: Headers) -> Caller:
-        scheme, _, secret = headers.get("authorization", "").partition(" ")
-        secret = secret.strip() if scheme.lower() == "bearer" else ""
+    def identify(self, headers: Headers, method: str = "GET") -> Caller:
+        """By the bearer token, or else by the dashboard's cookie."""
+        secret = bearer_secret(headers) or _proven_cookie(headers, method)
         if secret and secrets.compare_digest(secret.encode(), (self._worker_token or "").encode()):
             return Caller("worker", Role.WRITE)
         if secret and (token := find_token(self._store, secret)):
@@ -77,6 +80,29 @@ class Gate:
 
     def _is_open(self) -> bool:
         return self._loopback and not has_tokens(self._store)
+
+
+def bearer_secret(headers: Headers) -> str:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def csrf_token(headers: Headers) -> str:
+    """What only the service's own pages can tell a browser that has this cookie."""
+    return hmac.new(_cookie(headers).encode(), b"csrf", "sha256").hexdigest()
+
+
+def _cookie(headers: Headers) -> str:
+    return cookie_parser(headers.get("cookie", "")).get(COOKIE, "")
+
+
+def _proven_cookie(headers: Headers, method: str) -> str:
+    """A browser also sends its cookie for pages on other ports and sibling domains."""
+    secret, proof = _cookie(headers), headers.get(CSRF_HEADER, "")
+    proven = secrets.compare_digest(proof.encode(), csrf_token(headers).encode())
+    if secret and method not in ("GET", "HEAD") and not proven:
+        raise Forbidden(f"the request has a cookie, and not its {CSRF_HEADER}; reload the page")
+    return secret
 
 
 def is_loopback(host: str) -> bool:

@@ -11,6 +11,7 @@ from tunewell.database.sql import SqlStore
 from tunewell.service import schemas
 from tunewell.service.access import Gate
 from tunewell.service.blobs import Blobs
+from tunewell.service.dashboard.mount import add_dashboard
 from tunewell.service.metrics import Metrics, observed
 from tunewell.service.replies import Json, explain_failures
 from tunewell.service.routes import jobs, models, records, status
@@ -64,5 +65,6 @@ def create_app(
     for routes in (models, jobs, records, status):
         app.include_router(routes.router)
     explain_failures(app)
+    add_dashboard(app, store)
     app.add_middleware(observed, metrics)
     return app

@@ -63,7 +63,9 @@ def observed(app: ASGIApp, metrics: Metrics) -> ASGIApp:
 
         async def reply(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(HEADERS)
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)  # A page has a policy of its own.
                 count(message["status"])
             await send(message)
 

@@ -94,7 +94,8 @@ class _GuardedRoute(APIRoute):
         async def guarded(request: Request) -> Response:
             parts = await _parts(request)
             if role:
-                request.state.caller = await run_in_threadpool(parts.gate.identify, request.headers)
+                asked = request.headers, request.method
+                request.state.caller = await run_in_threadpool(parts.gate.identify, *asked)
                 request.state.caller.require(role)
             else:
                 await run_in_threadpool(parts.gate.refuse_other_sites, request.headers)

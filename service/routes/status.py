@@ -1,7 +1,7 @@
 """The service itself."""
 
 from fastapi import Request
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from tunewell.service import schemas
@@ -10,29 +10,6 @@ from tunewell.service.routing import Service, Who, gives, needs, new_router
 from tunewell.service.tokens import Role, has_tokens
 
 router = new_router("service")
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<meta name="color-scheme" content="light dark">
-<title>Tunewell</title>
-<h1>Tunewell</h1>
-<p>This service tunes models and shares the schedules. Below, URL is this page's address.
-If the service has tokens, put yours in <code>TUNEWELL_TOKEN</code>.</p>
-<h2>Tune a model on the workers</h2>
-<pre>tunewell submit model.onnx --server URL --seconds 120 -o model.tw</pre>
-<h2>Compile with the team's schedules</h2>
-<pre>tunewell compile model.onnx --db URL -o model.tw</pre>
-<p><a href="openapi.json">OpenAPI schema</a>, <a href="healthz">health</a></p>
-</html>
-"""
-
-
-@router.get("/", response_class=Response, **needs(None, responses=gives("text/html")))
-def home() -> Response:
-    """How to use the service."""
-    return HTMLResponse(_PAGE)
 
 
 @router.get("/healthz", **needs(None))

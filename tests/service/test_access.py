@@ -10,10 +10,12 @@ from tunewell.compiler.errors import Error
 from tunewell.database.service_tables import tokens
 from tunewell.service.tokens import create_token, list_tokens, revoke_token
 
-PUBLIC = {"GET /", "GET /healthz", "GET /openapi.json"}
+PUBLIC = {"GET /", "GET /healthz", "GET /openapi.json", "GET /static/{name}"}
 # Any other route that is no GET or HEAD must need the role write.
 QUESTIONS = {f"workloads/{name}" for name in ("query", "history", "other-targets", "similar")}
 QUESTIONS |= {"dummies/query"}
+SIGNING = {"POST /sign-in", "POST /sign-out"}
+ADMINS = {"GET /tokens", "POST /tokens", "POST /tokens/{id}/revoke"}
 
 
 def statuses(live, headers):
@@ -21,7 +23,7 @@ def statuses(live, headers):
     found, headers = {}, headers | {"Content-Type": "application/json"}
     for route in iter_route_contexts(live.app.routes):
         for method in route.methods:
-            path = re.sub(r"{\w+}", "0" * 64, route.path)
+            path = re.sub(r"{\w+}", "0" * 64, route.path.replace("{name}", "style.css"))
             reply = live.http.request(method, path, headers=headers)
             found[f"{method} {route.path}"] = reply.status_code
             if reply.is_error and method != "HEAD":
@@ -62,9 +64,10 @@ def test_every_route_wants_a_live_token(sql_live):
 def test_every_route_that_changes_something_wants_the_role_write(live):
     found = statuses(live, bearer(live.token("read")))
     changing = {route for route in found if not route.startswith(("GET", "HEAD"))}
-    assert those(found, 401, 403) == changing - {f"POST /v1/{path}" for path in QUESTIONS}
-    for role in ("write", "admin"):
-        assert not those(statuses(live, bearer(live.token(role))), 401, 403, 500)
+    harmless = SIGNING | {f"POST /v1/{path}" for path in QUESTIONS}
+    assert those(found, 401, 403) == changing - harmless | ADMINS
+    for role, refusals in (("write", ADMINS), ("admin", set())):
+        assert those(statuses(live, bearer(live.token(role))), 401, 403, 500) == refusals
 
 
 def test_a_body_is_not_read_for_a_stranger(live):

@@ -1,0 +1,1 @@
+"""The dashboard. Its pages only read; their scripts change things through the API."""

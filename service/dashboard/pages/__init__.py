@@ -1,0 +1,1 @@
+"""The dashboard's routes. Each gathers what its template shows."""

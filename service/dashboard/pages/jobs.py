@@ -1,0 +1,79 @@
+"""Starting a job, following one, and the list of all."""
+
+from dataclasses import asdict
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from tunewell.service import jobs, models
+from tunewell.service.dashboard import history, lanes
+from tunewell.service.dashboard.breakdown import break_down
+from tunewell.service.dashboard.rendering import render
+from tunewell.service.routes.models import get_model
+from tunewell.service.routing import MAX_PAGE, Cursor, Service, needs, new_router
+from tunewell.service.tokens import Role
+
+router = new_router("dashboard")
+
+_PAGE = 50
+_PLACED = ("dims", "shapes", "threads", "target", "seconds")
+
+
+@router.get("/new", **needs(Role.READ))
+def choose_model(request: Request, service: Service) -> Response:
+    return render(request, "upload", models=models.list_models(service.store, MAX_PAGE, None).items)
+
+
+@router.get("/new/{id}", **needs(Role.READ))
+def new_job(request: Request, service: Service, id: str) -> Response:
+    model, workers = get_model(service, id), jobs.list_workers(service.store)
+    sizes = (size for tensor in model.inputs for size in tensor["shape"] or ())
+    served = {worker.target.machine: worker.target for worker in workers}
+    return render(
+        request,
+        "new_job",
+        model=model,
+        dims=list(dict.fromkeys(size for size in sizes if isinstance(size, str))),
+        shapeless=[t for t in model.inputs if t["shape"] is None or None in t["shape"]],
+        served=served,
+        unserved={t.machine: t for t in service.store.targets() if t.machine not in served},
+        max_seconds=service.settings.max_job_seconds,
+    )
+
+
+@router.get("/jobs", **needs(Role.READ))
+def jobs_page(request: Request, service: Service, cursor: Cursor = None) -> Response:
+    page = jobs.list_jobs(service.store, _PAGE, cursor)
+    names = history.model_names(service.store, (job.request.model for job in page.items))
+    return render(request, "jobs", page=page, names=names)
+
+
+@router.get("/jobs/{id}", **needs(Role.READ))
+def job_page(request: Request, service: Service, id: str) -> Response:
+    store = service.store
+    job = jobs.get_job(store, id)
+    kernels = job.report["kernels"] if job.report else []
+    breakdown = break_down(history.kernel_progress(store, job), job.report)
+    return render(
+        request,
+        "job",
+        job=job,
+        options=_unusual_options(job.request),
+        stored=models.get_model(store, job.request.model) is not None,
+        known=store.keys(row.workload for row in breakdown.rows),
+        name=history.model_names(store, [job.request.model])[job.request.model],
+        activity=history.activity(store, job.id),
+        warnings=history.warnings(store, job.id),
+        curve=history.latencies(store, job.id),
+        breakdown=breakdown,
+        kernels=kernels,
+        drawing=lanes.draw(lanes.lay_out([kernel["inputs"] for kernel in kernels])),
+        row_height=lanes.ROW_HEIGHT,
+    )
+
+
+def _unusual_options(request: jobs.JobRequest) -> dict[str, object]:
+    """Those that are not at their defaults, and have no place of their own on the page."""
+    usual = asdict(jobs.JobRequest(request.kind, request.model))
+    changed = {name: value for name, value in asdict(request).items() if value != usual[name]}
+    return {name: value for name, value in changed.items() if name not in _PLACED}

@@ -1,0 +1,40 @@
+"""The front page."""
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from tunewell.service import jobs
+from tunewell.service.dashboard.history import model_names
+from tunewell.service.dashboard.rendering import render
+from tunewell.service.dashboard.totals import NEWEST
+from tunewell.service.errors import Unauthorised
+from tunewell.service.jobs.board import unsettled_jobs
+from tunewell.service.routing import Service, gives, needs, new_router
+
+router = new_router("service")
+
+_RECENT = 8
+
+
+@router.get("/", response_class=Response, **needs(None, responses=gives("text/html")))
+def home(request: Request, service: Service) -> Response:
+    """The dashboard's overview, or the form to sign in with."""
+    try:
+        request.state.caller = service.gate.identify(request.headers)
+    except Unauthorised:
+        return render(request, "sign_in")
+    store = service.store
+    active = [job for job in unsettled_jobs(store) if not job.state.ended]
+    newest = jobs.list_jobs(store, _RECENT + len(active)).items
+    shown = active + [job for job in newest if job.state.ended][:_RECENT]
+    return render(
+        request,
+        "overview",
+        jobs=shown,
+        active=len(active),
+        names=model_names(store, (job.request.model for job in shown)),
+        workers=jobs.list_workers(store),
+        targets=store.targets(),
+        totals=request.app.state.tally.latest(),
+        newest=NEWEST,
+    )

@@ -19,7 +19,6 @@ from tunewell.database.tables import records, targets, workloads
 Order: TypeAlias = Literal["added", "name", "flops", "trials", "time"]
 
 _MEASURED = records.c.derived_from.is_(None) & (records.c.timing_version == TIMING_VERSION)
-_LISTED = sa.select(*workloads.c["key", "hash", "name", "flops", "extents"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,16 +87,16 @@ def search(store: SqlStore, wanted: Search, limit: int, offset: int = 0) -> tupl
         fits.append(named | workloads.c.hash.startswith(text, autoescape=True))
     key = _sort_key(wanted.order, own)
     order = (key.desc() if wanted.descending else key.asc()).nulls_last(), workloads.c.key
-    query = _LISTED.where(*fits).order_by(*order).limit(limit).offset(offset)
-    count = sa.select(sa.func.count()).select_from(workloads).where(*fits)
     with store.connector.transaction() as connection:
-        return _entries(connection, query, wanted.target), connection.execute(count).scalar_one()
+        # Fetching every key is quicker than filtering a second time for the count.
+        keys = connection.scalars(sa.select(workloads.c.key).where(*fits).order_by(*order)).all()
+        return _entries(connection, keys[offset : offset + limit], wanted.target), len(keys)
 
 
 def entry(store: SqlStore, hash: str) -> Entry | None:
+    query = sa.select(workloads.c.key).where(workloads.c.hash == storable(hash))
     with store.connector.transaction() as connection:
-        query = _LISTED.where(workloads.c.hash == storable(hash))
-        return next(iter(_entries(connection, query, None)), None)
+        return next(iter(_entries(connection, connection.scalars(query).all(), None)), None)
 
 
 def trials(store: SqlStore, hash: str, target: Target, dims: Dims) -> list[Trial]:
@@ -160,15 +159,14 @@ def _first(
     return sa.select(column).where(where).order_by(order).limit(1).scalar_subquery()
 
 
-def _entries(
-    connection: sa.Connection, query: "sa.Select[*tuple[Any, ...]]", target: Target | None
-) -> list[Entry]:
-    found = connection.execute(query).all()
-    standings = _standings(connection, [row.key for row in found], target)
-    return [
-        Entry(row.hash, row.name, row.flops, json.loads(row.extents), standings[row.key])
-        for row in found
-    ]
+def _entries(connection: sa.Connection, keys: Sequence[int], target: Target | None) -> list[Entry]:
+    query = sa.select(*workloads.c["key", "hash", "name", "flops", "extents"])
+    standings = _standings(connection, keys, target)
+    found = {
+        row.key: Entry(row.hash, row.name, row.flops, json.loads(row.extents), standings[row.key])
+        for row in connection.execute(query.where(workloads.c.key.in_(keys)))
+    }
+    return [found[key] for key in keys]
 
 
 def _standings(

@@ -137,7 +137,7 @@ function draw() {
     const wanted = document.documentElement.dataset.theme + place.dataset.chart;
     if (place.drawn === wanted) continue;
     const [options, data] = { latency, trials }[place.dataset.kind](JSON.parse(place.dataset.chart));
-    const size = { width: place.clientWidth, height: HEIGHT, padding: [14, 14, 0, 0] };
+    const size = { width: place.clientWidth, height: HEIGHT, padding: [14, 22, 0, 0] };
     place.plot?.destroy();
     place.plot = new uPlot({ ...size, ...options }, data, place);
     place.drawn = wanted;

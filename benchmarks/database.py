@@ -59,7 +59,7 @@ def main() -> None:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         postgres = stack.enter_context(running_server(max_wal_size="8GB"))
         dbs = {"SQLite": str(folder / "bench.db"), "PostgreSQL": postgres.url("postgres")}
-        keys, same_keys = (_add_keys(db, population.workloads) for db in dbs.values())
+        keys, same_keys = (add_keys(db, population.workloads) for db in dbs.values())
         assert keys == same_keys
         stored = 0
         for total in sorted(options.records):
@@ -102,7 +102,7 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _add_keys(db: str, workloads: Sequence[Workload]) -> dict[str | Target, int]:
+def add_keys(db: str, workloads: Sequence[Workload]) -> dict[str | Target, int]:
     """Store the workloads and the targets. Gives their keys."""
     with open_sql(db) as store, store.connector.transaction(write=True) as connection:
         keys, _ = add_workloads(connection, workloads, [])
@@ -137,7 +137,7 @@ def _fill(
         server.execute("CHECKPOINT")
 
 
-def _p95(call: Callable[[], object], repeats: int) -> str:
+def p95(call: Callable[[], object], repeats: int) -> str:
     def seconds() -> float:
         started = time.perf_counter()
         call()
@@ -167,7 +167,7 @@ def _lookups(db: str, url: str, workloads: Sequence[Workload], repeats: int) -> 
             "`POST /v1/workloads/query`": query,
             "HTTP store": lambda: best(HttpStore(client)),
         }
-        figures = {f"Best of 100, {name}: p95 ms": _p95(f, repeats) for name, f in calls.items()}
+        figures = {f"Best of 100, {name}: p95 ms": p95(f, repeats) for name, f in calls.items()}
         for name, asked in (("store", store), ("HTTP store", HttpStore(client))):
             figures[f"Start of a tune, {name}: s"] = _tune_start(asked, rng.sample(workloads, 50))
         return figures
@@ -204,7 +204,7 @@ def _pages(url: str, population: Population, repeats: int) -> dict[str, str]:
             f"/v1/workloads/{rng.choice(population.workloads).hash}/records", None
         )
         calls["Targets"] = lambda: get("/v1/targets", None)
-        return {f"{name}: p95 ms": _p95(call, repeats) for name, call in calls.items()}
+        return {f"{name}: p95 ms": p95(call, repeats) for name, call in calls.items()}
 
 
 def _write_export(path: Path, population: Population, count: int, each: int) -> Path:

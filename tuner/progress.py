@@ -1,5 +1,6 @@
 """What a tune reports, while it runs and when it ends."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,7 +12,8 @@ Stage: TypeAlias = Literal["search", "race", "waiting"]
 class KernelProgress:
     """A kernel that runs `count` times in the model, or 0 if a rival is faster.
 
-    Times are of one call, where known. The hardware needs at least `limit_seconds`.
+    Times are of one call, where known. The hardware needs at least `limit_seconds`. A kernel with
+    symbolic dimensions is listed once for each of the `sizes` that it is tuned at.
     """
 
     name: str
@@ -22,6 +24,16 @@ class KernelProgress:
     seconds: float | None
     default_seconds: float | None
     limit_seconds: float | None = None
+    sizes: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """As `Workload.key`."""
+        return "@".join((self.workload, *map(str, self.sizes)))
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} at {'x'.join(map(str, self.sizes))}" if self.sizes else self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +50,18 @@ class Progress:
     @property
     def latency(self) -> float | None:
         """The model's estimated seconds a run, once every kernel has a time."""
-        times = [k.count * k.seconds for k in self.kernels if k.seconds is not None]
-        return None if any(k.count and k.seconds is None for k in self.kernels) else sum(times)
+        untimed = any(k.count and k.seconds is None for k in self.kernels)
+        return None if untimed else sum(self.costs.values())
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """Each kernel's seconds in a run, by key. A run meets one size, so they are averaged."""
+        variants = Counter(k.workload for k in self.kernels if k.count)
+        return {
+            k.key: k.count * k.seconds / variants[k.workload]
+            for k in self.kernels
+            if k.count and k.seconds
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,7 +78,7 @@ class Session:
             trials=self.trials.count,
             failed=self.trials.failed,
             seconds=time.monotonic() - self.budget.started,
-            untuned=tuple(k.workload.name for k in self.ledgers if k.count and not k.best),
+            untuned=tuple(k.progress.label for k in self.ledgers if k.count and not k.best),
             timed=self.trials.timed,
             kernels=tuple(ledger.progress for ledger in self.ledgers),
             busy=self.trials.busy,
@@ -176,9 +176,9 @@ class Session:
 
     def _restake(self) -> None:
         if self.stakes:
-            stakes = self.stakes({k.workload.hash: k.seconds for k in self.ledgers if k.best})
+            stakes = self.stakes({k.workload.key: k.seconds for k in self.ledgers if k.best})
             for ledger in self.ledgers:
-                ledger.count, ledger.weight = stakes[ledger.workload.hash]
+                ledger.count, ledger.weight = stakes[ledger.workload.key]
 
     def _race_all(self) -> None:
         """This tune's kernels race together. Those that an earlier tune left unraced must be built

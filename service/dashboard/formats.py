@@ -54,7 +54,7 @@ def _rate(flops: float, seconds: float | None) -> str:
 
 
 def _shape(sizes: Sequence[object]) -> str:
-    return _TIMES.join("?" if size is None else str(size) for size in sizes) or "scalar"
+    return _TIMES.join(str(size or "?") for size in sizes) or "scalar"
 
 
 def dims_text(dims: Mapping[str, object] | Iterable[tuple[str, object]]) -> str:

@@ -37,7 +37,7 @@ def model_names(store: SqlStore, ids: Iterable[str]) -> dict[str, str]:
 
 
 def kernel_progress(store: SqlStore, job: Job) -> dict[str, dict[str, Any]]:
-    """By workload. A compile measures nothing, so it borrows from its model's latest tunes."""
+    """By key. A compile measures nothing, so it borrows from its model's latest tunes."""
     query = sa.select(jobs.c.kernels).where(jobs.c.id == job.id)
     if job.request.kind == "compile" and job.report and job.target:
         alike = jobs.c.model == job.request.model, jobs.c.trials > 0
@@ -45,7 +45,7 @@ def kernel_progress(store: SqlStore, job: Job) -> dict[str, dict[str, Any]]:
         query = sa.select(jobs.c.kernels).where(*alike, same_target)
     with store.connector.transaction() as connection:
         found = connection.scalars(query.order_by(jobs.c.key.desc()).limit(_TUNES_CONSULTED)).all()
-    return {hash: each for text in reversed(found) for hash, each in json.loads(text).items()}
+    return {key: each for text in reversed(found) for key, each in json.loads(text).items()}
 
 
 def latencies(store: SqlStore, id: str) -> list[tuple[float, float]]:

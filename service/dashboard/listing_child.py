@@ -22,10 +22,16 @@ class _Lister:
     scheduled: tuple[Function, Target] | None = None
 
     def schedule(
-        self, settings: Message, function: Message, trace: str, tuned_for: str, target: Message
+        self,
+        settings: Message,
+        function: Message,
+        sizes: list[int],
+        trace: str,
+        tuned_for: str,
+        target: Message,
     ) -> Message:
         confine(settings)
-        plain, machine = from_json(function), target_from_json(target)
+        plain, machine = from_json(function, sizes), target_from_json(target)
         # As in a compile, a dummy entry's trace applies to the workload with its weights unpacked.
         packed = any(buffer.packing for buffer in plain.inputs)
         workload = Workload(restore(plain) if packed else plain)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tunewell.compiler.records import Record
+from tunewell.compiler.records import Record, sizes_of
 from tunewell.database import browse
 from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore
@@ -44,6 +44,7 @@ def _listing(store: SqlStore, settings: Settings, record: Record, tuned_for: str
     request = {
         "settings": settings_to_json(settings),
         "function": found[1],
+        "sizes": sizes_of(record.dims) or (),
         "trace": record.trace.to_text(),
         "tuned_for": tuned_for,
         "target": target_to_json(record.target),

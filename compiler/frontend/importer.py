@@ -11,6 +11,7 @@ import onnx
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
+from tunewell.compiler.frontend.custom import custom_call, is_custom
 from tunewell.compiler.frontend.files import element_type, read_tensor
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.frontend.naming import naming
@@ -38,7 +39,8 @@ def import_model(
     nodes = list(_all_nodes(model.graph, 0))
     if not external:
         _refuse_unsupported(nodes)
-    importer = _Importer(model, _opset(model), external)
+    opset = NEWEST_OPSET if nodes and all(map(is_custom, nodes)) else _opset(model)
+    importer = _Importer(model, opset, external)
     inputs = [each for each in model.graph.input if each.name not in scope.weights]
     params = _params(inputs, dims, shapes)
     scope.values |= {param.name: param for param in params}
@@ -92,6 +94,9 @@ class _Importer:
     def _convert(
         self, node: onnx.NodeProto, inputs: Sequence[Node | None], scope: Scope
     ) -> Sequence[Node]:
+        if is_custom(node):
+            attrs = {each.name: _attribute(each, scope.path) for each in node.attribute}
+            return custom_call(node, inputs, attrs)
         _refuse_unsupported([node])
         if not onnx.defs.has(node.op_type, self.opset):
             raise Error(
@@ -131,12 +136,13 @@ def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
     names = {
         node.op_type if node.domain in _DEFAULT_DOMAIN else f"{node.domain}.{node.op_type}"
         for node in nodes
+        if not is_custom(node)
     }
     if unsupported := sorted(map(str, names.difference(CONVERTERS))):
         raise Error(
             f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
-            "them (docs/operators.md lists those that are supported), or leave them to ONNX "
-            'Runtime with external=["onnxruntime"]'
+            "them (docs/operators.md lists those that are supported), write them with "
+            'te.register, or leave them to ONNX Runtime with external=["onnxruntime"]'
         )
 
 

@@ -12,8 +12,11 @@ from tunewell.compiler.ops import (  # noqa: F401
     matmul,
     movement,
     normalize,
+    recurrent,
     reduction,
+    selection,
     sizes,
+    sorting,
     window,
 )
 from tunewell.compiler.ops.checks import simpler

@@ -39,6 +39,10 @@ def _array(words: Iterator[int], writable: bool) -> Array:
     address, kind, rank = islice(words, 3)
     dtype, shape = list(ITEMSIZE)[kind], tuple(islice(words, rank))
     memory = (ctypes.c_char * (prod(shape) * ITEMSIZE[dtype])).from_address(address)
-    array = np.frombuffer(memoryview(memory), dtype).reshape(shape) if prod(shape) else np.empty(shape, dtype)
+    array = (
+        np.frombuffer(memoryview(memory), dtype).reshape(shape)
+        if prod(shape)
+        else np.empty(shape, dtype)
+    )
     array.flags.writeable = writable
     return array

@@ -81,7 +81,11 @@ def _nest(state: State, stage: Stage, packed: Mapping[Buffer, Buffer]) -> list[S
         if loop is start:
             body.insert(0, _init(stage, block, bindings, stage.loops[depth:]))
     storage = [
-        Allocate(b, stage.origin, stage.extents, state.layouts.get(b), state.multiples.get(b, ()))
+        whole(b)  # A routine's axes say nothing of its buffers' shapes.
+        if block.routine
+        else Allocate(
+            b, stage.origin, stage.extents, state.layouts.get(b), state.multiples.get(b, ())
+        )
         for b in block.writes
         if b not in state.workload.outputs and state.producer(b) is stage
     ]

@@ -16,6 +16,8 @@ from tunewell.compiler.te.functions import (
     sqrt,
     tanh,
 )
+from tunewell.compiler.te.hybrid import hybrid
+from tunewell.compiler.te.hybrid_expressions import zeros
 from tunewell.compiler.te.intrinsic import intrinsic, tensor_compute
 from tunewell.compiler.te.reduction import argmax, argmin, max, min, prod, reduce, sum
 from tunewell.compiler.te.scan import scan
@@ -38,6 +40,7 @@ __all__ = [
     "extern",
     "floor",
     "function",
+    "hybrid",
     "intrinsic",
     "log",
     "max",
@@ -56,4 +59,5 @@ __all__ = [
     "sum",
     "tanh",
     "tensor_compute",
+    "zeros",
 ]

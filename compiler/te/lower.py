@@ -1,8 +1,10 @@
 """TE to TIR."""
 
+from tunewell.compiler.errors import Error
 from tunewell.compiler.te.build import copy
 from tunewell.compiler.te.tensor import Function, Operation, Tensor, operations
 from tunewell.compiler.tir import nodes as tir
+from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.bounds import with_checks
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.verify import verify
@@ -34,4 +36,13 @@ def lower(function: Function) -> tir.Function:
     results = [written[tensor.op][tensor.position] for tensor in outputs]
     workload = tir.plain_function(function.name, inputs, results, blocks, function.symbols)
     verify(workload)
+    _check_extern_names(workload)
     return workload
+
+
+def _check_extern_names(workload: tir.Function) -> None:
+    """Code calls a user's function by its name."""
+    functions = workload.externs
+    for step in rt.steps([step for block in workload.blocks for step in block.routine]):
+        if isinstance(step, rt.Extern) and step.function and step.function != functions[step.name]:
+            raise Error(f"two externs are named {step.name!r}; give each a name of its own")

@@ -1,11 +1,12 @@
 """Scans: states over a time axis, each row of which follows from earlier ones."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.te.build import Size, checked_shape, copy
+from tunewell.compiler.te.build import Size, checked_shape
 from tunewell.compiler.te.tensor import Operation, Tensor, operations
 from tunewell.compiler.te.value import Value
 from tunewell.compiler.tir import expr as ex
@@ -38,6 +39,10 @@ def scan(
         Tensor(f"{name}_{n}" if many else name, (rows, *start.shape[1:]), start.dtype)
         for n, start in enumerate(starts)
     ]
+    try:
+        inspect.signature(update).bind(0, *states)
+    except (TypeError, ValueError):
+        raise Error(f"the update of {name!r} must take t, and then {len(states)} states") from None
     time = Var("t", dim(rows - given))
     now = index(time) + given
     nexts = _checked_rows(update(Value(now), *states), states, name)
@@ -65,7 +70,7 @@ def _checked_rows(result: object, states: Sequence[Tensor], name: str) -> list[T
             f"the update of {name!r} must give one row of each state, {', '.join(wanted)}, "
             f"not {', '.join(found)}"
         )
-    return [copy(row, f"{name}_row") for row in rows]
+    return rows
 
 
 def _step(
@@ -76,10 +81,8 @@ def _step(
     blocks: list[Block] = []
     for op in operations(rows):
         exprs = ex.walk(expr for block in op.blocks for expr in block.exprs)
-        if (
-            any(row.op is op for row in rows)
-            or any(tensor.op in inside for tensor in op.inputs)
-            or any(time in at.leaves for expr in exprs for at in ex.indices(expr))
+        if any(tensor.op in inside for tensor in op.inputs) or any(
+            time in at.leaves for expr in exprs for at in ex.indices(expr)
         ):
             if op.kind == "scan":
                 raise Error(f"the update of {name!r} holds another scan; write that as a hybrid")
@@ -88,7 +91,7 @@ def _step(
             )
             inside[op] = own.results
             blocks += (replace(block, time=time) for block in own.blocks)
-    return blocks, [inside[row.op][row.position] for row in rows]
+    return blocks, [inside[r.op][r.position] if r.op in inside else r for r in rows]
 
 
 def _check_causal(blocks: Sequence[Block], states: Sequence[Buffer], now: Index, name: str) -> None:

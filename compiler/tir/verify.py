@@ -44,12 +44,18 @@ def verify(workload: Function) -> None:
     rewritable: set[Buffer] = set()
     for shape in workload.shapes:
         _verify_shape(shape, sizes)
-    times = []
+    times, lengths = [], Facts()
+    for time in dict.fromkeys(block.time for block in workload.blocks):
+        if time and isinstance(time.extent, Index):  # So a scan has room for its first rows.
+            lengths = lengths.assume(time.extent)
     for time, group in groupby(workload.blocks, lambda block: block.time):
         before = set(ready)
         for block in group:
             try:
                 _verify_block(block, ready, rewritable, sizes)
+                for step in rt.steps(block.routine):
+                    if isinstance(step, rt.Splice):
+                        _verify_splice(step, lengths)
             except Error as error:
                 raise Error(f"in {block.name!r}: {error}") from None
             ready.update(block.writes)
@@ -155,7 +161,6 @@ def _verify_routine(
                 raise Error(f"it stores {value.dtype} into {place.buffer.name!r}")
             case rt.Splice():
                 _verify_index(step.row, scope)
-                _verify_splice(step)
             case rt.Extern():
                 check_extern(step)
                 if block.axes or len(set(step.outputs)) != len(step.outputs):
@@ -172,11 +177,11 @@ def _verify_routine(
                 _verify_routine(body + rest, block, scope, nesting + 1)
 
 
-def _verify_splice(step: rt.Splice) -> None:
+def _verify_splice(step: rt.Splice, facts: Facts) -> None:
     into, source = step.buffer, step.source
     rows, *rest = source.shape if len(source.shape) == len(into.shape) > 0 else (1, *source.shape)
     fits = into.shape and (source.dtype, tuple(rest)) == (into.dtype, into.shape[1:])
-    if not (fits and Facts().holds(step.row) and Facts().holds(into.shape[0] - step.row - rows)):
+    if not (fits and facts.holds(step.row) and facts.holds(into.shape[0] - step.row - rows)):
         raise Error(f"{source.name!r} may not fit into {into.name!r} at row {step.row}")
 
 

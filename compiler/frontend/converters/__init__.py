@@ -6,7 +6,9 @@ from tunewell.compiler.frontend.converters import (  # noqa: F401
     control,
     layers,
     movement,
+    recurrent,
     reductions,
+    selection,
     windows,
 )
 from tunewell.compiler.frontend.onnx_node import CONVERTERS

@@ -15,7 +15,7 @@ def case_periods(state: State, stage: Stage) -> dict[Var, int]:
     case, then those that pick the block's own. The last axis is left for vectors."""
     periods = {}
     for load in stage.block.loads:
-        if producer := state.producer(load.buffer):
+        if (producer := state.producer(load.buffer)) and not producer.block.routine:
             theirs = _own_periods(producer.block)
             for axis, position in zip(producer.block.axes, load.indices, strict=True):
                 if axis in theirs and isinstance(position, Index) and (found := _phase(position)):

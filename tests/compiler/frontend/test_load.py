@@ -124,8 +124,8 @@ def test_external_data_stays_inside_the_folder(external, tmp_path, location):
 
 def test_all_unsupported_operators_are_named_at_once():
     m = Model()
-    y = m.Det(m.Relu(m.Fancy(m.Det(m.LSTM(m.input(X))), domain="org.example")))
-    with pytest.raises(Error, match=r"operators: Det, LSTM, org\.example\.Fancy;"):
+    y = m.Det(m.Relu(m.Fancy(m.Det(m.Multinomial(m.input(X))), domain="org.example")))
+    with pytest.raises(Error, match=r"operators: Det, Multinomial, org\.example\.Fancy;"):
         load_graph(m.build(y))
 
 

@@ -7,10 +7,14 @@ import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
-from tests.onnx_graphs import interpret, optimise, run_onnxruntime
+from tests.compiling import compiled
+from tests.onnx_graphs import interpret, optimise, run_onnxruntime, workload
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.load import load_graph
+from tunewell.compiler.graph.nodes import Call, Constant, Tuple, Var, post_order
+from tunewell.compiler.graph.types import tensors
+from tunewell.compiler.ops.registry import Kind
 
 # This case counts what ceil_mode adds as padding. ONNX Runtime and PyTorch do not, nor do we.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -23,7 +27,7 @@ def as_array(value):
 
 
 def load(model, feeds):
-    """The cases pass shapes and axes as inputs, so those become constants, from the last on."""
+    """The cases pass all arguments as inputs. Those that must be known become constants."""
     for name in reversed(feeds):
         try:
             return load_graph(model)
@@ -34,11 +38,30 @@ def load(model, feeds):
     return load_graph(model)
 
 
+def results_of(model, feeds):
+    """Interpreting is quicker, but only compiled code has routines, branches and found sizes."""
+    graph = load(model, feeds)
+    function = optimise(graph)
+    if all(map(can_interpret, post_order([function.body]))):
+        return interpret(function, feeds)
+    return list(
+        compiled(graph).run({each.name: feeds[each.name] for each in graph.params}).values()
+    )
+
+
+def can_interpret(node):
+    if not isinstance(node, Call):
+        return isinstance(node, Var | Constant | Tuple)
+    known = not node.callee.shape_needs and all(each.is_fixed for each in tensors(node.type))
+    opaque = node.callee.kind is Kind.OPAQUE
+    return known and not (opaque and any(block.routine for block in workload(node).blocks))
+
+
 def check(case):
     inputs, outputs = (list(map(as_array, part)) for part in case.data_sets[0])
     feeds = dict(zip((each.name for each in case.model.graph.input), inputs, strict=True))
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    results = interpret(optimise(load(model, feeds)), feeds)
+    results = results_of(model, feeds)
     if case.name == DISPUTED:
         outputs = run_onnxruntime(model, feeds)
     for got, want in zip(results, outputs, strict=True):

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -65,8 +66,9 @@ def test_mistakes_are_named(body, message):
 
 
 @pytest.mark.slow
-def test_the_manuals_examples_run():
+def test_the_manuals_examples_run(tmp_path):
     page = (Path(__file__).parents[3] / "docs" / "te.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(examples) >= 3
-    exec("\n".join(examples), {})
+    assert len(examples) >= 9
+    (script := tmp_path / "examples.py").write_text("\n".join(examples))  # A hybrid needs a file.
+    runpy.run_path(str(script))

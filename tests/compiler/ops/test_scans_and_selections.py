@@ -1,0 +1,137 @@
+"""Recurrent layers, running sums, and the operators that sort and select, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import tunewell
+from tests.compiling import compiled
+from tests.onnx_graphs import Model, assert_close, normal, run_onnxruntime
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def check(m, outputs, *other_feeds):
+    model = m.build(*outputs)
+    program = compiled(model)
+    for changes in ({}, *other_feeds):
+        feeds = m.feeds | changes
+        assert_close(program.run(feeds).values(), run_onnxruntime(model, feeds))
+    return program
+
+
+def layer(m, kind, x, *rest, features=3, units=5, bias=True, **attrs):
+    ways, width = 1 + (attrs.get("direction") == "bidirectional"), GATES[kind] * units
+    weights = [normal(ways, width, size) / 2 for size in (features, units)]
+    weights.append(normal(ways, 2 * width) if bias else "")
+    outputs = 3 if kind == "LSTM" else 2
+    return getattr(m, kind)(x, *weights, *rest, outputs=outputs, hidden_size=units, **attrs)
+
+
+def test_recurrent_layers_with_every_option():
+    m = Model()
+    x, lengths = m.input(normal(4, 3, 3)), m.input(np.int32([4, 0, 2]), "lengths")
+    h, c = (m.input(normal(2, 3, 5, seed=seed)) for seed in range(2))
+    both = {"direction": "bidirectional"}
+    odd = {
+        "activations": ["HardSigmoid", "Softsign", "LeakyRelu", "Sigmoid", "ScaledTanh", "Elu"],
+        "activation_alpha": [0.3, 0.1, 0.9, 0.7],
+        "activation_beta": [0.4, 1.2],
+    }
+    outputs = [
+        *layer(m, "LSTM", x, lengths, h, c, normal(2, 15), clip=0.8, **both),
+        *layer(m, "LSTM", x, input_forget=1, **both, **odd),
+        *layer(m, "GRU", x, lengths, h, linear_before_reset=1, clip=1.1, **both),
+        *layer(m, "GRU", x, direction="reverse"),
+        *layer(m, "RNN", x, lengths, h, activations=["Relu", "Softplus"], bias=False, **both),
+    ]
+    program = check(m, outputs)
+    for wrong in 5, -1:
+        with pytest.raises(tunewell.Error, match="index"):
+            program.run(m.feeds | {"lengths": np.int32([1, wrong, 1])})
+
+
+def test_two_bidirectional_layers_serve_any_length_and_batch_with_packed_weights():
+    m = Model()
+    x = m.input(normal(5, 2, 3), "x", ("steps", "batch", 3))
+    for features in 3, 64:
+        y, *lasts = layer(m, "LSTM", x, features=features, units=32, direction="bidirectional")
+        x = m.Reshape(m.Transpose(y, perm=(0, 2, 1, 3)), np.int64([0, 0, 64]))
+    program = check(m, [x, *lasts], {"x": normal(1, 1, 3)}, {"x": normal(3, 9, 3)})
+    recurrences = [k for k in program.report["kernels"] if "recurrent" in k["name"]]
+    assert [kernel["layout_rewritten"] for kernel in recurrences] == [True, True]
+    y, h, _ = program.run({"x": normal(0, 2, 3)}).values()
+    assert y.shape == (0, 2, 64) and not h.any()
+
+
+@pytest.mark.parametrize(
+    ("attrs", "message"),
+    [
+        ({"direction": "up"}, "the direction 'up'"),
+        ({"activations": ["Tanh"]}, "takes 2 activations"),
+        ({"activations": ["Tanh", "Swish"]}, "the activation 'swish'"),
+        ({"features": 4}, "3 and 4 must be equal"),
+    ],
+)
+def test_a_malformed_layer_is_refused(attrs, message):
+    m = Model()
+    with pytest.raises(tunewell.Error, match=message):
+        compiled(m.build(*layer(m, "GRU", m.input(normal(4, 3, 3)), **attrs)))
+
+
+def ties(*shape):
+    return np.round(normal(*shape) * 0.8)
+
+
+@pytest.mark.parametrize("shape", [(7, 5), ("a", "b")])
+def test_sums_sorts_and_selections(shape):
+    m = Model()
+    x, k = m.input(ties(7, 5), "x", shape), m.input(np.int64([3]), "k")
+    mask = m.input(np.array([0, 1, 1, 0, 1, 1], bool), "mask", ["n"])
+    outputs = [
+        m.CumSum(x, np.int32(0), exclusive=1, reverse=1),
+        m.CumSum(m.Cast(x, to=7), np.int64(-1)),
+        *m.TopK(x, k, outputs=2),
+        *m.TopK(x, np.int64([1]), axis=0, largest=0, outputs=2),
+        *m.TopK(x, m.Shape(x, start=1), outputs=2),
+        m.NonZero(x),
+        m.Compress(x, mask, axis=1),
+        m.Compress(x, mask),
+        *m.Unique(x, sorted=0, outputs=4),
+        *m.Unique(m.Sign(m.Relu(x)), axis=0, outputs=4),
+        *m.Unique(x, axis=-1, sorted=0, outputs=4),
+    ]
+    feeds = [{"x": np.zeros((7, 5), "f"), "k": np.int64([0]), "mask": np.zeros(2, bool)}]
+    if shape == ("a", "b"):
+        feeds += [{"x": ties(1, 1), "k": np.int64([1])}, {"x": ties(40, 3)}]
+    program = check(m, outputs, *feeds)
+    for wrong in 6, -1:
+        with pytest.raises(tunewell.Error, match="take_first"):
+            program.run(m.feeds | {"k": np.int64([wrong])})
+
+
+def test_unique_and_nonzero_of_nothing_and_of_nan():
+    m = Model()
+    x = m.input(normal(0), "x", ["n"])
+    program = compiled(m.build(*m.Unique(x, outputs=4), m.NonZero(x)))
+    for data in normal(0), np.float32([np.nan, 1, -0.0, np.nan, 0, -np.inf]):
+        expected = (*np.unique(data, True, True, True), np.array(data.nonzero()))
+        for got, want in zip(program.run({"x": data}).values(), expected, strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_non_max_suppression():
+    m = Model()
+    boxes = m.input(normal(2, 60, 4), "boxes", ("batch", "n", 4))
+    scores = m.input(ties(2, 3, 60), "scores", ("batch", 3, "n"))
+    limit = m.input(np.int64([9]), "limit")
+    outputs = [
+        m.NonMaxSuppression(boxes, scores, limit, np.float32([0.2]), np.float32([0])),
+        m.NonMaxSuppression(boxes, scores, np.int64([30]), np.float32([0.1]), center_point_box=1),
+    ]
+    check(
+        m,
+        outputs,
+        {"limit": np.int64([2**63 - 1])},
+        {"limit": np.int64([0])},
+        {"boxes": normal(1, 0, 4), "scores": normal(1, 3, 0)},
+    )

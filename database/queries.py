@@ -87,12 +87,18 @@ def other_targets(hashes: Sequence[str], machine: str, dims: Dims) -> Query:
 
 def sizes(hashes: Sequence[str], machine: str) -> Query:
     """Each of these workloads, once for each of the sizes at which it has an ok record."""
-    found = sa.select(workloads.c.hash, records.c.dims).distinct()
-    return found.where(
+    # Asking for a time in WHERE would draw SQLite to an index that lacks the dims.
+    groups = (
+        sa.select(workloads.c.hash, records.c.dims)
+        .group_by(workloads.c.hash, records.c.dims)
+        .having(sa.func.count(records.c.seconds) > 0)
+    )
+    return groups.where(
         workloads.c.hash.in_(hashes),
-        targets.c.machine == machine,
-        _of_pair(None),
-        records.c.seconds >= 0,
+        records.c.workload_key == workloads.c.key,
+        records.c.target_key.in_(sa.select(targets.c.key).where(targets.c.machine == machine)),
+        records.c.timing_version == TIMING_VERSION,
+        records.c.derived_from.is_(None),
     )
 
 
@@ -127,18 +133,15 @@ def counts() -> "sa.Select[*tuple[Any, ...]]":
 
 
 def _of_pair(
-    dims: Dims | None,
+    dims: Dims,
     workload: sa.ColumnElement[int] = workloads.c.key,
     target: sa.ColumnElement[int] = targets.c.key,
 ) -> sa.ColumnElement[bool]:
-    """The comparable measurements of the enclosing query's workload and target.
-
-    With `dims` None, those at all sizes.
-    """
+    """The comparable measurements of the enclosing query's workload and target."""
     return sa.and_(
         records.c.workload_key == workload,
         records.c.target_key == target,
         records.c.timing_version == TIMING_VERSION,
-        sa.true() if dims is None else records.c.dims == json_text(dims),
+        records.c.dims == json_text(dims),
         records.c.derived_from.is_(None),
     )

@@ -98,7 +98,7 @@ rounds = sa.Table(
     sa.Index("rounds_by_wave", "job", "wave"),
 )
 
-# Who is tuning a workload now. `workload` is a digest of its hash and its sizes.
+# Who is tuning a workload now. `workload` is its hash, or a digest of that and its sizes.
 claims = sa.Table(
     "claims",
     metadata,

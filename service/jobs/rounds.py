@@ -44,7 +44,8 @@ class Attempt:
 
 def claim_name(workload: dict[str, Any]) -> str:
     """Jobs may tune one workload at different sizes at once. A digest fits the column."""
-    return digest([workload["hash"], workload["sizes"]])
+    hash, sizes = str(workload["hash"]), workload["sizes"]
+    return digest([hash, sizes]) if sizes else hash
 
 
 def begin_attempt(store: SqlStore, job: str, round: str) -> Attempt:

@@ -84,10 +84,11 @@ def dims_of(model):
 
 def inputs_for(program):
     rng = np.random.default_rng(1)
+    shapes = {spec.name: [DIMS.get(size, size) for size in spec.shape] for spec in program.inputs}
     return {
-        spec.name: rng.integers(30, size=spec.shape)
+        spec.name: rng.integers(30, size=shapes[spec.name])
         if spec.dtype == "int64"
-        else rng.standard_normal(spec.shape, np.float32)
+        else rng.standard_normal(shapes[spec.name], np.float32)
         for spec in program.inputs
     }
 

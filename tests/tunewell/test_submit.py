@@ -37,14 +37,17 @@ def assert_runs(path):
     return program
 
 
-def test_a_model_with_external_data_becomes_a_program(url, folder, command):
+def test_a_dynamic_model_with_external_data_becomes_a_program(url, folder, command):
     onnx.save(models.dense(), "model.onnx", save_as_external_data=True, location="weights")
     options = ["--threads", "1", "--trials", "3", "--seconds", "600", "-o", "tuned.tw", "--json"]
-    done = command("submit", *MODEL, "--server", url, *options)
+    dims = ["--dim", "batch=2", "--dim", "length=4,30"]
+    done = command("submit", "model.onnx", *dims, "--server", url, *options)
     job = json.loads(done.stdout)
     assert (job["state"], job["output"]) == ("succeeded", "tuned.tw")
     assert 0 < job["trials"] <= 3
     assert "trials" in done.stderr
+    for rows in 2 * 4, 2 * 30:
+        assert re.search(rf"fused_matmul\S* +{rows} ", done.stderr)
     assert assert_runs("tuned.tw").target.threads == 1
 
 

@@ -43,7 +43,10 @@ def call(operator: str, /, *args: Node | npt.ArrayLike, **attrs: Any) -> Node:
     if "shape" in attrs:
         attrs["shape"] = _shape(attrs["shape"], lowest=-1)
     operands = (arg if isinstance(arg, Node) else _number(arg, dtype) for arg in given)
-    return ops.call(operator, *operands, **attrs)
+    result = ops.call(operator, *operands, **attrs)
+    if not isinstance(result.type, TensorType):
+        raise Error(f"{operator} gives several results; use its ONNX operator in a model instead")
+    return result
 
 
 def function(inputs: Sequence[Node], outputs: Mapping[str, Node]) -> Function:

@@ -10,7 +10,6 @@ from tunewell.compiler.ops.checks import Ints, Shape, check_shape, common_dtype,
 from tunewell.compiler.ops.indexing import chosen
 from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.ops.sizes import listed
-from tunewell.compiler.ops.sorting import row_order
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, volume
 
@@ -91,37 +90,53 @@ def _room(count: Dim, most: Dim) -> Dim:
 
 
 @te.hybrid
-def _survivors(
-    edges: Any, scores: Any, order: Any, room: Any, limit: Any, overlap: Any, lowest: Any
-) -> Any:
+def _survivors(edges: Any, scores: Any, room: Any, limit: Any, overlap: Any, lowest: Any) -> Any:
+    """Most boxes are never looked at, so a heap gives the best few where a sort would order all."""
     batch, classes, count = scores.shape
     kept = te.zeros((batch, classes, room), "int64")
     totals = te.zeros((batch, classes), "int64")
     for b in range(batch):
         for c in range(classes):
+            heap = te.zeros((count,), "int64")
             taken = te.zeros((room, 5), scores.dtype)
-            total = 0
-            for rank in range(count):
-                box = order[b, c, rank]
-                if total >= min(limit[()], room) or (lowest and scores[b, c, box] <= lowest[0][()]):
-                    break
-                if lowest and scores[b, c, box] != scores[b, c, box]:  # A NaN is sorted first.
-                    continue
-                top, left = edges[0][b, box], edges[1][b, box]
-                bottom, right = edges[2][b, box], edges[3][b, box]
-                area = (bottom - top) * (right - left)
-                free = True
-                for n in range(total):
-                    height = min(bottom, taken[n, 2]) - max(top, taken[n, 0])
-                    width = min(right, taken[n, 3]) - max(left, taken[n, 1])
-                    shared = max(height * width, 0) if height > 0 else 0
-                    if shared > 0 and shared / (area + taken[n, 4] - shared) > overlap[()]:
-                        free = False
+            size, total = 0, 0
+            for each in range(count):
+                if not lowest or scores[b, c, each] > lowest[0][()]:
+                    heap[size] = each
+                    size += 1
+            # Each turn sinks one entry: first to build the heap, and then to replace its top.
+            unsettled = size // 2
+            while size > 0 and total < min(limit[()], room):
+                if unsettled > 0:
+                    unsettled -= 1
+                else:
+                    box, free = heap[0], True
+                    size -= 1
+                    heap[0] = heap[size]
+                    top, left = edges[0][b, box], edges[1][b, box]
+                    bottom, right = edges[2][b, box], edges[3][b, box]
+                    area = (bottom - top) * (right - left)
+                    for n in range(total):
+                        height = min(bottom, taken[n, 2]) - max(top, taken[n, 0])
+                        width = min(right, taken[n, 3]) - max(left, taken[n, 1])
+                        shared = max(height * width, 0) if height > 0 else 0
+                        if shared > 0 and shared / (area + taken[n, 4] - shared) > overlap[()]:
+                            free = False
+                            break
+                    if free:
+                        taken[total, 0], taken[total, 1], taken[total, 4] = top, left, area
+                        taken[total, 2], taken[total, 3], kept[b, c, total] = bottom, right, box
+                        total += 1
+                at = unsettled
+                while True:
+                    best = at
+                    for child in range(2 * at + 1, min(2 * at + 3, size)):
+                        new, old = scores[b, c, heap[child]], scores[b, c, heap[best]]
+                        if new > old or (new == old and heap[child] < heap[best]):
+                            best = child
+                    if best == at:
                         break
-                if free:
-                    taken[total, 0], taken[total, 1], taken[total, 4] = top, left, area
-                    taken[total, 2], taken[total, 3], kept[b, c, total] = bottom, right, box
-                    total += 1
+                    heap[at], heap[best], at = heap[best], heap[at], best
             totals[b, c] = total
     return kept, totals
 
@@ -155,8 +170,7 @@ def _suppression(
         return te.minimum(p, r), te.minimum(q, s), te.maximum(p, r), te.maximum(q, s)
 
     edges, room = te.compute(boxes.shape[:2], corners, "edges"), _room(scores.shape[2], most)
-    order = row_order(scores, descending=True)
-    kept, totals = _survivors(edges, scores, order, room, limit, overlap, lowest, name="kept")
+    kept, totals = _survivors(edges, scores, room, limit, overlap, lowest, name="kept")
     return _rows(result, kept, totals, name="rows")
 
 

@@ -11,7 +11,7 @@ from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
 
-def row_order(x: Tensor, descending: bool = False) -> Any:
+def _row_order(x: Tensor, descending: bool = False) -> Any:
     """The positions that sort the last axis. Of equal elements the earlier comes first."""
     name = "argsort_descending" if descending else "argsort"
     return te.extern(name, [x], [(x.shape, "int64")] * 2)[0]
@@ -24,10 +24,10 @@ def _argsort_type(x: TensorType, *, axis: int = -1, descending: bool = False) ->
 
 def _argsort(result: Shape, x: Tensor, axis: int, descending: bool) -> Any:
     if axis == x.ndim - 1:
-        return row_order(x, descending)
+        return _row_order(x, descending)
     shape = (*replaced(result, axis), result[axis])
     rows = te.compute(shape, lambda *i: x[*i[:axis], i[-1], *i[axis:-1]], "rows")
-    order = row_order(rows, descending)
+    order = _row_order(rows, descending)
     return te.compute(result, lambda *i: order[*replaced(i, axis), i[axis]], "order")
 
 
@@ -45,10 +45,12 @@ def _lexical_order(rows: Tensor) -> Any:
     """A stable sort by each column, from the last to the first."""
     count, width = rows.shape
     if width == 1:
-        return row_order(te.compute((count,), lambda i: rows[i, 0], "keys"))
+        return _row_order(te.compute((count,), lambda i: rows[i, 0], "keys"))
 
     def by_column(t: Value, orders: Tensor) -> Any:
-        moves = row_order(te.compute((count,), lambda i: rows[orders[t - 1, i], width - t], "keys"))
+        moves = _row_order(
+            te.compute((count,), lambda i: rows[orders[t - 1, i], width - t], "keys")
+        )
         return te.compute((count,), lambda i: orders[t - 1, moves[i]], "moved")
 
     orders = te.scan(width + 1, te.compute((1, count), lambda _, i: i), by_column, "orders")

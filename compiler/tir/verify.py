@@ -54,7 +54,7 @@ def verify(workload: Function) -> None:
             try:
                 _verify_block(block, ready, rewritable, sizes)
                 for step in rt.steps(block.routine):
-                    if isinstance(step, rt.Splice):
+                    if isinstance(step, rt.Splice) and not (time and time.extent == 0):
                         _verify_splice(step, lengths)
             except Error as error:
                 raise Error(f"in {block.name!r}: {error}") from None

@@ -17,9 +17,10 @@ _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, 
 
 @converts("CumSum")
 def _cumsum(op: OnnxNode) -> Node:
-    axis = from_front(op.number(1, "axis"), len(op.shape))
+    if not isinstance(axis := op.number(1, "axis"), int):
+        raise Error(f"its axis must be an integer, not {axis}; export the model again")
     flags = {name: bool(op.attr(name)) for name in ("exclusive", "reverse")}
-    return call("cumsum", op[0], axis=axis, **flags)
+    return call("cumsum", op[0], axis=from_front(axis, len(op.shape)), **flags)
 
 
 def _activations(op: OnnxNode, cell: str, ways: int) -> list[list[Activation]]:

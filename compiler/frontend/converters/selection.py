@@ -5,7 +5,7 @@ import numpy as np
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
 from tunewell.compiler.graph.nodes import Constant, Node, Projection
-from tunewell.compiler.graph.passes.matching import shape_of
+from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.index import MAX_DIMENSION, volume
@@ -68,7 +68,7 @@ def _unique(op: OnnxNode) -> list[Node]:
 def _non_max_suppression(op: OnnxNode) -> Node:
     limit, overlap = op.optional(2) or Constant(np.zeros((), "int64")), op.optional(3) or op.like(0)
     numbers = [call("reshape", n, shape=()) for n in (limit, overlap, op.optional(4)) if n]
-    known = op.knowledge.value(numbers[0])
+    known = op.knowledge.value(numbers[0]) if tensor_type(limit).dtype == "int64" else None
     most = MAX_DIMENSION if known is None else int(np.clip(known, 0, MAX_DIMENSION))
     centred = bool(op.attr("center_point_box"))
     kept = call("non_max_suppression", op[0], op[1], *numbers, most=most, centred=centred)

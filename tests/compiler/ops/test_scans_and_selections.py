@@ -119,6 +119,27 @@ def test_unique_and_nonzero_of_nothing_and_of_nan():
             np.testing.assert_array_equal(got, want, strict=True)
 
 
+def test_a_scan_may_have_no_steps():
+    m = Model()
+    check(m, [m.CumSum(m.input(normal(2, 0)), np.int64(1))])
+
+
+def test_malformed_arguments_are_refused():
+    m = Model()
+    x = m.input(normal(1, 4, 4))
+    for output, message in [
+        (m.CumSum(x, ""), "axis must be an integer"),
+        (m.TopK(x, np.int64([5]), outputs=2)[0], "4 elements does not have 5"),
+        (m.TopK(x, np.int64([-1]), outputs=2)[0], "0 or more"),
+        (m.NonMaxSuppression(x, x, np.float32([np.nan])), "an int64 limit"),
+        (m.NonMaxSuppression(x, normal(1, 2, 3)), "4 and 3 must be equal"),
+    ]:
+        with pytest.raises(tunewell.Error, match=message):
+            compiled(m.build(output))
+    with pytest.raises(tunewell.Error, match="several results"):
+        tunewell.graph.call("unique", normal(2, 2))
+
+
 def test_non_max_suppression():
     m = Model()
     boxes = m.input(normal(2, 60, 4), "boxes", ("batch", "n", 4))

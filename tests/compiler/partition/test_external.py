@@ -20,8 +20,8 @@ def with_a_resize():
     m = Model()
     x = m.Relu(nets.conv(m, m.input(normal(1, 4, 6, 6)), 4, 8))
     larger = m.Resize(x, "", np.float32([1, 1, 2, 2]), mode="linear")
-    values, _ = m.TopK(nets.conv(m, larger, 8, 8, 1), np.array([3]), outputs=2)
-    return m, m.Neg(values)
+    values, places = m.MaxPool(nets.conv(m, larger, 8, 8, 1), kernel_shape=[1, 3], outputs=2)
+    return m, m.Where(m.Less(places, np.int64(400)), m.Neg(values), values)
 
 
 @pytest.mark.parametrize("network", [nets.inverted_block, nets.stem, nets.attention])
@@ -47,7 +47,7 @@ def test_layers_that_share_a_kernel_keep_their_own_weights():
 
 def test_it_takes_operators_that_we_lack_and_the_program_saves(tmp_path):
     m, output = network = with_a_resize()
-    with pytest.raises(tunewell.Error, match=r"Resize, TopK.*external="):
+    with pytest.raises(tunewell.Error, match=r"Resize.*external="):
         tunewell.compile(m.build(output))
     program = tunewell.compile(m.build(output), **ORT)
     assert schedules(program).count("external") == 2
@@ -63,7 +63,7 @@ def test_its_failures_are_errors():
         program.run(m.feeds | {"picks": np.array([[0, 9, 0]])})
     program.run(m.feeds)
     with pytest.raises(tunewell.Error, match="depends on data"):
-        tunewell.compile(m.build(m.NonZero(x)), **ORT)
+        tunewell.compile(m.build(m.Pad(x, m.input(np.ones(4, int)))), **ORT)
     with pytest.raises(tunewell.Error, match="cannot run it either"):
         tunewell.compile(m.build(m.NoSuchOperator(x)), **ORT)
     with pytest.raises(tunewell.Error, match="give \\['onnxruntime'\\]"):

@@ -28,6 +28,8 @@ from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, symbols
 Entry: TypeAlias = Dim | None  # None is known only at run time. A bool is 0 or 1.
 
 _MAX_ENTRIES = 64
+# A formula with larger numbers is no size, and is left to arithmetic that wraps around.
+_MAX_SCALES = {"int32": 2**16, "int64": MAX_DIMENSION}
 # Operators that only move elements, with how many of their first arguments hold those.
 _MOVES = {
     **dict.fromkeys(("reshape", "slice", "gather", "transpose", "broadcast_to"), 1),
@@ -61,13 +63,13 @@ class Knowledge:
     def settled(self, root: Node) -> Node:
         """The node, or a plainer one if its value follows from the shapes of the model's inputs."""
         known = self._entries
-        for node in post_order(
-            [root], lambda n: operands(n) if _is_small(n) and n not in known else ()
-        ):
+
+        def needs(node: Node) -> Sequence[Node]:
+            return operands(node) if _is_small(node) and node not in known else ()
+
+        for node in post_order([root], needs):
             if node not in known:
-                known[node] = (
-                    self._work_out(node) if isinstance(node, Call) and _is_small(node) else None
-                )
+                known[node] = self._work_out(node)
         if (found := known[root]) is None or any(entry is None for entry in found.flat):
             return root
         values, dtype = tuple(found.flat), tensor_type(root).dtype
@@ -79,7 +81,9 @@ class Knowledge:
         known[plain] = known[plain.args[0]] = found
         return plain.args[0] if dtype == "int64" else plain
 
-    def _work_out(self, node: Call) -> Array | None:
+    def _work_out(self, node: Node) -> Array | None:
+        if not (isinstance(node, Call) and _is_small(node)):
+            return None
         name, shape = operator_name(node) or "", tensor_type(node).fixed_shape
         if name in ("shape_of", "sizes"):
             values = shape_of(node.args[0]) if node.args else node.attrs["values"]
@@ -100,9 +104,8 @@ class Knowledge:
             found = list(map(_ELEMENTWISE[name], *flat))
         else:
             return None
-        return np.array([_held(entry, tensor_type(node).dtype) for entry in found], object).reshape(
-            shape
-        )
+        held = [_held(entry, tensor_type(node).dtype) for entry in found]
+        return np.array(held, object).reshape(shape)
 
     def _moved(self, node: Call, sources: Sequence[Array]) -> Array | None:
         """The operator itself says where each element goes, when it is given their positions."""
@@ -144,7 +147,8 @@ def _held(entry: Entry, dtype: str) -> Entry:
     limits = np.iinfo(dtype)
     if isinstance(entry := dim(entry), int):
         return entry if limits.min <= entry <= limits.max else None
-    return entry if dtype in ("int32", "int64") and abs(entry.const) <= MAX_DIMENSION else None
+    largest = max(map(abs, (entry.const, *entry.terms.values())))
+    return entry if largest <= _MAX_SCALES.get(dtype, 0) else None
 
 
 def _known(rule: Callable[..., Entry]) -> Callable[..., Entry]:
@@ -157,9 +161,9 @@ def _at_most(left: Dim, right: Dim) -> Entry:
 
 
 def _equal(left: Dim, right: Dim) -> Entry:
-    return (
-        1 if left == right else 0 if 0 in (_at_most(left, right), _at_most(right, left)) else None
-    )
+    if dim(left) == dim(right):
+        return 1
+    return 0 if 0 in (_at_most(left, right), _at_most(right, left)) else None
 
 
 def _not(entry: Entry) -> Entry:

@@ -10,7 +10,7 @@ from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import most
-from tunewell.compiler.tir.index import ceil_div
+from tunewell.compiler.tir.index import MAX_DIMENSION, ceil_div
 
 _MAX_RANGE = 2**26
 _VALUE_ATTRIBUTES = {
@@ -63,7 +63,8 @@ def _unknown_range(op: OnnxNode) -> Node:
     ends = [call("reshape", end, shape=()) for end in op.args]
     if op.dtype not in FLOATS:
         start, limit, delta = ((op.sizes(n, "range") or [None])[0] for n in range(3))
-        if start is not None and limit is not None and isinstance(delta, int) and delta:
+        small = all(abs(n) <= MAX_DIMENSION for n in (start, limit, delta) if isinstance(n, int))
+        if start is not None and limit is not None and isinstance(delta, int) and delta and small:
             count = ceil_div(most(limit - start if delta > 0 else start - limit, 0), abs(delta))
             steps = call("cast", call("arange", count=count), dtype=op.dtype)
             return call("add", call("multiply", steps, op.like(delta)), ends[0])

@@ -168,7 +168,9 @@ def _split(op: OnnxNode) -> list[Node]:
     faults = (total - size - 1, size - total - 1, *(-index(part) - 1 for part in sizes))
     if len(sizes) != op.output_count or any(map(Facts().holds, faults)):
         raise Error(f"a size of {size} does not split into {op.output_count} parts as {sizes}")
-    x = call("expect_shape", op[0], shape=replaced(op.shape, axis, total))
+    x = op[0]
+    for wanted in sum(most(part, 0) for part in sizes), total:  # Both hold if none is negative.
+        x = call("expect_shape", x, shape=replaced(op.shape, axis, wanted))
     ends = pairwise(accumulate(sizes, initial=0))
     return [call("slice", x, axis=axis, start=most(a, 0), stop=most(b, 0)) for a, b in ends]
 
@@ -195,6 +197,7 @@ def _pad(op: OnnxNode) -> Node:
                 raise Error(f"the pads {amounts} remove more than {list(op.shape)} holds")
             end = None if stop == shape_of(x)[axis] else most(stop, 0)
             x = call("slice", x, axis=axis, start=start, stop=end)
+            x = call("expect_shape", x, shape=replaced(shape_of(x), axis, stop - start))
         return x
 
     # A negative pad may eat into a constant border, while the other modes repeat what is left.

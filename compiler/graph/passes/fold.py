@@ -5,6 +5,7 @@ from math import prod
 
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -52,7 +53,10 @@ def fold(node: Node) -> Node:
         heavy = workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS)
         if heavy or any(block.routine for block in workload.blocks):
             return node
-    return evaluated(node)
+    try:
+        return evaluated(node)
+    except Error:  # An index is out of range, which fails only the runs that get this far.
+        return node
 
 
 def evaluated(node: Call) -> Constant:

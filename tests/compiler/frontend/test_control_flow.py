@@ -74,6 +74,13 @@ def test_what_would_fail_runs_only_in_a_branch_that_is_taken(m):
             program.run(m.feeds(n=n, at=[at], c=False, d=True))
 
 
+def test_a_constant_index_out_of_range_fails_only_its_own_branch(m):
+    x = m.input("n")
+    y = m.branch(flag(m), lambda: m.Gather(m.Shape(x), ints(7)), lambda: m.Shape(x))
+    with pytest.raises(tunewell.Error, match="out of range"):
+        m.check(y, every(n=[2], c=[False])).run(m.feeds(n=2, c=True))
+
+
 def test_no_kernel_crosses_a_basic_block(m):
     x = m.input(4, 8)
     before = m.Exp(x)

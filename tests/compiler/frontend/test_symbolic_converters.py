@@ -146,6 +146,36 @@ def test_arithmetic_on_shapes_folds_away():
     assert len(program.report["kernels"]) == 1
 
 
+def test_arithmetic_on_sizes_rounds_and_wraps_like_any_other():
+    m = Dynamic()
+    n = m.Shape(m.input("n"))
+    narrow, step = m.Cast(n, to=6), np.int64(2**60)
+    results = [
+        m.Div(m.Sub(n, ints(3)), ints(2)),
+        m.Mul(n, ints(2**55)),
+        m.Cast(m.Mul(narrow, np.int32(2**30)), to=7),
+        m.Range(np.int64(0), m.Squeeze(n), step),
+    ]
+    m.check(results, every(n=(0, 2, 7)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda m, x: m.Split(x, _shape(m, ints(3), _before(m, x, 0, 3)), outputs=2),
+        lambda m, x: m.Pad(x, ints(-2, -1)),
+        lambda m, x: m.Squeeze(x, ints(0)),
+        lambda m, x: m.MaxPool(m.Unsqueeze(x, ints(0, 1)), kernel_shape=[3]),
+    ],
+    ids=["split", "crop", "squeeze", "window"],
+)
+def test_a_size_that_does_not_suit_an_operator_is_an_error(build):
+    m = Dynamic()
+    program = m.compile(build(m, m.input("n")))
+    with pytest.raises(tunewell.Error, match="with n = 2: "):
+        program.run(m.feeds(n=2))
+
+
 def _vector(m, count, name):
     return m.input(count, dtype="int64", name=name)
 

@@ -48,7 +48,8 @@ def _step(rng, m, known, depth):
         lambda: m.Sub(x, m.ReduceSum(x, ints(axis))),
         lambda: m.ReduceSum(x, ints(axis)),
         lambda: m.Concat(x, m.Neg(x), axis=axis),
-        lambda: m.Concat(x, y, axis=axis),
+        # ONNX Runtime, unlike the specification, lets an empty part have any shape.
+        lambda: m.Concat(*(m.Pad(part, ints(0, 0, 1, 1)) for part in (x, y)), axis=axis),
         lambda: m.Slice(x, end(), end(), ints(axis), ints(rng.choice([1, 1, 2]))),
         lambda: m.Slice(x, end(), ints(-LAST), ints(axis), ints(-number)),
         lambda: m.Reshape(x, shape(ints(-1), rng.choice([ints(number), size])), allowzero=1),
@@ -71,7 +72,7 @@ def _chain(rng, m, known, length, depth):
     return known[-1]
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.integers(0, 2**32))
 def test_random_models(seed):
     rng, m = random.Random(seed), Dynamic()

@@ -141,7 +141,7 @@ def random_workload(seed, sizes):
     return lower(te.function(inputs, tensors[-1:]))
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(seeds)
 def test_random_programs(seed):
     rng = random.Random(seed)

@@ -12,6 +12,7 @@ from tunewell.compiler.dtypes import computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
+from tunewell.compiler.frontend.custom import custom_call, is_custom
 from tunewell.compiler.frontend.files import element_type, read_tensor
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.frontend.naming import naming
@@ -45,7 +46,8 @@ def import_model(
     nodes = list(_all_nodes(model.graph, 0))
     if not external:
         _refuse_unsupported(nodes)
-    importer = _Importer(model, _opset(model), external)
+    opset = NEWEST_OPSET if nodes and all(map(is_custom, nodes)) else _opset(model)
+    importer = _Importer(model, opset, external)
     inputs = [each for each in model.graph.input if each.name not in scope.weights]
     params = _params(inputs, dims, shapes)
     scope.values |= {p.name: _as_type(p, computed_as(tensor_type(p).dtype)) for p in params}
@@ -106,6 +108,9 @@ class _Importer:
     def _convert(
         self, node: onnx.NodeProto, inputs: Sequence[Node | None], scope: Scope
     ) -> Sequence[Node]:
+        if is_custom(node):
+            attrs = {each.name: _attribute(each, scope.path) for each in node.attribute}
+            return custom_call(node, inputs, attrs)
         _refuse_unsupported([node])
         version, defaults = self._definition(node)
         view = OnnxNode(
@@ -154,12 +159,12 @@ def _full_name(node: onnx.NodeProto) -> str:
 
 
 def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
-    names = set(map(_full_name, nodes))
+    names = {_full_name(node) for node in nodes if not is_custom(node)}
     if unsupported := sorted(names.difference(CONVERTERS)):
         raise Error(
             f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
-            "them (docs/operators.md lists those that are supported), or leave them to ONNX "
-            'Runtime with external=["onnxruntime"]'
+            "them (docs/operators.md lists those that are supported), write them with "
+            'te.register, or leave them to ONNX Runtime with external=["onnxruntime"]'
         )
 
 

@@ -13,8 +13,11 @@ from tunewell.compiler.ops import (  # noqa: F401
     movement,
     normalize,
     quantised,
+    recurrent,
     reduction,
+    selection,
     sizes,
+    sorting,
     window,
 )
 from tunewell.compiler.ops.checks import simpler

@@ -7,7 +7,9 @@ from tunewell.compiler.frontend.converters import (  # noqa: F401
     layers,
     movement,
     quantised,
+    recurrent,
     reductions,
+    selection,
     windows,
 )
 from tunewell.compiler.frontend.onnx_node import CONVERTERS

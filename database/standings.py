@@ -76,21 +76,35 @@ class Trial(NamedTuple):
     created: float
 
 
-def search(store: SqlStore, wanted: Search, limit: int, offset: int = 0) -> tuple[list[Entry], int]:
-    """Some of the workloads that fit, and how many fit in all."""
+def search(
+    store: SqlStore, wanted: Search, limit: int, offset: int = 0, *, all_gains: bool = True
+) -> tuple[list[Entry], int]:
+    """Some of the workloads that fit, and how many fit in all.
+
+    No index has the records by age, so a gain reads every row of its standing. Without
+    `all_gains`, only each workload's most tried standing has one.
+    """
     own = _MEASURED & (records.c.workload_key == workloads.c.key)
     if wanted.target:
         own &= records.c.target_key == _target_key(wanted.target)
-    fits: list[sa.ColumnElement[bool]] = [] if wanted.untried else [sa.exists().where(own)]
+    fits: list[sa.ColumnElement[bool]] = []
     if text := storable(wanted.text).lower():
         named = workloads.c.name.icontains(text, autoescape=True)
         fits.append(named | workloads.c.hash.startswith(text, autoescape=True))
-    key = _sort_key(wanted.order, own)
+    key = _sort_key(wanted.order, own).label("sort_key")
     order = (key.desc() if wanted.descending else key.asc()).nulls_last(), workloads.c.key
+    by_count = wanted.order == "trials"  # The count itself tells which are untried.
+    if not (wanted.untried or by_count):
+        fits.append(sa.exists().where(own))
+    query = sa.select(workloads.c.key, key).where(*fits).order_by(*order)
     with store.connector.transaction() as connection:
         # Fetching every key is quicker than filtering a second time for the count.
-        keys = connection.scalars(sa.select(workloads.c.key).where(*fits).order_by(*order)).all()
-        return _entries(connection, keys[offset : offset + limit], wanted.target), len(keys)
+        if by_count and not wanted.untried:
+            keys = [each for each, count in connection.execute(query).all() if count]
+        else:
+            keys = list(connection.scalars(query).all())
+        shown = keys[offset : offset + limit]
+        return _entries(connection, shown, wanted.target, all_gains), len(keys)
 
 
 def entry(store: SqlStore, hash: str) -> Entry | None:
@@ -159,9 +173,11 @@ def _first(
     return sa.select(column).where(where).order_by(order).limit(1).scalar_subquery()
 
 
-def _entries(connection: sa.Connection, keys: Sequence[int], target: Target | None) -> list[Entry]:
+def _entries(
+    connection: sa.Connection, keys: Sequence[int], target: Target | None, all_gains: bool = True
+) -> list[Entry]:
     query = sa.select(*workloads.c["key", "hash", "name", "flops", "extents"])
-    standings = _standings(connection, keys, target)
+    standings = _standings(connection, keys, target, all_gains)
     found = {
         row.key: Entry(row.hash, row.name, row.flops, json.loads(row.extents), standings[row.key])
         for row in connection.execute(query.where(workloads.c.key.in_(keys)))
@@ -170,16 +186,27 @@ def _entries(connection: sa.Connection, keys: Sequence[int], target: Target | No
 
 
 def _standings(
-    connection: sa.Connection, keys: Sequence[int], target: Target | None
+    connection: sa.Connection, keys: Sequence[int], target: Target | None, all_gains: bool
 ) -> dict[int, list[Standing]]:
     names = ("workload_key", "target_key", "dims")
     counts = sa.func.count().label("trials"), sa.func.count(records.c.seconds).label("worked")
     chosen = sa.select(*records.c[names], *counts).where(records.c.workload_key.in_(keys))
     if target:
         chosen = chosen.where(records.c.target_key == _target_key(target))
-    groups = chosen.where(_MEASURED).group_by(*records.c[names]).subquery()
+    # Grouping follows the index and sorts nothing. An `=` on the version would hide that from
+    # SQLite, so it is a range.
+    current = records.c.timing_version.between(TIMING_VERSION, TIMING_VERSION)
+    chosen = chosen.where(records.c.derived_from.is_(None), current)
+    grouped = records.c["workload_key", "target_key", "timing_version", "dims"]
+    place = sa.func.row_number().over(
+        partition_by=records.c.workload_key,
+        order_by=(sa.func.count().desc(), records.c.target_key, records.c.dims),
+    )
+    groups = chosen.add_columns(place.label("place")).group_by(*grouped).subquery()
     rivals = sa.and_(_MEASURED, *(records.c[name] == groups.c[name] for name in names))
     oldest = _first(records.c.id, rivals & (records.c.seconds >= 0), records.c.created)
+    if not all_gains:
+        oldest = sa.case((groups.c.place == 1, oldest))
     ends = sa.select(groups, _of_best(records.c.id, rivals).label("best"), oldest.label("first"))
     found, best, first = ends.subquery(), records.alias(), records.alias()
     query = (
@@ -187,7 +214,7 @@ def _standings(
         .add_columns(best.c.seconds, first.c.seconds, best.c.trace == first.c.trace)
         .outerjoin_from(found, best, best.c.id == found.c.best)
         .outerjoin(first, first.c.id == found.c.first)
-        .order_by(found.c.trials.desc(), found.c.target_key, found.c.dims)
+        .order_by(found.c.place)
     )
     known, standings = stored_targets(connection), defaultdict(list)
     for workload, key, text, count, worked, *results in connection.execute(query):

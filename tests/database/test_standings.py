@@ -43,6 +43,8 @@ def test_only_records_that_rank_together_stand_together(store):
     ]
     assert store.best([workload], HERE)[workload.hash] == [winner]
     assert [standing.gain for standing in found] == [2, 3, None]
+    [brief], _ = standings.search(store, Search(), 1, all_gains=False)
+    assert [(each.trials, each.gain) for each in brief.standings] == [(5, 2), (2, None), (1, None)]
     tried = standings.trials(store, workload.hash, HERE, ())
     assert [trial.id for trial in tried] == [each.id for each in records[:5]]
 
@@ -69,6 +71,9 @@ def test_search_filters_sorts_and_pages(store):
     assert names(order="name", descending=False) == ("abc", 3)
     assert names(order="flops") == ("cab", 3)
     assert names(order="trials") == ("bca", 3)
+    assert names(order="trials", descending=False) == ("acb", 3)
+    assert names(order="trials", target=HERE) == ("bc", 2)
+    assert names(order="trials", untried=True)[1] == 4
     assert names(order="trials", limit=1, offset=1) == ("c", 3)
     assert names(order="time", target=HERE) == ("bc", 2)
     assert names(order="time", target=threads(1), descending=False) == ("ac", 2)

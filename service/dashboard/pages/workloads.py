@@ -43,7 +43,8 @@ def workloads_page(
     chosen = targets.get(target) or (next(iter(targets.values())) if len(targets) == 1 else None)
     sort = "-flops" if sort.endswith("time") and not chosen else sort
     wanted = Search(q.strip(), chosen, untried, cast(Order, sort.lstrip("-")), sort[0] == "-")
-    entries, count = standings.search(service.store, wanted, _WORKLOADS, (page - 1) * _WORKLOADS)
+    offset = (page - 1) * _WORKLOADS
+    entries, count = standings.search(service.store, wanted, _WORKLOADS, offset, all_gains=False)
     shown = {"entries": entries, "count": count, "page": page, "size": _WORKLOADS}
     return render(request, "workloads", wanted=wanted, sort=sort, targets=targets, **shown)
 

@@ -16,9 +16,10 @@ from tests.onnx_graphs import Model, normal
 from tests.service.dashboard.scene import markup, set_scene
 from tests.service.jobs.team import LONG, Network, Team
 from tests.service.live import running
-from tests.services import PATIENCE
+from tests.services import PATIENCE, wait_for
 from tunewell import load
 from tunewell.compiler.records import Status
+from tunewell.service.access import COOKIE
 
 pytestmark = pytest.mark.slow
 
@@ -85,19 +86,28 @@ def sign_in(page, url, token):
     expect(button(page, "Sign out")).to_be_visible()
 
 
+def visit(page, url, token):
+    """Already signed in, which saves two page loads."""
+    cookie = {"name": COOKIE, "value": token, "domain": urlsplit(url).hostname, "path": "/"}
+    page.context.add_cookies([cookie])
+    page.goto(url)
+
+
 def upload(page, team, path):
-    sign_in(page, f"{team.url}/new", team.token)
+    visit(page, f"{team.url}/new", team.token)
     page.get_by_label("ONNX file").set_input_files(path)
     button(page, "Upload").click()
     expect(page.locator("h1")).to_have_text(f"New job for {path.name}")
 
 
 def await_state(page, state):
-    expect(page.locator("h1 [role=status]")).to_have_text(state)
+    """`expect` would back off to looking once a second."""
+    status = page.locator("h1 [role=status]")
+    wait_for(lambda: [text.strip() for text in status.all_text_contents()] == [state], state)
 
 
 def await_code(page):
-    expect(page.get_by_text("Building the scheduled TIR")).to_have_count(0)
+    wait_for(lambda: not page.get_by_text("Building the scheduled TIR").count(), "the code")
 
 
 def assert_accessible(page, *rules):
@@ -154,7 +164,7 @@ def test_from_an_upload_to_a_record_and_a_download(page, team):
 
 def test_a_live_page_outlasts_a_restart_and_cancels_its_job(page, team):
     page.expected = "net::ERR_"
-    sign_in(page, f"{team.url}/jobs/{team.submit(Network(team.folder, 80))}", team.token)
+    visit(page, f"{team.url}/jobs/{team.submit(Network(team.folder, 80))}", team.token)
     expect(page.locator(".chart canvas")).to_be_visible()
     await_state(page, "running")
     assert_accessible(page)
@@ -172,7 +182,7 @@ def test_a_live_page_outlasts_a_restart_and_cancels_its_job(page, team):
     assert page.evaluate("window.sameDocument")
 
     page.keyboard.press("Enter")  # The button has kept its focus through all that.
-    await_state(page, "cancelled")
+    expect(page.locator("h1 [role=status]")).to_have_text("cancelled")
     expect(button(page, "Cancel")).to_have_count(0)
     assert team.job(page.url.rpartition("/")[2])["state"] == "cancelled"
 
@@ -186,6 +196,7 @@ def test_a_failed_job_gives_its_cause(page, team):
     page.get_by_label("Shape of x").fill("4x9")
     page.get_by_label("Kind").select_option("compile")
     button(page, "Start").click()
+    page.wait_for_url("**/jobs/*")
     await_state(page, "failed")
     expect(page.locator(".note.bad")).to_contain_text(
         re.compile("node.*<img src=x class=injected>&amp;.*9")
@@ -203,6 +214,23 @@ def test_an_empty_service_shows_how_to_fill_it_and_refuses_what_is_no_model(page
     page.get_by_label("ONNX file").set_input_files(junk)
     button(page, "Upload").click()
     expect(page.get_by_role("alert")).to_contain_text("The model cannot be read")
+
+
+def test_the_precision_is_sent_only_when_it_is_bf16(page, staged):
+    live, scene = staged
+    page.route("**/v1/jobs", lambda route: route.fulfill(json={"id": scene.job}))
+    form = next(path for path in scene.pages if path.startswith("/new/"))
+    for chosen in (None, "bf16"):
+        visit(page, live.url + form, scene.admin)
+        page.locator("[data-dim]").fill("4")
+        page.locator("[data-shape]").fill("4x32")
+        if chosen:
+            page.get_by_label("Precision").select_option(label=chosen)
+        with page.expect_request("**/v1/jobs") as sent:
+            button(page, "Start").click()
+        body = sent.value.post_data_json
+        assert ("precision" in body, body.get("precision")) == (bool(chosen), chosen)
+        page.wait_for_url(f"**/jobs/{scene.job}")
 
 
 def test_signing_in_and_out(page, staged):
@@ -226,7 +254,7 @@ def test_signing_in_and_out(page, staged):
 
 def test_an_admin_makes_a_reader_who_only_reads_until_revoked(page, staged):
     (live, scene), page.expected = staged, "status of 40"
-    sign_in(page, f"{live.url}/tokens", scene.admin)
+    visit(page, f"{live.url}/tokens", scene.admin)
     page.get_by_label("Name").fill("rita")
     page.get_by_label("Role").select_option("read")
     button(page, "Create").click()
@@ -244,7 +272,7 @@ def test_an_admin_makes_a_reader_who_only_reads_until_revoked(page, staged):
         expect(rita.locator("main")).to_contain_text("may only read")
         rita.goto(f"{live.url}/jobs")
         rita.get_by_role("row", name="queued").get_by_role("link").click()
-        await_state(rita, "queued")
+        expect(rita.locator("h1 [role=status]")).to_have_text("queued")
         expect(rita.locator("main button")).to_have_count(0)
 
         button(page, "Revoke rita").click()
@@ -253,7 +281,7 @@ def test_an_admin_makes_a_reader_who_only_reads_until_revoked(page, staged):
 
 def test_every_page_shows_markup_as_text_and_suits_a_phone_and_both_themes(page, staged):
     live, scene = staged
-    sign_in(page, live.url, scene.admin)
+    visit(page, live.url, scene.admin)
     for path, names in scene.pages.items():
         page.emulate_media(color_scheme="light")
         page.set_viewport_size({"width": 1280, "height": 800})

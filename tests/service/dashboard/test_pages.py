@@ -8,13 +8,20 @@ import pytest
 from tests.database.samples import matmul, record
 from tests.service.bodies import refused
 from tests.service.dashboard.scene import markup, set_scene
-from tests.service.live import bearer
+from tests.service.live import bearer, running
 from tests.services import wait_for
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.service.dashboard.formats import FILTERS
 from tunewell.service.tokens import list_tokens, revoke_token
 
 BROWSER = {"Accept": "text/html,*/*"}
+
+
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory):
+    """An empty service, for the tests that only read."""
+    with running(tmp_path_factory.mktemp("untouched")) as service:
+        yield service
 
 
 def text_of(reply, status=200):
@@ -63,7 +70,7 @@ def test_a_trace_that_does_not_replay_still_has_a_page(live):
     assert "cannot build the record" in text_of(live.http.get(f"/records/{stored.id}/code"))
 
 
-def test_a_browser_gets_a_failure_as_a_page(live):
+def test_a_browser_gets_a_failure_as_a_page(untouched):
     for path, status, cause in [
         ("/jobs/%3Cb%3E", 404, "no job has the id '<b>'"),
         ("/new/%00", 404, "no model has the id"),
@@ -71,16 +78,18 @@ def test_a_browser_gets_a_failure_as_a_page(live):
         ("/workloads?target=gone", 404, "no target has the id"),
         ("/workloads?sort=colour", 422, "query.sort"),
         ("/workloads?page=0", 422, "query.page"),
+        ("/workloads?page=99999999999999999999", 422, "query.page"),
+        ("/jobs?cursor=%00", 422, "cursor is not valid"),
         ("/records/0123456789", 404, "no record has the id"),
         ("/compare", 422, "takes two records"),
         ("/static/..%5Cmount.py", 404, "has no file"),
     ]:
-        assert cause in text_of(live.http.get(path, headers=BROWSER), status)
-        refused(live.http.get(path), status, cause)
+        assert cause in text_of(untouched.http.get(path, headers=BROWSER), status)
+        refused(untouched.http.get(path), status, cause)
 
 
-def test_the_policy_allows_only_the_services_own_files(live):
-    policy = live.http.get("/").headers["content-security-policy"]
+def test_the_policy_allows_only_the_services_own_files(untouched):
+    policy = untouched.http.get("/").headers["content-security-policy"]
     sources = {source for rule in policy.split(";") for source in rule.split()[1:]}
     assert policy.startswith("default-src 'none'")
     assert sources == {"'none'", "'self'", "'script'"}

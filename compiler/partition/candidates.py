@@ -62,7 +62,7 @@ def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> l
         apart = sum(plain[member].estimate for member in members)
         if chain.estimate <= (1 - _SURE_SAVING) * apart:
             rivals.append(chain)
-        elif chain.estimate <= (1 - _LEAST_SAVING) * apart:
+        elif chain.estimate <= (1 - _LEAST_SAVING) * apart or proposer.is_guessed(chain):
             rivals.append(replace(chain, estimate=apart * _UNPROVEN))
     for subgraph, members in runs if external else ():
         if outsider := proposer.outsider(subgraph, members):
@@ -94,12 +94,16 @@ class Proposer:
             workload = foreign_workload(model, kernel)
             return [Candidate(group, (number,), Form(BACKEND, kernel), {workload: 1}, 0, 0)]
         every = [self.candidate(group, [number], form) for form in forms(kernel, _inputs(group))]
-        kept: set[Candidate] = set()
+        kept = set(filter(self.is_guessed, every))
         for balance in BALANCES:
             seconds = {each: self._guess(each.variants, balance) for each in every}
             leaders = sorted(every, key=seconds.__getitem__)[:_RIVALS]
             kept.update(c for c in leaders if seconds[c] <= _WORTH_MEASURING * seconds[leaders[0]])
         return [every[0], *(replace(c, flops=every[0].flops) for c in every[1:] if c in kept)]
+
+    def is_guessed(self, candidate: Candidate) -> bool:
+        """Then no estimate rules it out: it may have been tuned at sizes where it wins."""
+        return bool(candidate.lowered and self._points.are_guessed(candidate.lowered.dims))
 
     def outsider(self, subgraph: SubGraph, members: Sequence[int]) -> Candidate | None:
         form = Form(BACKEND, extract(subgraph))

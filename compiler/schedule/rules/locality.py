@@ -1,15 +1,17 @@
 """Computing a block inside its consumers' loops, so that it is read while still in cache."""
 
+from collections.abc import Iterable, Sequence
 from math import prod
 
 from tunewell.compiler.schedule.rules.case_axes import case_periods
 from tunewell.compiler.schedule.rules.context import Context
 from tunewell.compiler.schedule.state import Loop, Stage
-from tunewell.compiler.tir.index import typical
+from tunewell.compiler.tir.index import Dim, index, symbols, typical
 
 _ROOT = 0
 _MAX_DEPTH = 32
 _FREE, _BEARABLE = 1.05, 2.1  # How many times over a block is computed.
+_LEAST_SIZES = 2, 1024  # A dynamic kernel is judged at its own sizes, and at large ones.
 
 
 def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
@@ -31,12 +33,9 @@ def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
             break
         if loop.typical == 1:
             continue
-        extents = dict(
-            zip(block.axes, map(typical, state.needed_region(stage, loop).extents), strict=True)
-        )
-        # A ragged last iteration does less than the others, so it is not counted in full.
-        iterations = prod(each.typical for each in shared[:depth])
-        repeats = iterations * prod(extents.values()) / block.writes[0].size / _slack(ctx, loop)
+        region = state.needed_region(stage, loop).extents
+        extents = dict(zip(block.axes, map(typical, region), strict=True))
+        repeats = _repeats(ctx, stage, shared[:depth], region)
         if repeats <= _BEARABLE and all(extents[axis] >= size for axis, size in least.items()):
             if loop in ctx.bands and (repeats <= _FREE or coarse):
                 bands.insert(0, depth)
@@ -46,8 +45,22 @@ def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
         ctx.sch.compute_at(stage, shared[depth - 1])
 
 
-def _slack(ctx: Context, loop: Loop) -> float:
-    """How many times over the loops of the nest cover their own block, guards aside."""
-    owner = ctx.state.owner(loop)
-    spatial = prod(each.typical for each in ctx.state.around(owner) if not each.reduces)
-    return max(spatial / owner.block.writes[0].size, 1)
+def _repeats(ctx: Context, stage: Stage, loops: Sequence[Loop], region: Sequence[Dim]) -> float:
+    """How many times over a block is computed, as this `region` inside these `loops`."""
+    owner = ctx.state.owner(loops[-1])
+    spatial = [each.extent for each in ctx.state.around(owner) if not each.reduces]
+
+    def at(least: int) -> float:
+        done = _volume([*(loop.extent for loop in loops), *region], least)
+        # A ragged last iteration does less than the others, so it is not counted in full.
+        slack = max(_volume(spatial, least) / _volume(owner.block.writes[0].shape, least), 1)
+        return done / _volume(stage.block.writes[0].shape, least) / slack
+
+    return max(map(at, _LEAST_SIZES if ctx.is_dynamic else _LEAST_SIZES[:1]))
+
+
+def _volume(sizes: Iterable[Dim], least: int) -> int:
+    """Unlike `typical`, it is the same for a fused loop as for the loops that it was made of."""
+    sizes = list(sizes)
+    grown = {symbol: index(max(symbol.size, least)) for symbol in symbols(sizes)}
+    return prod(max(n if isinstance(n, int) else n.substitute(grown).const, 1) for n in sizes)

@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 
 from tests import kernels, random_programs
 from tests.dynamic_models import Dynamic, ints
-from tunewell import te
+from tunewell import graph, te
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import Error, ScheduleError
-from tunewell.compiler.pipeline import prepare
+from tunewell.compiler.host import host_target
+from tunewell.compiler.pipeline import extract_tasks, prepare
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.runtime.native import Context
 from tunewell.compiler.schedule.generate import generate, replay
@@ -209,3 +210,14 @@ def check_model(name, seed):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_kernels_of_models(name):
     check_model(name, name)
+
+
+@pytest.mark.parametrize("sizes", [(1, 128), (1, 200), (4, 128)])
+def test_a_row_is_reduced_once_whatever_sizes_it_is_scheduled_for(sizes):
+    """Inside the loop over a row's vectors, its cost would be quadratic in the row."""
+    x = graph.placeholder(("batch", 12, "n", "n"), name="x")
+    model = graph.function([x], {"y": graph.call("softmax", x)})
+    [task] = extract_tasks(model, {"batch": [sizes[0]], "n": [sizes[1]]})
+    steps = generate(task.workload.function, host_target(1)).trace.instructions
+    places = [s.args[2] for s in steps if s.op == "sample" and s.args[0].startswith("place")]
+    assert places and max(places) == 1

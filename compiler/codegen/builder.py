@@ -120,7 +120,7 @@ class Builder:
         self.step()
         depth = 0
         for operand in operands:
-            if operand.depth > depth:  # noqa: PLR1730
+            if operand.depth > depth:  # Faster than `max`, for each instruction.
                 depth = operand.depth
         for scope in self._scopes[depth:]:
             if value := scope.known.get(text):

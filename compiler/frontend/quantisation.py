@@ -27,7 +27,7 @@ def dequantized(
         raise Error(
             f"it takes 8-bit, 16-bit or int32 values, not {dtype}; quantise the model again"
         )
-    _check_scale(op, scale, may_be_zero=dtype == "int32")
+    check_scale(op, scale, may_be_zero=dtype == "int32")
     scale, zero = _fitted(op, shape_of(q), scale, zero_point(op, zero, dtype, scale), axis, block)
     if dtype == "int32" and isinstance(zero, Constant) and not zero.data.any():
         return call("dequantize", q, scale)
@@ -48,7 +48,7 @@ def quantized(
     dtype = dtype or (tensor_type(zero).dtype if zero else "uint8")
     if dtype not in NARROW:
         raise Error(f"its zero point must be one of {', '.join(NARROW)}, not {dtype}")
-    _check_scale(op, scale, may_be_zero=False)
+    check_scale(op, scale, may_be_zero=False)
     scale, zero = _fitted(op, shape_of(x), scale, zero_point(op, zero, dtype, scale), axis, block)
     if tensor_type(x).dtype != tensor_type(scale).dtype:
         x = call("cast", x, dtype=tensor_type(scale).dtype)
@@ -108,7 +108,7 @@ def _fitted(
     return call("gather", scale, blocks, axis=axis), call("gather", zero, blocks, axis=axis)
 
 
-def _check_scale(op: OnnxNode, scale: Node, may_be_zero: bool) -> None:
+def check_scale(op: OnnxNode, scale: Node, may_be_zero: bool) -> None:
     """A bias's scale is the product of two others, and may have underflowed."""
     if tensor_type(scale).dtype not in FLOATS:
         raise Error(f"its scale must be a float, not {scale.type}; quantise the model again")

@@ -60,6 +60,13 @@ def test_compile_takes_shapes_threads_and_a_target(folder, command):
     assert (program.target.cpu, program.target.threads) == ("x86-64", 3)
 
 
+def test_compile_takes_a_precision(folder, command):
+    options = ["--precision", "bf16", "--target", "znver4", "-o", "half.tw", "--json"]
+    report = json.loads(command("compile", *MODEL, *options).stdout)["report"]
+    assert report["precision"]["name"] == "bf16"
+    assert report["kernels"][-1]["intrinsic"] == "dot_bf16"
+
+
 def test_a_warning_is_plain_text_beside_the_json(folder, command):
     done = command("compile", *MODEL, "--missing", "warn", "-o", "new.tw", "--json")
     assert done.stderr.startswith("warning: fused_matmul")

@@ -13,11 +13,19 @@ from tunewell.compiler.frontend.converters.layers import matrix_product, per_cha
 from tunewell.compiler.frontend.converters.windows import conv_attributes
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
-from tunewell.compiler.frontend.quantisation import along, dequantized, known, quantized, zero_point
+from tunewell.compiler.frontend.quantisation import (
+    along,
+    check_scale,
+    dequantized,
+    known,
+    quantized,
+    zero_point,
+)
 from tunewell.compiler.graph.integer_layers import BYTES, folded, integer_conv, integer_matmul
 from tunewell.compiler.graph.nodes import Node, Projection
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import broadcast
 
 _RUNTIME = "com.microsoft."
 
@@ -73,8 +81,17 @@ def _matrix(op: OnnxNode, first: int, axis: int) -> Node:
     q, scale = op[first], op[first + 1]
     if len(shape_of(scale)) < 2:
         return _real(op, first, axis if len(shape_of(q)) > 1 else None)
+    check_scale(op, scale, may_be_zero=False)
     zero = zero_point(op, op.optional(first + 2), tensor_type(q).dtype, scale)
-    return call("dequantize", q, scale, zero)
+    return call("dequantize", q, _covering(scale, q, "scale"), _covering(zero, q, "zero point"))
+
+
+def _covering(parameter: Node, q: Node, what: str) -> Node:
+    if broadcast(shape_of(parameter), shape_of(q)) != shape_of(q):
+        raise Error(
+            f"its {what}, {parameter.type}, does not fit {q.type}; quantise the model again"
+        )
+    return parameter
 
 
 @converts("QLinearMatMul")
@@ -103,7 +120,9 @@ def _zero(op: OnnxNode, q: Node, position: int, axis: int | None) -> Node:
     if (dtype := tensor_type(q).dtype) not in BYTES:
         raise Error(f"it takes int8 and uint8, not {dtype}; quantise the model again")
     zero = zero_point(op, op.optional(position), dtype)
-    return zero if len(shape_of(zero)) > 1 else along(zero, shape_of(q), axis, "zero point")
+    if len(shape_of(zero)) > 1 and axis in (-1, -2):  # A matrix's, for each of a batch.
+        return _covering(zero, q, "zero point")
+    return along(zero, shape_of(q), axis, "zero point")
 
 
 def _integer_product(op: OnnxNode, x: Node, x_zero: Node, w: int, w_zero: int) -> Node:
@@ -122,7 +141,9 @@ def _conv_integer(op: OnnxNode) -> Node:
     return integer_conv(op[0], zeros[0], known(op, op[1]), zeros[1], conv_attributes(op, op[1]))
 
 
-def _to_float(sums: Node, x_scale: Node, w_scale: Node, bias: Node | None) -> Node:
+def _to_float(op: OnnxNode, sums: Node, x_scale: Node, w_scale: Node, bias: Node | None) -> Node:
+    for scale in x_scale, w_scale:
+        check_scale(op, scale, may_be_zero=False)
     y = call("dequantize", sums, call("multiply", x_scale, w_scale))
     return call("add", y, bias) if bias else y
 
@@ -130,13 +151,13 @@ def _to_float(sums: Node, x_scale: Node, w_scale: Node, bias: Node | None) -> No
 @converts(_RUNTIME + "MatMulIntegerToFloat")
 def _matmul_to_float(op: OnnxNode) -> Node:
     sums = _integer_product(op, op[0], _zero(op, op[0], 4, None), 1, 5)
-    return _to_float(sums, op[2], op[3], op.optional(6))
+    return _to_float(op, sums, op[2], op[3], op.optional(6))
 
 
 @converts(_RUNTIME + "DynamicQuantizeMatMul")
 def _dynamic_matmul(op: OnnxNode) -> Node:
     x, scale, zero = _dynamic_quantize(op)
-    return _to_float(_integer_product(op, x, zero, 1, 3), scale, op[2], op.optional(4))
+    return _to_float(op, _integer_product(op, x, zero, 1, 3), scale, op[2], op.optional(4))
 
 
 def _binary(name: str, op: OnnxNode) -> Node:

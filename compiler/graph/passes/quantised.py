@@ -38,6 +38,7 @@ from tunewell.compiler.ops.window import CHANNELS_FIRST
 from tunewell.compiler.tir.index import volume
 
 _MOVES = ("reshape", "transpose", "slice", "max_pool")
+_LARGEST_BIAS = 2**30
 _SAME_SCALE = 1e-6
 
 
@@ -136,7 +137,8 @@ def _layer(node: Call) -> Node | None:
 
 
 def _add(node: Call) -> Node | None:
-    """A bias of int32 on the sums' own scale is added to them."""
+    """A bias of int32 on the sums' own scale is added to them, if it leaves them room. That of a
+    channel whose weights are almost zero does not."""
     for left, right in either_way(node, "add"):
         sums, bias = _real(left), _real(right)
         if not (sums and bias and sums.dtype == bias.dtype == "int32" and left.type == node.type):
@@ -145,6 +147,7 @@ def _add(node: Call) -> Node | None:
             not sums.zero
             and not bias.zero
             and isinstance(bias.q, Constant)
+            and np.abs(bias.q.data.astype("int64")).max(initial=0) < _LARGEST_BIAS
             and _same(sums.scale, bias.scale)
         ):
             products, earlier = _split_bias(sums.q)

@@ -234,7 +234,8 @@ def test_a_long_chain_needs_no_recursion():
 def test_the_docs_list_the_supported_operators():
     page = (Path(__file__).parents[3] / "docs" / "operators.md").read_text()
     section = page.split("## Supported operators")[1].split("\n## ")[0]
-    assert sorted(re.findall(r"`(\w+)`", section)) == sorted(CONVERTERS)
+    own, runtime = (re.findall(r"`(\w+)`", part) for part in section.split("com.microsoft"))
+    assert sorted(own + [f"com.microsoft.{name}" for name in runtime]) == sorted(CONVERTERS)
 
 
 @pytest.mark.slow

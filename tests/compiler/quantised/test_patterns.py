@@ -64,6 +64,16 @@ def test_a_layer_its_bias_and_its_requantisation_are_one_kernel(kind, bias):
     within_a_step(*program.run(m.feeds).values(), *ReferenceEvaluator(model).run(None, m.feeds))
 
 
+def test_the_huge_bias_of_a_dead_channel_does_not_overflow_the_sums():
+    m = Model()
+    x = m.DequantizeLinear(m.input(np.full((2, 8), 255, U)), F(0.5), U(0))
+    w = m.DequantizeLinear(np.tile(S([127, -128]), (8, 1)), F(2**-30), S(0))
+    bias = m.DequantizeLinear(np.int32([2**31 - 9, 9 - 2**31]), F(2**-31))
+    model = m.build(m.QuantizeLinear(m.Gemm(x, w, bias), F(0.01), U(128)))
+    [got] = compiled(model).run(m.feeds).values()
+    assert got.tolist() == [[228, 28]] * 2
+
+
 def test_layers_that_differ_only_in_their_scales_share_a_workload():
     m = Model()
     x = m.input(np.zeros((4, 16), U))
@@ -221,6 +231,12 @@ def test_only_widening_casts_are_copied(dtype, copies):
             "zero point is int8.3.*4 along",
         ),
         ("QLinearMatMul", [F(1), U(0), np.ones((3, 4), S), F(1), S(0), F(np.inf), U(0)], "inf"),
+        (
+            "QLinearMatMul",
+            [F(1), U(0), np.ones((3, 4), S), -np.ones((1, 4), F), np.zeros((1, 4), S), F(1), U(0)],
+            "scale has the value -1.0",
+        ),
+        ("MatMulInteger", [np.ones((3, 4), S), np.zeros((5, 2, 1), U)], "does not fit"),
     ],
 )
 def test_a_bad_scale_or_zero_point_names_the_node(op_type, args, message):

@@ -3,6 +3,7 @@
 import re
 from contextlib import closing
 
+import numpy as np
 import onnx
 import pytest
 import sqlalchemy as sa
@@ -114,6 +115,26 @@ def test_seconds_bound_a_job(team):
     job = team.succeeded(team.submit(network, seconds=2, threads=None), network)
     assert job["elapsed"] <= 2 * 1.1 + 5
     assert job["report"]["threads"] == host_target().threads
+
+
+@on_sqlite
+def test_a_job_tunes_a_quantised_model(team):
+    network, m, rng = Network(team.folder, 27), Model(), np.random.default_rng(0)
+    q, scale, zero = m.DynamicQuantizeLinear(
+        m.input(normal(48, 40), shape=["batch", 40]), outputs=3
+    )
+    sums = m.MatMulInteger(q, rng.integers(-64, 64, (40, 32), "int8"), zero)
+    network.proto, network.feeds = m.build(m.Mul(m.Cast(sums, to=1), scale)), m.feeds
+    onnx.save(network.proto, network.path)
+    report = team.succeeded(team.submit(network, trials=4), network)["report"]
+    assert "dot_u8s8" in [kernel["intrinsic"] for kernel in report["kernels"]]
+    assert schedules(report) == {"exact"}
+
+
+@on_sqlite
+def test_a_job_takes_a_precision(team):
+    job = team.ended(team.submit(Network(team.folder, 28), "compile", precision="bf16"))
+    assert job["report"]["precision"]["name"] == "bf16"
 
 
 @on_sqlite

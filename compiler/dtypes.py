@@ -2,7 +2,6 @@
 
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
 import numpy as np
 import numpy.typing as npt
 
@@ -15,11 +14,17 @@ HALVES = ("float16", "bfloat16")  # These are only stored, moved and cast.
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
-ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS, *HALVES)}
+ITEMSIZE = {name: np.dtype(name).itemsize for name in ("bool", *INTEGERS, *FLOATS)}
+ITEMSIZE |= dict.fromkeys(HALVES, 2)
 
 
 def canonical(dtype: npt.DTypeLike) -> str:
-    """The name of a supported element type, given anything that NumPy takes for one."""
+    """The name of a supported element type, given anything that NumPy takes for one.
+
+    NumPy then knows that name. It learns bfloat16 from an import that takes over half a second.
+    """
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401
     try:
         name = np.dtype(dtype).name
     except TypeError:

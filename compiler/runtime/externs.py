@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE, context_offset
-from tunewell.compiler.dtypes import ITEMSIZE, Array
+from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical
 
 _EXTERN = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p)
 
@@ -37,7 +37,7 @@ class UserExtern:
 
 def _array(words: Iterator[int], writable: bool) -> Array:
     address, kind, rank = islice(words, 3)
-    dtype, shape = list(ITEMSIZE)[kind], tuple(islice(words, rank))
+    dtype, shape = canonical(list(ITEMSIZE)[kind]), tuple(islice(words, rank))
     memory = (ctypes.c_char * (prod(shape) * ITEMSIZE[dtype])).from_address(address)
     array = (
         np.frombuffer(memoryview(memory), dtype).reshape(shape)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar, cast
 
-from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, extremes
+from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, canonical, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import index as ix
@@ -344,7 +344,7 @@ def _int(data: object, low: float = -(2**63), high: float = 2**63) -> int:
 
 
 def _dtype(data: object) -> str:
-    return data if isinstance(data, str) and data in ITEMSIZE else _refuse("an element type", data)
+    return canonical(data if isinstance(data, str) and data in ITEMSIZE else _refuse("an element type", data))
 
 
 def _name(names: Iterator[object]) -> str:

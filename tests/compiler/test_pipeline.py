@@ -36,6 +36,7 @@ def test_the_report_lists_kernels_in_execution_order():
         "workload": extract_tasks(model)[0].workload.hash,
         "anchor": "matmul",
         "implementation": "direct",
+        "intrinsic": None,
         "flops": 2 * 4 * 4 * 32,
         "executed_flops": 2 * 4 * 4 * 32,
         "runner_up": None,

@@ -150,7 +150,7 @@ def test_pools(window, ceil_mode, include):
         (lambda m, x: m.MaxPool(x, kernel_shape=[2], outputs=2)[1], "output 'v0_1' is not supp"),
         (lambda m, x: m.MaxPool(x, kernel_shape=[2], strides=[0]), "strides must be"),
         (lambda m, x: m.Dropout(x, "", True), "training_mode is not supported"),
-        (lambda m, x: m.Cast(x, to=10), "float16 is not supported"),
+        (lambda m, x: m.Cast(x, to=17), "float8_e4m3fn is not supported"),
         (lambda m, x: m.Reshape(x, [5, -1]), "another number of elements"),
         (lambda m, x: m.Constant(value_string="a"), "value_string is not supported"),
         (lambda m, x: m.Range(0, 2**60, 1), "past the limit"),

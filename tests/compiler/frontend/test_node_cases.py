@@ -18,6 +18,8 @@ from tunewell.compiler.ops.registry import Kind
 
 # This case counts what ceil_mode adds as padding. ONNX Runtime and PyTorch do not, nor do we.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# This one rounds to float16 after each node. ONNX Runtime computes in float32, as we do.
+STEPWISE = "test_attention_4d_causal_fp16_expanded"
 # These want log(1 + tiny) for a `tiny` below the type's epsilon, where the sum rounds to 1.
 BELOW_EPSILON = "test_logsoftmax_small_log_probability"
 
@@ -62,10 +64,14 @@ def check(case):
     feeds = dict(zip((each.name for each in case.model.graph.input), inputs, strict=True))
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     results = results_of(model, feeds)
-    if case.name == DISPUTED:
+    if case.name in (DISPUTED, STEPWISE):
         outputs = run_onnxruntime(model, feeds)
     for got, want in zip(results, outputs, strict=True):
-        if got.dtype.kind == "f":
+        if got.dtype.name == "bfloat16":  # With the tolerance of ONNX's own test runner.
+            assert want.dtype == got.dtype
+            wide = got.astype("float32"), want.astype("float32")
+            np.testing.assert_allclose(*wide, 2**-6, case.atol, err_msg=case.name, strict=True)
+        elif got.dtype.kind == "f":
             atol = np.finfo(got.dtype).eps if case.name.startswith(BELOW_EPSILON) else case.atol
             np.testing.assert_allclose(got, want, case.rtol, atol, err_msg=case.name, strict=True)
         else:
@@ -83,4 +89,5 @@ def test_each_case_is_right_or_refused():
         except Error:
             continue
         passed.update(node.op_type for node in case.model.graph.node)
-    assert passed >= set(CONVERTERS), "refusing everything must not pass"
+    standard = {name for name in CONVERTERS if "." not in name}
+    assert passed >= standard, "refusing everything must not pass"

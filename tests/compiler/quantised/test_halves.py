@@ -1,5 +1,8 @@
 """float16 and bfloat16: models that are stored so, and float32 models that ask for bfloat16."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -30,6 +33,14 @@ def test_every_value_converts_as_in_numpy(dtype):
     results = program.run({"a": every, "b": floats})
     np.testing.assert_array_equal(results["up"], wide, strict=True)
     np.testing.assert_array_equal(results["down"].astype("float32"), expected.astype("float32"))
+
+
+def test_a_new_process_loads_a_program_of_bfloat16(tmp_path):
+    a = te.placeholder((2,), name="a")
+    half = te.compute(a.shape, lambda i: a[i].astype("bfloat16"), "half")
+    tunewell.compile(te.function([a], [half]), db=":memory:").save(tmp_path / "a.tw")
+    code = "import tunewell; print(tunewell.load('a.tw').run({'a': [257, 3]})['half'].tolist())"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"[256.0, 3.0]\n"
 
 
 def block(dtype, rounded):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.onnx_graphs import Model, normal
 from tunewell import Error
+from tunewell.compiler.host import host_target
+from tunewell.database.codec import target_to_json
 from tunewell.service.jobs import JobRequest
 from tunewell.service.jobs.children import job_child, settings_to_json
 from tunewell.service.settings import load_settings
@@ -22,6 +24,7 @@ def plan(model, folder, **limits):
     onnx.save(model, path := folder / "model.onnx")
     settings = settings_to_json(replace(load_settings(), **limits))
     request = {"settings": settings, "request": asdict(JobRequest("tune", "id"))}
+    request["target"] = target_to_json(host_target(1))
     return asyncio.run(ask())
 
 

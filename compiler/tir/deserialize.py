@@ -344,7 +344,9 @@ def _int(data: object, low: float = -(2**63), high: float = 2**63) -> int:
 
 
 def _dtype(data: object) -> str:
-    return canonical(data if isinstance(data, str) and data in ITEMSIZE else _refuse("an element type", data))
+    return canonical(
+        data if isinstance(data, str) and data in ITEMSIZE else _refuse("an element type", data)
+    )
 
 
 def _name(names: Iterator[object]) -> str:

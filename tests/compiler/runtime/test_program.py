@@ -142,7 +142,7 @@ def test_a_fresh_process_runs_a_file_without_the_compilers_libraries(tmp_path):
 import sys
 from tunewell.compiler.runtime.program import load
 print(load("a.tw", threads=2).run({"x": [0, 1, 2, 3, 4, 5]})["y"].tolist())
-print([name for name in ("onnx", "ml_dtypes", "sqlalchemy", "typer", "rich") if name in sys.modules])
+print([n for n in ("onnx", "ml_dtypes", "sqlalchemy", "typer", "rich") if n in sys.modules])
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.splitlines() == ["[-1.0, 0.0, 3.0, 8.0, 15.0, 24.0]", "[]"]

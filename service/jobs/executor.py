@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ def executor(
     pulse = _Pulse(settings, store, me)
     with ExitStack() as stack:
         stack.callback(depart)
-        stack.callback(DBOS.destroy)
+        stack.callback(_stop_dbos)
         DBOS(config=config)
         DBOS.logger.addFilter(_is_no_cancel)
         workflows = Workflows(settings, store, link)
@@ -94,6 +95,14 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
     finally:
         stop.set()
         thread.join(_JOIN_SECONDS)
+
+
+def _stop_dbos() -> None:
+    """DBOS closes its event loop before its queues stop, and may dequeue a workflow in between.
+    That one is handed on like any that is running, so it is no error."""
+    DBOS.logger.addFilter(lambda record: not record.getMessage().endswith("Event loop is closed"))
+    warnings.filterwarnings("ignore", "coroutine 'execute_dequeued_workflow", RuntimeWarning)
+    DBOS.destroy()
 
 
 def _is_no_cancel(record: logging.LogRecord) -> bool:

@@ -1,17 +1,11 @@
 """ONNX's operators in terms of the graph's. Importing this package fills `CONVERTERS`."""
 
-from tunewell.compiler.frontend.converters import (  # noqa: F401
-    arithmetic,
-    constants,
-    control,
-    layers,
-    movement,
-    quantised,
-    recurrent,
-    reductions,
-    selection,
-    windows,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
 from tunewell.compiler.frontend.onnx_node import CONVERTERS
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["CONVERTERS"]

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 from benchmarks import tables
 from benchmarks.contractions import CONTRACTIONS, measure_contraction
-from benchmarks.models import MODELS
+from benchmarks.models import MODELS, at_hand
 from benchmarks.networks import measure_model
 from benchmarks.peak import fma_peak, int8_peak
 from benchmarks.race import TOLERANCE
@@ -47,8 +47,8 @@ def main() -> None:
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    every = [*MODELS, "contractions"]
-    parser.add_argument("--models", nargs="+", choices=every, default=every, help="default: all")
+    every, default = ([*names, "contractions"] for names in (MODELS, at_hand()))
+    parser.add_argument("--models", nargs="+", choices=every, default=default, help="default: all")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="default: 1 2")
     parser.add_argument(
         "--seconds", type=float, default=120, help="for each model's tune; 0 skips it; default: 120"

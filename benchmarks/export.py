@@ -1,30 +1,40 @@
-"""Export a vision model to ONNX. Only this module needs PyTorch.
+"""Export a model to ONNX. Only this module needs PyTorch, and it does not need Tunewell.
 
-python -m benchmarks.export resnet-18 resnet-18.onnx
+python -m benchmarks.export resnet-18 [FILE] [--torchscript]
 """
 
-import sys
+import argparse
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 
-from benchmarks.models import DYNAMIC_RESNET, MODELS
+from benchmarks.models import DYNAMIC_RESNET, MODELS, cached, inputs
+
+_OUTPUTS = {
+    "bert-base": ("last_hidden_state", "pooler_output"),
+    "detr": ("logits", "pred_boxes"),
+    "t5-encoder": ("last_hidden_state",),
+    "whisper-encoder": ("last_hidden_state",),
+}
 
 
 def export(name: str, path: Path, *, dynamo: bool = True) -> None:
     """Write one file, by either of PyTorch's exporters. An interrupted export leaves none."""
     partial = path.with_suffix(".partial")
     dynamic = name == DYNAMIC_RESNET
-    network, shape = MODELS["resnet-18-odd" if dynamic else name]
-    sizes = {0: "batch", 2: "height", 3: "width"}
+    name = "resnet-18-odd" if dynamic else name
+    network, examples = MODELS[name][0], inputs(name)
+    outputs = _OUTPUTS.get(network, ("logits",))
     torch.onnx.export(
-        _Logits(_network(network)).eval(),
-        (torch.zeros(shape),),
+        _Positional(_network(network), list(examples), outputs).eval(),
+        tuple(map(torch.from_numpy, examples.values())),
         partial,
-        input_names=["pixel_values"],
-        output_names=["logits"],
-        dynamic_shapes=(sizes,) if dynamic else None,
+        input_names=list(examples),
+        output_names=outputs,
+        dynamic_shapes=(({0: "batch", 2: "height", 3: "width"},),) if dynamic else None,
         dynamo=dynamo,
         external_data=False,
         verbose=False,
@@ -33,10 +43,36 @@ def export(name: str, path: Path, *, dynamo: bool = True) -> None:
 
 
 def _network(name: str) -> torch.nn.Module:
-    if name == "vit-b16":
-        return transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    if name.startswith("resnet"):
-        return transformers.ResNetForImageClassification.from_pretrained(f"microsoft/{name}")
+    match name.split("-"):
+        case ["resnet", _]:
+            return transformers.ResNetForImageClassification.from_pretrained(f"microsoft/{name}")
+        case ["vit", _]:
+            return transformers.ViTForImageClassification.from_pretrained(
+                "google/vit-base-patch16-224"
+            )
+        case ["bert", _]:
+            return transformers.BertModel.from_pretrained("google-bert/bert-base-uncased")
+        case ["detr"]:
+            return transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+        case ["wav2vec2"]:
+            return transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+        case ["whisper", half]:
+            whole = transformers.WhisperForConditionalGeneration.from_pretrained(
+                "openai/whisper-tiny"
+            )
+        case ["t5", half]:
+            # The newer exporter fails on this model's default attention.
+            whole = transformers.T5ForConditionalGeneration.from_pretrained(
+                "google-t5/t5-small", attn_implementation="eager"
+            )
+        case _:
+            return _seeded(name)
+    if half == "encoder":
+        return whole.get_encoder()
+    return _Decoder(whole.get_decoder(), whole.get_output_embeddings())
+
+
+def _seeded(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     if name == "regnet-y":
         network = transformers.RegNetForImageClassification(
@@ -55,15 +91,35 @@ def _network(name: str) -> torch.nn.Module:
     return network
 
 
-class _Logits(torch.nn.Module):
-    def __init__(self, network: torch.nn.Module) -> None:
-        super().__init__()
-        self.network = network
+class _Decoder(torch.nn.Module):
+    """Every token's logits, with no cache."""
 
-    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.network(pixel_values).logits
-        return logits
+    def __init__(self, decoder: torch.nn.Module, head: torch.nn.Module) -> None:
+        super().__init__()
+        self.decoder, self.head = decoder, head
+
+    def forward(self, **arguments: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"logits": self.head(self.decoder(**arguments, use_cache=False).last_hidden_state)}
+
+
+class _Positional(torch.nn.Module):
+    """The exporters take and give tuples, where the library has keywords and records."""
+
+    def __init__(
+        self, network: Callable[..., Any], names: Sequence[str], outputs: Sequence[str]
+    ) -> None:
+        super().__init__()
+        self.network, self.names, self.outputs = network, names, outputs
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        result = self.network(**dict(zip(self.names, tensors, strict=True)))
+        return tuple(result[name] for name in self.outputs)
 
 
 if __name__ == "__main__":
-    export(sys.argv[1], Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.export")
+    parser.add_argument("model", choices=[*MODELS, DYNAMIC_RESNET])
+    parser.add_argument("file", nargs="?", type=Path, help="default: the benchmark's cache")
+    parser.add_argument("--torchscript", action="store_true", help="use the older exporter")
+    options = parser.parse_args()
+    export(options.model, options.file or cached(options.model), dynamo=not options.torchscript)

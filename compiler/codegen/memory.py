@@ -7,6 +7,7 @@ from functools import cached_property
 from tunewell.compiler.codegen.arithmetic import suffix
 from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type, vector_literal
 from tunewell.compiler.codegen.indexing import address
+from tunewell.compiler.codegen.transposes import STEPS, transposed
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.facts import Facts
@@ -106,6 +107,24 @@ def load_or_zero(
     if storage.buffer.dtype == "bool":
         return b.binary("icmp ne", value, literal(0, "uint8"))
     return value
+
+
+def load_transposed(
+    b: Builder, storage: Storage, offset: Index, step: int, lanes: Lanes
+) -> Value | None:
+    """As `load`, for one of the unrolled steps that read neighbouring elements in each lane."""
+    if (
+        ITEMSIZE[storage.buffer.dtype] != 4
+        or lanes.width < STEPS
+        or not lanes.varies(offset)
+        or lanes.start(offset) is not None
+        or not (starts := lanes.each(offset - step))
+    ):
+        return None
+    if not all(lanes.facts.within(at, storage.size - STEPS + 1) for at in starts):
+        return None
+    rows = [_plain(b, storage, _at(b, storage, at, lanes), STEPS) for at in starts]
+    return transposed(b, rows + rows[-1:] * (lanes.width - len(rows)), step)
 
 
 def store(

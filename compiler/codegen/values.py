@@ -11,6 +11,7 @@ from tunewell.compiler.codegen.arithmetic import cast, operate, round_to_byte
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
+from tunewell.compiler.codegen.transposes import STEPS
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir import expr as ex
@@ -225,7 +226,20 @@ class Point:
         self.prefetch(storage, offset)
         if usable:
             return memory.load_or_zero(self.frame.b, storage, offset, self.lanes, usable)
+        step = self._among_neighbours(load)
+        if step is not None and (
+            value := memory.load_transposed(self.frame.b, storage, offset, step, self.lanes)
+        ):
+            return value
         return memory.load(self.frame.b, storage, offset, self.lanes, self.mask)
+
+    def _among_neighbours(self, load: ex.Load) -> int | None:
+        """This step's place among those of an unrolled loop that moves a load by one element."""
+        terms = self.bound.indices[load].terms
+        for var, at in self.steps.items():
+            if terms.get(var) == 1 and not at.terms and var.typical >= STEPS:
+                return at.const % STEPS
+        return None
 
     def _checked(self, position: Value, size: Dim) -> tuple[Value, Value]:
         """An index from data, and whether it is in range. One that is not fails the run, and

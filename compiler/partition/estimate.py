@@ -1,5 +1,7 @@
 """A kernel's time before anyone has measured it."""
 
+from math import inf
+
 from tunewell.compiler.tir.dots import float_flops
 from tunewell.compiler.tir.nodes import Function
 
@@ -7,8 +9,9 @@ from tunewell.compiler.tir.nodes import Function
 BALANCES = (4, 14)
 USUAL_BALANCE = 6
 _FLOPS_PER_SECOND = 1e11
-_CACHED_BYTES = 512 << 10
-_NEAR_BYTES_PER_SECOND, _FAR_BYTES_PER_SECOND = 150e9, 40e9
+_NEAR_BYTES_PER_SECOND = 150e9
+# How fast a tensor up to each size moves: from a core's own cache, the shared one, or memory.
+_BYTES_PER_SECOND = {512 << 10: _NEAR_BYTES_PER_SECOND, 16 << 20: 40e9, inf: 10e9}
 _CALL_SECONDS = 1e-6
 _OVERLAP = 0.7  # of the shorter of arithmetic and waiting for weights
 
@@ -21,7 +24,7 @@ def estimate(workload: Function, balance: int) -> float:
     arithmetic = flops / _FLOPS_PER_SECOND
     weights = sum(b.nbytes for b in workload.inputs if b.constant) * balance / _FLOPS_PER_SECOND
     moved = sum(
-        b.nbytes / (_NEAR_BYTES_PER_SECOND if b.nbytes <= _CACHED_BYTES else _FAR_BYTES_PER_SECOND)
+        b.nbytes / next(rate for most, rate in _BYTES_PER_SECOND.items() if b.nbytes <= most)
         for b in workload.params
         if not b.constant
     )

@@ -6,6 +6,8 @@ from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import Var, dim
 from tunewell.compiler.tir.nodes import Block
 
+_MAX_LINE_OPERATIONS = 200
+
 
 def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     sch, block = ctx.sch, stage.block
@@ -27,24 +29,35 @@ def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     lanes = ctx.lanes(stage)
     cheap = operations(block) <= 30 and all(access.stride(last) in (0, 1) for access in reads)
     vectors = ctx.decide("vectors", (4, 2, 1, 8) if cheap and not few else (1, 2))
+    lines = []
     units = [loop for loop in stage.loops if loop.extent == 1]
     if stage.loops != [*units, *outer, *run, *few]:
         sch.reorder([*units, *outer, *run, *few])
     tiles, vector = sch.split(sch.fuse(run) if len(run) > 1 else run[0], lanes * vectors)
     if across and axes[run[0]].typical > lanes:
-        outer = [*(loop for loop in outer if loop is not across[0]), tiles, across[0]]
-        sch.reorder(outer)
+        outer = [loop for loop in outer if loop is not across[0]]
+        along, *lines = [across[0]] if few else split_line(ctx, across[0], operations(block))
+        outer += [tiles, along]
+        sch.reorder([*outer, *lines])
     else:
         outer.append(tiles)
-    if few:
-        sch.reorder([*few, vector])
-        sch.unroll(*few)
+    if unrolled := few + lines:
+        sch.reorder([*unrolled, vector])
+        sch.unroll(*unrolled)
     sch.vectorize(vector)
 
     # Whole rows stay together where other blocks may be computed for each of them.
     feeds = any(ctx.state.producer(buffer) for buffer in block.reads)
     shared = outer[:-1] if feeds and len(outer) > 1 else outer
     ctx.parallelize(stage, [*units, *shared], points(block) * max(operations(block) // 4, 1))
+
+
+def split_line(ctx: Context, loop: Loop, cost: int) -> list[Loop]:
+    """Split off the steps of a transposing loop that are to be unrolled, so that they share their
+    loads. Rows may lie in one cache set, so a whole line is best."""
+    fitting = [n for n in (16, 8, 4) if n <= loop.typical and n * cost <= _MAX_LINE_OPERATIONS]
+    steps = ctx.decide("line_steps", (*fitting, 1))
+    return list(ctx.sch.split(loop, steps)) if steps > 1 else [loop]
 
 
 def _is_few(loop: Loop, axis: Var, block: Block) -> bool:

@@ -12,6 +12,7 @@ from tunewell.compiler.tir.index import Index
 from tunewell.compiler.tir.nodes import Block
 
 _MAX_OPERATIONS = 400
+_MANY_CHANNELS = 16
 
 
 def inline_blocks(ctx: Context) -> None:
@@ -34,14 +35,23 @@ def _should_inline(ctx: Context, stage: Stage) -> bool:
         return True
     repeats = sum(n * _runs(consumer.block) for consumer, n in reads.items()) > _runs(block)
     if all(isinstance(value, ex.Load) for value in block.values):
-        if repeats and any(find_dot(consumer.block) for consumer in reads) and block.axes:
-            # An instruction takes several steps of the sum from one word.
+        if repeats and block.axes and any(_needs_dense(consumer, stage) for consumer in reads):
             return all(access.stride(block.axes[-1]) == 1 for access in accesses(block))
         return not (repeats and any(access.scattered for access in accesses(block)))
     if _is_border(stage) and (repeats or any(consumer.block.reduce_axes for consumer in reads)):
         # A test for each load is cheap beside a vector of work, and dear beside one element.
         return all(_slides(c, stage) for c in reads) and bool(ctx.decide("inline_border", (1, 0)))
     return not repeats
+
+
+def _needs_dense(consumer: Stage, producer: Stage) -> bool:
+    """A dot instruction takes several steps of a sum from one word. And a window's operand is
+    never packed, so each of many channels would have a page of its own."""
+    windowed = any(
+        len(at.leaves) > 1 for load in consumer.loads_of(producer) for at in ex.indices(load)
+    )
+    many = bool(consumer.block.reduce_axes) and producer.block.axes[-1].typical >= _MANY_CHANNELS
+    return bool(find_dot(consumer.block)) or (windowed and many)
 
 
 def _runs(block: Block) -> int:

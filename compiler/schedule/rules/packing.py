@@ -8,6 +8,7 @@ from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.loops import MAX_PREFETCH_TURNS
 from tunewell.compiler.schedule.rules.access import Access, accesses, points
 from tunewell.compiler.schedule.rules.context import L1_BYTES, Context
+from tunewell.compiler.schedule.rules.elementwise import split_line
 from tunewell.compiler.schedule.rules.register_model import is_packed_weight
 from tunewell.compiler.schedule.staging import MAX_TILE, can_cache, used_axes
 from tunewell.compiler.schedule.state import Stage
@@ -134,9 +135,15 @@ def _copy(
 
     # Walk the source in its own order. Where lanes come from far apart, finish their lines first.
     order = sorted(axes, key=step, reverse=True)
-    sch.reorder([*(loops[axis] for axis in order), inner])
+    lines = []
+    if step(order[-1]) == 1 and order[-1] is not tiled:
+        loops[order[-1]], *lines = split_line(ctx, loops[order[-1]], -(-size // ctx.lanes(copy)))
+    outer = [loops[axis] for axis in order]
+    sch.reorder([*outer, *lines, inner])
+    for line in lines:
+        sch.unroll(line)
     sch.vectorize(inner)
-    ctx.parallelize(copy, copy.loops[:-1], points(copy.block))
+    ctx.parallelize(copy, outer, points(copy.block))
 
 
 def _tile(

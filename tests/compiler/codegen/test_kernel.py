@@ -70,3 +70,16 @@ def test_an_index_from_data_is_checked_only_where_it_is_used():
 def test_empty_and_single_dimensions(shape):
     workload = kernels.matmul(*shape, relu=True)
     kernels.check(workload, generate(workload, kernels.targets()[0]))
+
+
+@pytest.mark.parametrize("target", kernels.targets(), ids=lambda t: str(t.vector_bytes))
+@pytest.mark.parametrize("shape", [(64, 32), (37, 21), (19, 6)])
+def test_a_transpose_shuffles_whole_loads_and_stays_inside_its_arrays(target, shape):
+    x = te.placeholder(shape)
+    workload = lower(te.function([x], [te.compute(shape[::-1], lambda i, j: x[j, i])]))
+    function = generate(workload, target).function
+    assert "load <4 x float>" in kernel_text(function, target)
+    [data] = kernels.inputs_for(workload)
+    arrays = [against_a_wall(array) for array in (data, np.zeros(shape[::-1], "float32"))]
+    LoadedKernel(build_kernel(function, target), 2).run(arrays)
+    np.testing.assert_array_equal(arrays[1], data.T)

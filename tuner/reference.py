@@ -13,7 +13,17 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.schedule.generate import unscheduled
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir.expr import Buffer, Cast, Expr, Load, Reducer, rewrite, walk
+from tunewell.compiler.tir.expr import (
+    REINTERPRETATIONS,
+    Apply,
+    Buffer,
+    Cast,
+    Expr,
+    Load,
+    Reducer,
+    rewrite,
+    walk,
+)
 from tunewell.compiler.tir.nodes import Function, plain_function
 from tunewell.tuner.inputs import draws
 
@@ -100,6 +110,9 @@ def _rounding(workload: Function, target: Target, reference: Reference) -> list[
     """The reference's own error. It adds term by term, so on a long sum it is the worst order."""
     terms = (prod(axis.typical for axis in block.reduce_axes) for block in workload.blocks)
     if max(terms, default=0) <= _SHORT_SUM or any(block.routine for block in workload.blocks):
+        return [0.0] * len(workload.outputs)
+    exprs = walk(expr for block in workload.blocks for expr in block.exprs)
+    if any(isinstance(e, Apply) and e.op in REINTERPRETATIONS for e in exprs):  # Bits do not widen.
         return [0.0] * len(workload.outputs)
     wide = _widen(workload)
     inputs = [a.astype(b.dtype) for a, b in zip(reference.inputs, wide.inputs, strict=True)]

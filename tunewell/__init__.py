@@ -8,6 +8,7 @@ __all__ = [
     "Program",
     "TuneResult",
     "__version__",
+    "backend",
     "compile",
     "graph",
     "load",
@@ -17,7 +18,7 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from tunewell import graph, te
+    from tunewell import backend, graph, te
     from tunewell.api import compile, tune
     from tunewell.compiler.errors import Error
     from tunewell.compiler.runtime.program import Program, load
@@ -40,7 +41,7 @@ else:
     def __getattr__(name):
         if name in _HOMES:
             return getattr(_importlib.import_module(_HOMES[name]), name)
-        if name in ("graph", "te"):
+        if name in ("backend", "graph", "te"):
             return _importlib.import_module(f"tunewell.{name}")
         if name == "__version__":
             return _importlib.import_module("importlib.metadata").version("tunewell")

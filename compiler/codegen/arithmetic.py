@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tunewell.compiler.codegen import approximations, halves
 from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type
 from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, SIGNED
+from tunewell.compiler.tir.expr import REINTERPRETATIONS
 
 _FLOAT_OPCODES = {
     "add": "fadd contract",
@@ -27,6 +28,8 @@ _APPROXIMATED = {"exp": approximations.exp, "erf": approximations.erf, "tanh": a
 
 
 def operate(b: Builder, op: str, args: Sequence[Value]) -> Value:
+    if op in REINTERPRETATIONS:
+        return b.convert("bitcast", args[0], REINTERPRETATIONS[op][args[0].dtype])
     return (_on_floats if args[0].dtype in FLOATS else _on_integers)(b, op, args)
 
 
@@ -121,6 +124,14 @@ def _on_integers(b: Builder, op: str, args: Sequence[Value]) -> Value:
             return b.select(b.binary(f"icmp {sign}lt", first, zero), operate(b, "neg", args), first)
         case "not":
             return b.binary("xor", first, literal(-1, dtype))
+        case "shl" | "shr":
+            # LLVM leaves a shift by the width or more undefined.
+            last = literal(8 * ITEMSIZE[dtype] - 1, dtype)
+            within = b.binary("icmp ule", args[1], last)
+            count = b.select(within, args[1], last)
+            if op == "shr" and dtype in SIGNED:
+                return b.binary("ashr", first, count)
+            return b.select(within, b.binary("lshr" if op == "shr" else op, first, count), zero)
         case "div" | "rem":
             # The processor traps on a zero divisor, and on the lowest number divided by -1.
             divisor, one = args[1], literal(1, dtype)

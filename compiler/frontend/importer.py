@@ -1,14 +1,14 @@
 """An ONNX model to a graph."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from tunewell.compiler.dtypes import computed_as
+from tunewell.compiler.dtypes import Array, computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
@@ -17,9 +17,10 @@ from tunewell.compiler.frontend.files import element_type, read_tensor
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.onnx_node import OnnxNode
+from tunewell.compiler.frontend.parameters import InputsNeeded, ValueNeeded, parameters_behind
 from tunewell.compiler.frontend.scope import Scope, needed_nodes, reads, subgraphs
 from tunewell.compiler.frontend.sizes import Declared, input_shapes
-from tunewell.compiler.graph.nodes import Function, Node, Tuple, Var
+from tunewell.compiler.graph.nodes import Constant, Function, Node, Tuple, Var
 from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops import call
@@ -36,22 +37,38 @@ _HALF_CODES: dict[int, str] = {
 
 
 def import_model(
-    model: onnx.ModelProto, path: Path | None, dims: object, shapes: object, external: bool
+    model: onnx.ModelProto,
+    path: Path | None,
+    dims: object,
+    shapes: object,
+    external: bool,
+    known: Mapping[str, Array] | None = None,
 ) -> Function:
-    """`path` is the model's file, beside which its external data lies."""
+    """`path` is the model's file, beside which its external data lies. `known` has the values of
+    the inputs that an `InputsNeeded` asked for. They stay inputs, and must get just those values.
+    """
     outputs = tuple(dict.fromkeys(output.name for output in model.graph.output))
     if not outputs:
         raise Error("the model has no outputs; export it again")
-    scope = Scope(model.graph, path, Knowledge())
     nodes = list(_all_nodes(model.graph, 0))
     if not external:
         _refuse_unsupported(nodes)
     opset = NEWEST_OPSET if nodes and all(map(is_custom, nodes)) else _opset(model)
     importer = _Importer(model, opset, external)
-    inputs = [each for each in model.graph.input if each.name not in scope.weights]
-    params = _params(inputs, dims, shapes)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    params = _params([each for each in model.graph.input if each.name not in weights], dims, shapes)
+    given: dict[Node, Node] = {
+        p: Constant(known[p.name]) for p in params if known and p.name in known
+    }
+    scope = Scope(model.graph, path, Knowledge(given))
     scope.values |= {p.name: _as_type(p, computed_as(tensor_type(p).dtype)) for p in params}
-    importer.convert_all(scope)
+    try:
+        importer.convert_all(scope)
+    except Error as error:
+        for node in importer.needed:
+            if (names := parameters_behind(node, params, importer.outside)) is not None:
+                raise InputsNeeded(str(error), names) from None
+        raise
     declared = {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
     results = (_as_type(scope[name], _HALF_CODES.get(declared[name])) for name in outputs)
     return Function(params, Tuple(tuple(results)), {"outputs": outputs})
@@ -67,6 +84,8 @@ class _Importer:
     model: onnx.ModelProto
     opset: int
     external: bool
+    needed: list[Node] = field(default_factory=list)  # The value whose lack stopped the import
+    outside: dict[Node, Node] = field(default_factory=dict)
 
     def convert_all(self, scope: Scope) -> None:
         nodes = needed_nodes(scope.graph)
@@ -79,8 +98,10 @@ class _Importer:
                     results = self._convert(node, inputs, scope)
                     for name in used.intersection(filter(None, node.output[len(results) :])):
                         raise Error(f"its output {name!r} is not supported; export it without that")
-                except Error:
+                except Error as error:
                     if not self.external or subgraphs(node):
+                        if isinstance(error, ValueNeeded):
+                            self.needed.append(error.node)
                         raise
                     known = [each and scope.knowledge.value(each) for each in inputs]
                     given = [
@@ -102,7 +123,10 @@ class _Importer:
         if len(names) != len(args) or not graph.output:
             raise Error(f"its graph {graph.name!r} must take {len(args)} inputs, and have outputs")
         scope.values.update(zip(names, args, strict=True))
-        self.convert_all(scope)
+        try:
+            self.convert_all(scope)
+        finally:
+            self.outside.update((inner, node) for node, inner in (captured or {}).items())
         return [scope[output.name] for output in graph.output]
 
     def _convert(

@@ -38,8 +38,9 @@ _MOVES = {
 
 
 class Knowledge:
-    def __init__(self) -> None:
-        self._folded: dict[Node, Node] = {}
+    def __init__(self, given: Mapping[Node, Node]) -> None:
+        """`given` has a constant for each input whose value converters may count on."""
+        self._folded = dict(given)
         self._entries: dict[Node, Array | None] = {}  # None, where no shape has a part in a node
 
     def value(self, root: Node) -> Array | None:

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.knowledge import Entry, Knowledge
+from tunewell.compiler.frontend.parameters import ValueNeeded
 from tunewell.compiler.graph.nodes import Constant, Node, Var
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
@@ -68,9 +69,10 @@ class OnnxNode:
         if (node := self.optional(position)) is None:
             return None
         if (data := self.knowledge.value(node)) is None:
-            raise Error(
+            raise ValueNeeded(
                 f"its input {name!r} is only known at run time, which is not supported; export "
-                "the model with that as a constant"
+                "the model with that as a constant",
+                node,
             )
         return data
 

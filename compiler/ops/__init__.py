@@ -1,25 +1,12 @@
 """The graph's operators. Importing this package fills the registry."""
 
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Call, Node
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops import (  # noqa: F401
-    dynamic,
-    elementwise,
-    gather,
-    matmul,
-    movement,
-    normalize,
-    quantised,
-    recurrent,
-    reduction,
-    selection,
-    sizes,
-    sorting,
-    window,
-)
 from tunewell.compiler.ops.checks import simpler
 from tunewell.compiler.ops.registry import OPERATORS, Operator
 from tunewell.compiler.tir.index import Dim, Index, dim
@@ -71,3 +58,8 @@ def _frozen(value: Any) -> Any:
 
 def _from_front(axis: Any, rank: int) -> Any:
     return axis + rank if isinstance(axis, int) and -rank <= axis < 0 else axis
+
+
+# This comes last, so that a module may import `call`.
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tunewell.compiler import te
-from tunewell.compiler.dtypes import FLOATS, canonical
+from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -22,6 +22,7 @@ from tunewell.compiler.ops.indexing import read_broadcast
 from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.value import call
+from tunewell.compiler.tir.expr import ELEMENTARY
 
 
 def pointwise(
@@ -56,7 +57,7 @@ def _binary(
     pointwise(name, Kind.BROADCAST, rule, scalar)
 
 
-for _name in ("sqrt", "exp", "log", "erf", "tanh", "sin", "cos", "floor", "ceil", "round"):
+for _name in (*ELEMENTARY, "floor", "ceil", "round"):
     _unary(_name, FLOATS, partial(call, _name))
 _unary("negative", NUMBERS, lambda x: -x)
 _unary("abs", NUMBERS, abs)
@@ -85,7 +86,19 @@ _binary("less", NUMBERS, lambda a, b: a < b, "bool")
 _binary("less_equal", NUMBERS, lambda a, b: a <= b, "bool")
 for _name in ("and", "or", "xor"):
     _binary(f"logical_{_name}", ["bool"], partial(call, _name))
+    _binary(f"bitwise_{_name}", INTEGERS, partial(call, _name))
+_unary("bitwise_not", INTEGERS, lambda x: ~x)
+_binary("shift_left", INTEGERS, lambda a, b: a << b)
+_binary("shift_right", INTEGERS, lambda a, b: a >> b)
 
+
+def _bit_cast_type(x: TensorType, *, dtype: str) -> TensorType:
+    if ITEMSIZE[canonical(dtype)] != ITEMSIZE[x.dtype]:
+        raise Error(f"{dtype} has another width; use cast to convert values")
+    return TensorType(x.shape, canonical(dtype))
+
+
+pointwise("bit_cast", Kind.ELEMENTWISE, _bit_cast_type, lambda x, dtype: x.view(dtype))
 pointwise(
     "cast",
     Kind.ELEMENTWISE,

@@ -11,6 +11,7 @@ def _unary(op: str) -> Callable[[Scalar], Value]:
 
 sqrt, exp, log, erf, tanh = map(_unary, ("sqrt", "exp", "log", "erf", "tanh"))
 sin, cos, floor, ceil = map(_unary, ("sin", "cos", "floor", "ceil"))
+log1p, expm1 = map(_unary, ("log1p", "expm1"))
 
 
 def maximum(a: Scalar, b: Scalar) -> Value:

@@ -68,6 +68,19 @@ class Value:
         name = dtypes.canonical(dtype)
         return Value(self.expr if name == self.dtype else Cast(self.expr, name))
 
+    def view(self, dtype: npt.DTypeLike) -> Value:
+        """The same bits, as another type of the same width."""
+        name = dtypes.canonical(dtype)
+        if name == self.dtype:
+            return self
+        if (size := dtypes.ITEMSIZE[name]) != dtypes.ITEMSIZE[self.dtype]:
+            raise Error(f"{self.dtype} and {name} differ in width; convert with .astype instead")
+        floats = dtypes.FLOATS + dtypes.HALVES
+        bits = call("to_bits", self) if self.dtype in floats else self.astype(f"uint{8 * size}")
+        if name not in floats:
+            return bits.astype(name)
+        return call("to_bfloat" if name == "bfloat16" else "to_float", bits)
+
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", swap=True)
@@ -75,6 +88,8 @@ class Value:
     __and__, __rand__ = _binary("and"), _binary("and", swap=True)
     __or__, __ror__ = _binary("or"), _binary("or", swap=True)
     __xor__, __rxor__ = _binary("xor"), _binary("xor", swap=True)
+    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", swap=True)
+    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", swap=True)
     __lt__, __gt__ = _binary("lt"), _binary("lt", swap=True)
     __le__, __ge__ = _binary("le"), _binary("le", swap=True)
 

@@ -100,8 +100,10 @@ def _values(
                 values[expr] = _positions(position, box) >= 0
             case ex.Cast(value, dtype):
                 values[expr] = _cast(values[value], dtype)
+            case ex.Apply(op, [value], dtype) if op in ex.REINTERPRETATIONS:
+                values[expr] = np.asarray(values[value]).view(dtype)
             case ex.Apply(op, args):
-                given = (values[a] if isinstance(a, ex.Apply) else _flush(values[a]) for a in args)
+                given = (values[a] if _is_flushed(a) else _flush(values[a]) for a in args)
                 values[expr] = _flush(_OPERATIONS[op](*given))
             case ex.Select(condition, then, otherwise):
                 values[expr] = np.where(values[condition], values[then], values[otherwise])
@@ -169,6 +171,10 @@ def _positions(position: ix.Index, box: _Box) -> Array:
     return total
 
 
+def _is_flushed(expr: ex.Expr) -> bool:
+    return isinstance(expr, ex.Apply) and expr.op not in ex.REINTERPRETATIONS
+
+
 def _flush(value: Array) -> Array:
     """Subnormal numbers count as zero."""
     if value.dtype.kind != "f":
@@ -216,13 +222,9 @@ _OPERATIONS: Mapping[str, Callable[..., Array]] = {
     "not": np.invert,
     "neg": np.negative,
     "abs": np.abs,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "log": np.log,
-    "erf": _erf,
-    "tanh": np.tanh,
-    "sin": np.sin,
-    "cos": np.cos,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    **{name: _erf if name == "erf" else getattr(np, name) for name in ex.ELEMENTARY},
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,

@@ -4,6 +4,8 @@ The arithmetic, defined once:
 
 - Integers wrap around. `div` rounds towards zero and `rem` takes the dividend's sign. Dividing
   by zero gives 0, and so does its remainder.
+- A shift by a negative count, or by the type's width or more, moves every bit out. `shr` fills
+  with the sign bit.
 - Floats follow IEEE 754, except that a product may fuse with a sum, a schedule may reorder a
   reduction, and subnormal numbers count as zero. `min` and `max` pass a NaN on.
 - A float cast to an integer is cut towards zero and saturates; NaN gives 0.
@@ -20,7 +22,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import TypeAlias
 
-from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE, Array
+from tunewell.compiler.dtypes import FLOATS, HALVES, INTEGERS, ITEMSIZE, Array
 from tunewell.compiler.tir.index import Dim, Index, Var, size_of, typical
 from tunewell.compiler.tir.layout import Layout
 
@@ -28,6 +30,17 @@ _ANY = ("bool", *INTEGERS, *FLOATS)
 _NUMBERS = INTEGERS + FLOATS
 _BITS = ("bool", *INTEGERS)
 COMPARISONS = ("eq", "ne", "lt", "le")
+# These have the names of C's functions, and their meanings.
+ELEMENTARY = (
+    *("sqrt", "exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
+# The operations that give the same bits another type, by their operand's.
+REINTERPRETATIONS: Mapping[str, Mapping[str, str]] = {
+    "to_bits": {name: f"uint{8 * ITEMSIZE[name]}" for name in FLOATS + HALVES},
+    "to_float": {f"uint{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "to_bfloat": {"uint16": "bfloat16"},
+}
 
 # Operation: how many operands it takes, and their possible types. Operands share one type.
 OPERATIONS: Mapping[str, tuple[int, tuple[str, ...]]] = {
@@ -35,7 +48,9 @@ OPERATIONS: Mapping[str, tuple[int, tuple[str, ...]]] = {
     **dict.fromkeys(("min", "max", *COMPARISONS), (2, _ANY)),
     **dict.fromkeys(("and", "or", "xor"), (2, _BITS)),
     **dict.fromkeys(("neg", "abs"), (1, _NUMBERS)),
-    **dict.fromkeys(("sqrt", "exp", "log", "erf", "tanh", "sin", "cos"), (1, FLOATS)),
+    **dict.fromkeys(("shl", "shr"), (2, INTEGERS)),
+    **dict.fromkeys(ELEMENTARY, (1, FLOATS)),
+    **{op: (1, tuple(types)) for op, types in REINTERPRETATIONS.items()},
     **dict.fromkeys(("floor", "ceil", "round"), (1, FLOATS)),  # round: halves go to even
     "pow": (2, FLOATS),
     "not": (1, _BITS),
@@ -165,7 +180,10 @@ class Reducer:
 
 
 def apply(op: str, *args: Expr) -> Apply:
-    return Apply(op, args, "bool" if op in COMPARISONS else args[0].dtype)
+    dtype = args[0].dtype
+    if op in REINTERPRETATIONS:
+        return Apply(op, args, REINTERPRETATIONS[op].get(dtype, dtype))
+    return Apply(op, args, "bool" if op in COMPARISONS else dtype)
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tunewell.compiler.codegen.arithmetic import suffix
-from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type, vector_literal
+from tunewell.compiler.codegen.builder import Builder, Value, integer, literal, llvm_type, vector_literal
 from tunewell.compiler.codegen.indexing import address
 from tunewell.compiler.codegen.transposes import STEPS, transposed
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -147,10 +147,12 @@ def store(
         if (partial or mask) and blended:
             before = _plain(b, storage, pointer, lanes.width)
             value = b.select(lanes.enabled(b, mask), value, before)
-        if (partial or mask) and not blended:
+        if blended or not (partial or mask):
+            b.effect(f"store {value}, {pointer}, align {size}")
+        elif mask:
             _masked_write(b, "store", value, pointer, lanes.enabled(b, mask))
         else:
-            b.effect(f"store {value}, {pointer}, align {size}")
+            _store_prefix(b, value, pointer, lanes.active)
     elif not mask and (offsets := lanes.each(offset)):
         for n, own in enumerate(offsets):
             b.effect(f"store {b.extract(value, n)}, {_at(b, storage, own, lanes)}, align {size}")
@@ -209,6 +211,15 @@ def masked_read(b: Builder, kind: str, storage: Storage, pointer: Value, mask: V
     name = f"llvm.masked.{kind}.{suffix(zero.dtype, zero.lanes)}.{suffix('ptr', pointer.lanes)}"
     text = b.callee(name, zero.type, [pointer, mask, zero])
     return b.read(text, zero.dtype, zero.lanes, storage.version)
+
+
+def _store_prefix(b: Builder, value: Value, pointer: Value, count: int) -> None:
+    """As two narrower vectors at most, which may overlap. A masked store is slow on some
+    processors, holds up later loads of the lanes that it left alone, and does not exist on Arm."""
+    width = 1 << (count.bit_length() - 1)
+    for start in sorted({0, count - width}):
+        part, at = b.shuffle(value, range(start, start + width)), integer(start)
+        b.effect(f"store {part}, {b.offset(pointer, part.dtype, at)}, align {ITEMSIZE[part.dtype]}")
 
 
 def _masked_write(b: Builder, kind: str, value: Value, pointer: Value, mask: Value) -> None:

@@ -11,7 +11,8 @@ from tunewell.compiler.ranking import R, distances, rank, spread
 from tunewell.compiler.target import Target
 
 NEAREST = 3
-MAX_PRECEDENTS = 128
+# Each costs a function and its records to decode. Past the first limit, only the nearest count.
+ENOUGH_PRECEDENTS, MAX_PRECEDENTS = 64, 128
 SAMPLE = 12
 # A sample comes from this many of the fastest records, so its cost does not grow with the rest.
 CONSIDERED = 256
@@ -61,8 +62,11 @@ def nearest_pairs(workloads: Sequence[Kin], target: Target, measured: Iterable[P
             ]
             chosen += [(place, number, pair) for place, pair in enumerate(others[:NEAREST])]
     chosen.sort(key=lambda choice: choice[:2])
-    distinct = {(kin.hash, other): (kin, other) for _, _, (kin, other) in chosen}
-    return list(distinct.values())[:MAX_PRECEDENTS]
+    distinct: dict[tuple[str, Target], Pair] = {}
+    for place, _, (kin, other) in chosen:
+        if len(distinct) < (ENOUGH_PRECEDENTS if place else MAX_PRECEDENTS):
+            distinct[kin.hash, other] = kin, other
+    return list(distinct.values())
 
 
 def sample(records: Iterable[R]) -> list[R]:

@@ -1,6 +1,6 @@
-"""exp, erf and tanh in float32, as straight-line code that works on whole vectors.
+"""The commonest functions of float32, as straight-line code that works on whole vectors.
 
-The coefficients are minimax fits of the relative error, lowest power first. Each function is
+Coefficients are minimax fits of the relative error or series, lowest power first. Each function is
 within 4e-7 of the true value, relatively, and exact at its limits.
 """
 
@@ -18,6 +18,12 @@ _TANH = (
     (1.0, 0.134004673, 0.00351874484, 2.09938483e-05, 1.38976556e-08),
     (1.0, 0.467337875, 0.0259648969, 0.000332364942, 7.99653681e-07),
 )
+_ATANH = tuple(2 / n for n in (3, 5, 7, 9))
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
+_ROOT_HALF_BITS = 0x3F3504F3
+SINE_REACH = 2.0**25
+_PI_HIGH = round(math.pi * 2**24) / 2**24  # Its product with a count within that reach is exact.
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # The sine is what math.pi lacks.
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
 _ROUNDER_BITS = 0x4B400000
 _LN2_HIGH = 0.693359375  # Short enough that its product with the exponent is exact.
@@ -40,6 +46,50 @@ def exp(b: Builder, x: Value) -> Value:
     return result
 
 
+def log(b: Builder, x: Value) -> Value:
+    """x = 2^n * (1 + f), and log(1 + f) = 2 atanh(s), with s = f / (2 + f) and 2s = f - s * f."""
+    bits = b.convert("bitcast", x, "int32")
+    exponent = b.binary("ashr", b.binary("sub", bits, _int(_ROOT_HALF_BITS)), _int(23))
+    mantissa = b.binary("sub", bits, b.binary("shl", exponent, _int(23)))
+    f = b.binary("fsub", b.convert("bitcast", mantissa, "float32"), _float(1))
+    s = b.binary("fdiv", f, b.binary("fadd", f, _float(2)))
+    square, n = b.binary("fmul", s, s), b.convert("sitofp", exponent, "float32")
+    rest = b.binary("fsub", b.binary("fmul", square, _polynomial(b, square, _ATANH)), f)
+    small = _multiply_add(b, s, rest, b.binary("fmul", n, _float(math.log(2) - _LN2_HIGH)))
+    result = _multiply_add(b, n, _float(_LN2_HIGH), b.binary("fadd", f, small))
+    limits = ("oeq", math.inf, math.inf), ("oeq", 0, -math.inf), ("ult", 0, math.nan)
+    for test, bound, value in limits:
+        result = b.select(b.binary(f"fcmp {test}", x, _float(bound)), _float(value), result)
+    return result
+
+
+def log1p(b: Builder, x: Value) -> Value:
+    """log(1 + x), and the slope there times what that sum lost."""
+    total = b.binary("fadd", x, _float(1))
+    lost = b.binary("fdiv", b.binary("fsub", x, b.binary("fsub", total, _float(1))), total)
+    lost = b.select(b.binary("fcmp ord", lost, lost), lost, _float(0))
+    return b.select(
+        b.binary("fcmp oeq", total, _float(1)), x, b.binary("fadd", log(b, total), lost)
+    )
+
+
+def sine(b: Builder, x: Value, *, cosine: bool) -> Value:
+    """Only within `SINE_REACH`. In float64, less the nearest multiple of pi, by Taylor's series."""
+
+    def double(number: float) -> Value:
+        return literal(number, "float64")
+
+    r, rounder, phase = b.convert("fpext", x, "float64"), double(1.5 * 2**52), double(cosine / 2)
+    shifted = b.binary("fadd", _multiply_add(b, r, double(1 / math.pi), phase), rounder)
+    turns = b.binary("fsub", b.binary("fsub", shifted, rounder), phase)
+    for part in (_PI_HIGH, _PI_LOW):
+        r = b.binary("fsub contract", r, b.binary("fmul contract", turns, double(part)))
+    result = b.binary("fmul", r, _polynomial(b, b.binary("fmul", r, r), _SINE))
+    odd = b.binary("shl", b.convert("bitcast", shifted, "int64"), literal(63, "int64"))
+    signed = b.binary("xor", b.convert("bitcast", result, "int64"), odd)
+    return b.convert("fptrunc", b.convert("bitcast", signed, "float64"), "float32")
+
+
 def erf(b: Builder, x: Value) -> Value:
     return _saturating(b, x, 3.9, *_ERF)
 
@@ -59,9 +109,9 @@ def _saturating(
 
 
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
-    result = _float(coefficients[-1])
+    result = literal(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        result = _multiply_add(b, result, x, _float(coefficient))
+        result = _multiply_add(b, result, x, literal(coefficient, x.dtype))
     return result
 
 

@@ -24,7 +24,16 @@ _FLOAT_INTRINSICS = {
     "ceil": "ceil",
     "round": "rint",
 }
-_APPROXIMATED = {"exp": approximations.exp, "erf": approximations.erf, "tanh": approximations.tanh}
+_APPROXIMATED = {
+    f.__name__: f
+    for f in (
+        approximations.exp,
+        approximations.log,
+        approximations.log1p,
+        approximations.erf,
+        approximations.tanh,
+    )
+}
 
 
 def operate(b: Builder, op: str, args: Sequence[Value]) -> Value:
@@ -95,7 +104,24 @@ def _on_floats(b: Builder, op: str, args: Sequence[Value]) -> Value:
         return b.pure(b.callee(name, first.type, args), first.dtype, first.lanes, first)
     if op in _APPROXIMATED and first.dtype == "float32":
         return _APPROXIMATED[op](b, first)
+    if op in ("sin", "cos") and first.dtype == "float32":
+        return _periodic(b, op, first)
     return _from_libm(b, "fmod" if op == "rem" else op, args)
+
+
+def _periodic(b: Builder, op: str, value: Value) -> Value:
+    """A call of a function of the module's own, which leaves a huge argument to libm."""
+    name, x = f"@{op}.{suffix(value.dtype, value.lanes)}", Value("%x", value.dtype, value.lanes)
+    own = Builder(b.declarations)
+    reach = literal(approximations.SINE_REACH, x.dtype)
+    huge = own.binary("fcmp oge", operate(own, "abs", [x]), reach)
+    result = approximations.sine(own, x, cosine=op == "cos")
+    with own.branch(own.any(huge)):
+        own.effect(f"ret {own.select(huge, _from_libm(own, op, [x]), result)}\nreturned:")
+    b.declarations[f"define private {x.type} {name}({x}) #0 {{\n{own.text}\nret {result}\n}}"] = (
+        None
+    )
+    return b.pure(f"call {x.type} {name}({value})", value.dtype, value.lanes, value)
 
 
 def _from_libm(b: Builder, name: str, args: Sequence[Value]) -> Value:

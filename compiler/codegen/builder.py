@@ -204,6 +204,12 @@ class Builder:
         text = f"select {condition}, {then}, {otherwise}"
         return self.pure(text, then.dtype, lanes, condition, then, otherwise)
 
+    def any(self, mask: Value) -> Value:
+        if mask.lanes == 1:
+            return mask
+        text = self.callee(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", [mask])
+        return self.pure(text, "bool", 1, mask)
+
     def convert(self, opcode: str, value: Value, dtype: str) -> Value:
         text = f"{opcode} {value} to {llvm_type(dtype, value.lanes)}"
         return self.pure(text, dtype, value.lanes, value)

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tunewell.compiler.codegen.arithmetic import suffix
-from tunewell.compiler.codegen.builder import Builder, Value, integer, literal, llvm_type, vector_literal
+from tunewell.compiler.codegen.builder import (
+    Builder,
+    Value,
+    integer,
+    literal,
+    llvm_type,
+    vector_literal,
+)
 from tunewell.compiler.codegen.indexing import address
 from tunewell.compiler.codegen.transposes import STEPS, transposed
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -72,11 +79,7 @@ class Lanes:
         return b.binary("and", prefix, mask) if mask else prefix
 
     def any(self, b: Builder, mask: Value) -> Value:
-        if mask.lanes == 1:
-            return mask
-        enabled = self.enabled(b, mask)
-        text = b.callee(f"llvm.vector.reduce.or.v{self.width}i1", "i1", [enabled])
-        return b.pure(text, "bool", 1, enabled)
+        return b.any(self.enabled(b, mask) if mask.lanes > 1 else mask)
 
     def varies(self, offset: Index) -> bool:
         return any([self.variables[leaf].lanes > 1 for leaf in offset.leaves])  # noqa: C419

@@ -89,4 +89,4 @@ def tested_axes(block: Block) -> frozenset[Var]:
     return frozenset(block.all_axes) & leaves
 
 
-_COSTS = {"exp": 20, "erf": 20, "tanh": 20, "log": 50, "pow": 60, "sin": 50, "cos": 50}
+_COSTS = dict.fromkeys(ex.ELEMENTARY, 50) | {"sqrt": 1, "exp": 20, "erf": 20, "tanh": 20, "pow": 60}

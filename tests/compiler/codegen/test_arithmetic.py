@@ -24,6 +24,18 @@ def test_approximations_hold_their_stated_error(function, exact, reach, target):
 
 
 @on_each_target
+@pytest.mark.parametrize("name", ["log", "log1p", "sin", "cos"])
+def test_logarithms_and_sines_hold_over_every_magnitude(name, target):
+    sizes = np.r_[
+        np.geomspace(1e-37, 3e38, 20_000), np.arange(4000) * np.pi / 2, 2.0 ** np.arange(60)
+    ]
+    x = np.r_[sizes, -sizes, np.linspace(-1, 3, 20_001), np.inf, -np.inf, np.nan].astype("float32")
+    with np.errstate(all="ignore"):
+        wanted = getattr(np, name)(x.astype("d"))
+    np.testing.assert_allclose(elementwise(getattr(te, name), x, target=target), wanted, 2e-7)
+
+
+@on_each_target
 def test_approximations_are_exact_at_their_limits(target):
     x = np.float32([-np.inf, -1e30, -200, 0, 200, 1e30, np.inf, np.nan])
     saturated = [-1, -1, -1, 0, 1, 1, 1, np.nan]

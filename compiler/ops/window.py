@@ -39,7 +39,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
-class _Window:
+class Window:
     kernel: Ints
     strides: Ints
     dilations: Ints
@@ -78,9 +78,9 @@ class _Window:
         return [at * stride + tap * dilation for at, stride, tap, dilation in parts]
 
 
-def _window(
+def checked_window(
     rank: int, kernel: Any, strides: Ints, dilations: Ints, pads: Pads, layout: str
-) -> _Window:
+) -> Window:
     count = rank - 2
     if count < 1:
         raise Error("its data needs a batch, a channel and at least one spatial dimension")
@@ -90,7 +90,7 @@ def _window(
         check_ints(name, values, count, 1)
     check_pads(pads, count)
     check_choice("layout", layout, (CHANNELS_FIRST, CHANNELS_LAST))
-    return _Window(kernel, strides, dilations, pads, layout == CHANNELS_LAST)
+    return Window(kernel, strides, dilations, pads, layout == CHANNELS_LAST)
 
 
 def _split_weights(shape: Sequence[_T], layout: str) -> tuple[_T, _T, Sequence[_T]]:
@@ -119,7 +119,7 @@ def _conv_type(
     if len(w.shape) != len(x.shape) or len(x.shape) < 3:
         raise Error("its data and weights need one rank, of at least 3")
     outputs, inputs, kernel = _split_weights(w.shape, layout)
-    window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
     check_ints("groups", (groups,), 1, 1)
     same_size(window.split(x.shape)[1], inputs * groups - spare)
     complaint = f"{{1}} output channels do not divide into {groups} groups"
@@ -138,7 +138,7 @@ def _conv(
     **attrs: Any,
 ) -> Any:
     outputs, inputs, kernel = _split_weights(w.shape, attrs["layout"])
-    window = _window(x.ndim, kernel, **attrs)
+    window = checked_window(x.ndim, kernel, **attrs)
     data, taps, ci = (
         window.pad(x, border[0] if border else 0, spare),
         window.taps(),
@@ -163,14 +163,14 @@ def _grouped_type(
     x: TensorType, w: TensorType, border: TensorType | None = None, **attrs: Any
 ) -> TensorType:
     """Channels last, split in two: data is [n, *space, g, ci] and weights [*kernel, ci, g, co]."""
-    window = _window(len(x.shape) - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
+    window = checked_window(len(x.shape) - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
     return TensorType((*window.result(x.shape[:-1], w.shape[-2]), w.shape[-1]), sum_dtype(x, w))
 
 
 def _grouped(
     result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, **attrs: Any
 ) -> Any:
-    window = _window(x.ndim - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
+    window = checked_window(x.ndim - 1, w.shape[:-3], layout=CHANNELS_LAST, **attrs)
     data = padded(x, ((0, 0), *window.pads, (0, 0), (0, 0)), border[0] if border else 0)
     taps, ci = window.taps(), te.reduce_axis(x.shape[-1], "ci")
 
@@ -186,7 +186,7 @@ GROUPED_CONV = define("grouped_conv", Kind.OUTPUT_FUSABLE, _grouped_type, _group
 
 
 def _pool(
-    result: Shape, x: Tensor, window: _Window, reducer: Callable[..., Any], identity: float
+    result: Shape, x: Tensor, window: Window, reducer: Callable[..., Any], identity: float
 ) -> Any:
     data, taps = window.pad(x, identity), window.taps()
 
@@ -206,12 +206,12 @@ def _max_pool_type(
     pads: Pads = (),
     layout: str = CHANNELS_FIRST,
 ) -> TensorType:
-    window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
     return TensorType(window.result(x.shape, window.split(x.shape)[1]), common_dtype([x], NUMBERS))
 
 
 def _max_pool(result: Shape, x: Tensor, **attrs: Any) -> Any:
-    return _pool(result, x, _window(x.ndim, **attrs), te.max, extremes(x.dtype)[0])
+    return _pool(result, x, checked_window(x.ndim, **attrs), te.max, extremes(x.dtype)[0])
 
 
 declare("max_pool", Kind.OUTPUT_FUSABLE, _max_pool_type, _max_pool)
@@ -231,7 +231,7 @@ def _average_pool_type(
 
     Quantised bytes give their mean in float32.
     """
-    window = _window(len(x.shape), kernel, strides, dilations, pads, layout)
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
     if counted:
         check_pads(counted, len(kernel))
     dtype = "float32" if x.dtype in ("uint8", "int8") else common_dtype([x], FLOATS)
@@ -239,7 +239,7 @@ def _average_pool_type(
 
 
 def _average_pool(result: Shape, x: Tensor, counted: Pads, **attrs: Any) -> Any:
-    window = _window(x.ndim, **attrs)
+    window = checked_window(x.ndim, **attrs)
     dtype = x.dtype if x.dtype in FLOATS else "float32"
     total = _pool(result, x, window, lambda value, taps: te.sum(value.astype(dtype), taps), 0)
 

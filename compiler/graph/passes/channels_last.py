@@ -21,6 +21,7 @@ from tunewell.compiler.ops.window import CHANNELS_FIRST, CHANNELS_LAST
 _Order: TypeAlias = Sequence[int]
 # A value in another layout, and the order of the transpose that gives the original.
 _Moved: TypeAlias = tuple[Node, _Order]
+_ALONG_ONE_AXIS = ("concat", "slice", "resize_nearest", "interpolate", "antialias", "extrapolate")
 
 
 def put_channels_last(function: Function) -> Function:
@@ -88,7 +89,7 @@ def _put_off(node: Call, operator: Operator, back: Call) -> _Moved | None:
     elif is_call(node, "pad", "broadcast_to", "expect_shape"):
         key = "pads" if "pads" in attrs else "shape"
         attrs[key] = _permuted(attrs[key], _inverse(order))
-    elif operator.kind > Kind.BROADCAST and not is_call(node, "concat", "slice"):
+    elif operator.kind > Kind.BROADCAST and not is_call(node, *_ALONG_ONE_AXIS):
         return None
     if "axis" in attrs:
         attrs["axis"] = order[attrs["axis"]]

@@ -7,6 +7,7 @@ import tunewell
 from tests.compiler.partition import networks as nets
 from tests.compiling import compiled
 from tests.onnx_graphs import Model, normal
+from tunewell.compiler.frontend.onnx_node import CONVERTERS
 from tunewell.compiler.pipeline import prepare
 
 ORT = {"external": ["onnxruntime"], "threads": 1}
@@ -45,7 +46,9 @@ def test_layers_that_share_a_kernel_keep_their_own_weights():
     assert schedules(nets.preferring((m, y), "onnxruntime", external=True)) == ["external"] * 3
 
 
-def test_it_takes_operators_that_we_lack_and_the_program_saves(tmp_path):
+def test_it_takes_operators_that_we_lack_and_the_program_saves(tmp_path, monkeypatch):
+    for name in "Resize", "MaxPool":
+        monkeypatch.delitem(CONVERTERS, name)
     m, output = network = with_a_resize()
     with pytest.raises(tunewell.Error, match=r"Resize.*external="):
         tunewell.compile(m.build(output))

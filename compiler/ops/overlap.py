@@ -1,0 +1,135 @@
+"""The reverses of sliding a window: adding windows into an image, and finding a pool's maxima."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import gcd, prod
+from operator import and_
+from typing import Any
+
+from tunewell.compiler import te
+from tunewell.compiler.dtypes import extremes
+from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.checks import (
+    ANY_DTYPE,
+    Ints,
+    Pads,
+    Shape,
+    check_ints,
+    check_shape,
+    common_dtype,
+    same_size,
+)
+from tunewell.compiler.ops.registry import OPERATORS, Kind, declare
+from tunewell.compiler.ops.window import CHANNELS_FIRST, Window, checked_window
+from tunewell.compiler.te import Tensor, Value
+from tunewell.compiler.tir.index import Dim, ceil_div, dim
+
+
+def _flat(element: Sequence[Value], shape: Sequence[Dim]) -> Value:
+    return reduce(lambda at, n: at * shape[n] + element[n], range(1, len(shape)), element[0])
+
+
+def _overlap_add_type(
+    x: TensorType,
+    *,
+    kernel: Ints,
+    sizes: Shape,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Pads = (),
+    run: int = 1,
+    layout: str = CHANNELS_FIRST,
+) -> TensorType:
+    """Each place of `x` holds a window, which is added into an image of spatial `sizes`.
+
+    The channels of `x` are [groups, *kernel, run], and the image's are [groups, run].
+    """
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
+    check_ints("run", (run,), 1, 1)
+    check_shape(sizes, 0)
+    if len(sizes) != len(kernel):
+        raise Error(f"it needs {len(kernel)} sizes, not {list(sizes)}")
+    batch, channels, _ = window.split(x.shape)
+    groups = dim(channels // (prod(kernel) * run))
+    same_size(channels, groups * prod(kernel) * run)
+    return TensorType(window.join(batch, groups * run, sizes), common_dtype([x], ANY_DTYPE))
+
+
+def _source(window: Window, axis: int, at: Value, nth: Value) -> tuple[Value, Value, Value]:
+    """The nth tap that can fall on a place, the window in which it does, and whether it does.
+
+    They solve `window * stride + tap * dilation = place`, so no tap in between is ever tried.
+    """
+    stride, dilation = window.strides[axis], window.dilations[axis]
+    place, common = at + window.pads[axis][0], gcd(stride, dilation)
+    period = stride // common
+    first = place // common * pow(dilation // common, -1, period) % period
+    latest = place // stride if dilation == 1 else (place - first * dilation) // stride
+    tap = first + nth * period
+    exists = (tap < window.kernel[axis]) & (place % common <= 0)
+    return tap, latest - nth * (dilation // common), exists
+
+
+def _overlap_add(result: Shape, x: Tensor, sizes: Shape, run: int, **attrs: Any) -> Any:
+    window = checked_window(x.ndim, **attrs)
+    steps = zip(window.kernel, window.strides, window.dilations, strict=True)
+    over = [
+        te.reduce_axis(ceil_div(size, stride // gcd(stride, dilation)), f"k{axis}")
+        for axis, (size, stride, dilation) in enumerate(steps)
+    ]
+
+    def body(*element: Value) -> Any:
+        n, c, place = window.split(element)
+        found = (_source(window, axis, at, over[axis]) for axis, at in enumerate(place))
+        taps, origin, tests = map(list, zip(*found, strict=True))
+        counts = window.split(x.shape)[2]
+        tests += [(at >= 0) & (at < count) for at, count in zip(origin, counts, strict=True)]
+        channel = (c // run * prod(window.kernel) + _flat(taps, window.kernel)) * run + c % run
+        tests.append(channel < window.split(x.shape)[1])  # It follows, but is hard to prove.
+        value = zero = te.const(0, x.dtype)
+        if x.size:
+            value = te.select(reduce(and_, tests), x[window.join(n, channel, origin)], zero)
+        return (te.max if x.dtype == "bool" else te.sum)(value, over)
+
+    return te.compute(result, body, "overlap")
+
+
+declare("overlap_add", Kind.OUTPUT_FUSABLE, _overlap_add_type, _overlap_add)
+
+
+def _positions_type(
+    x: TensorType, maxima: TensorType, *, column_major: bool, **attrs: Any
+) -> TensorType:
+    """Where in all of `x` each maximum first is. A window of nothing but padding gives -1."""
+    if OPERATORS["max_pool"].infer([x], attrs) != maxima:
+        raise Error("its second argument must be the max_pool of its first")
+    return TensorType(maxima.shape, "int64")
+
+
+def _positions(result: Shape, x: Tensor, maxima: Tensor, column_major: bool, **attrs: Any) -> Any:
+    window = checked_window(x.ndim, layout=CHANNELS_FIRST, **attrs)
+    taps, space, nowhere = window.taps(), x.shape[2:], extremes("int64")[1]
+
+    def first(n: Value, c: Value, *place: Value) -> Any:
+        pairs = zip(window.under(place, taps), window.pads, strict=True)
+        source = [at - before for at, (before, _) in pairs]
+        inside = ((at >= 0) & (at < size) for at, size in zip(source, space, strict=True))
+        value = x[n, c, *source] if x.size else maxima[n, c, *place]
+        found = (value == maxima[n, c, *place]) | (value != value)
+        position = te.select(found, _flat(source, space), nowhere)
+        return te.min(te.select(reduce(and_, inside), position, nowhere), taps)
+
+    firsts = te.compute(result, first, "first")
+
+    def body(n: Value, c: Value, *place: Value) -> Value:
+        at = found = firsts[n, c, *place]
+        if column_major:
+            parts = [at // prod(space[d + 1 :]) % size for d, size in enumerate(space)]
+            at = _flat(parts[::-1], space[::-1])
+        return te.select(found == nowhere, -1, at + (n * x.shape[1] + c) * prod(space))
+
+    return te.compute(result, body, "positions")
+
+
+declare("max_pool_positions", Kind.OPAQUE, _positions_type, _positions)

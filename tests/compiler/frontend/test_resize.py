@@ -1,0 +1,116 @@
+"""Resize and Upsample, against ONNX Runtime."""
+
+import random
+
+import numpy as np
+import pytest
+
+import tunewell
+from tests.onnx_graphs import Model, assert_close, normal, operators, run_onnxruntime
+
+TRANSFORMS = (
+    "asymmetric",
+    "half_pixel",
+    "pytorch_half_pixel",
+    "half_pixel_symmetric",
+    "align_corners",
+    "tf_crop_and_resize",
+)
+ROUNDINGS = "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
+
+
+def random_resize(m, x, rng):
+    mode, transform = rng.choice(["nearest", "linear", "cubic"]), rng.choice(TRANSFORMS)
+    attrs = {"mode": mode, "coordinate_transformation_mode": transform}
+    if mode == "nearest":
+        attrs["nearest_mode"] = rng.choice(ROUNDINGS)
+    if mode == "cubic":
+        attrs |= {"cubic_coeff_a": rng.choice([-0.5, -0.75]), "exclude_outside": rng.randrange(2)}
+    if transform == "tf_crop_and_resize":
+        roi = np.float32([0, 0, rng.choice([-0.25, 0.125]), 0.25, 1, 1, 0.75, rng.choice([0, 1.5])])
+        sizes = [1, 2, rng.choice([1, 3, 9]), 5]
+        return m.Resize(x, roi, "", sizes, extrapolation_value=7.0, **attrs)
+    if mode != "nearest" and rng.random() < 0.4:
+        attrs |= {"antialias": 1, "exclude_outside": 1}
+    # Ties fall alike in float32 and in exact arithmetic at these sizes.
+    if rng.random() < 0.5:
+        return m.Resize(x, "", "", [1, 2, rng.choice([2, 3, 5, 17]), rng.choice([3, 9])], **attrs)
+    return m.Resize(x, "", np.float32([1, 1, rng.choice([0.25, 2]), rng.choice([0.5, 2])]), **attrs)
+
+
+def test_random_attributes():
+    m, rng = Model(), random.Random(0)
+    x = m.input(normal(1, 2, 8, 16))
+    m.check(*(random_resize(m, x, rng) for _ in range(40)))
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10, 11])
+def test_early_opsets(opset):
+    m, scales = Model(opset), np.float32([1, 1, 2, 1.5])
+    x, none = m.input(normal(1, 2, 4, 5)), np.float32([])
+    make = {
+        7: lambda **attrs: m.Upsample(x, scales=scales.tolist(), **attrs),
+        9: lambda **attrs: m.Upsample(x, scales, **attrs),
+        10: lambda **attrs: m.Resize(x, np.float32([1, 1, 0.75, 1.5]), **attrs),
+        11: lambda **attrs: m.Resize(x, none, none, [1, 2, 8, 3], **attrs),
+    }[opset]
+    m.check(make(mode="nearest"), make(mode="linear"))
+
+
+def test_one_program_serves_every_size():
+    m = Model()
+    x = m.input(normal(1, 2, 4, 4), "x", ["n", 2, "h", "w"])
+    like = m.Shape(m.input(normal(1, 2, 4, 4), "like", ["n", 2, "a", "b"]))
+    model = m.build(
+        m.Resize(x, "", np.float32([1, 1, 2, 1.5])),
+        m.Resize(
+            x, "", "", like, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+        ),
+        m.Resize(x, "", "", like, mode="linear", coordinate_transformation_mode="align_corners"),
+        m.Resize(x, "", "", like, mode="linear", antialias=1, exclude_outside=1),
+    )
+    program = tunewell.compile(model)
+    for old, new in ((4, 6), (8, 3)), ((7, 2), (2, 19)), ((1, 8), (4, 1)):
+        feeds = {"x": normal(2, 2, *old), "like": normal(2, 2, *new)}
+        assert_close(list(program.run(feeds).values()), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_channels_stay_last_between_convolutions(mode):
+    m = Model()
+    small = m.Conv(m.input(normal(1, 4, 5, 5)), normal(8, 4, 1, 1))
+    large = m.Resize(small, "", np.float32([1, 1, 2, 2]), mode=mode)
+    assert operators(m.check(m.Conv(large, normal(4, 8, 3, 3)))).count("transpose") == 2
+
+
+def test_integers_round_and_saturate():
+    m = Model()
+    x = m.input(np.uint8([0, 0, 255, 255]))
+    result = m.run(m.Resize(x, "", np.float32([2]), mode="cubic"))
+    assert result.tolist() == [0, 0, 0, 58, 197, 255, 255, 255]
+
+
+def test_an_empty_result():
+    m = Model()
+    assert m.run(m.Resize(m.input(normal(0, 3)), "", "", [0, 0], mode="linear")).shape == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("args", "attrs", "complaint"),
+    [
+        (("", np.float32([1, 0])), {}, "must be positive"),
+        (("", np.float32([1, np.nan])), {}, "must be positive"),
+        (("", np.float32([1, 2]), [2, 2]), {}, "either 2 scales or 2 sizes"),
+        (("", "", [2, -2]), {}, "not a shape"),
+        (("", "", [2, 2]), {"axes": [1, -1]}, "twice"),
+        (
+            (np.float32([0, 0, 1, 0.5]), np.float32([1, 2])),
+            {"coordinate_transformation_mode": "tf_crop_and_resize"},
+            "export it with sizes",
+        ),
+    ],
+)
+def test_refusals(args, attrs, complaint):
+    m = Model()
+    with pytest.raises(tunewell.Error, match=complaint):
+        m.run(m.Resize(m.input(normal(2, 3)), *args, **attrs))

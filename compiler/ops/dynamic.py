@@ -29,10 +29,10 @@ from tunewell.compiler.ops.sizes import listed
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, index, volume
 
-_INVALID = -1  # No tensor has this size, so the run ends with an error.
+INVALID = -1  # No tensor has this size, so the run ends with an error.
 
 
-def _declare(
+def declare_dynamic(
     name: str,
     rule: Callable[..., TensorType],
     build: Callable[..., Any],
@@ -48,7 +48,7 @@ def _declare(
     declare(name, Kind.INJECTIVE, rule, build, view, needs, shape_function)
 
 
-def _check_vector(vector: TensorType, count: int, name: str) -> None:
+def check_vector(vector: TensorType, count: int, name: str) -> None:
     if vector != TensorType((count,), "int64"):
         raise Error(f"its {name} must be {count} int64 values")
 
@@ -64,7 +64,7 @@ def _items(vector: Tensor) -> list[Value]:
 def _reshape_type(
     x: TensorType, sizes: TensorType, *, shape: Shape, found: Ints, copy_zeros: bool
 ) -> TensorType:
-    _check_vector(sizes, len(shape), "shape")
+    check_vector(sizes, len(shape), "shape")
     require("equal", volume(x.shape), volume(shape), "{} elements do not fill a shape of {}")
     return TensorType(shape, x.dtype)
 
@@ -73,12 +73,12 @@ def _reshape_sizes(x: Tensor, sizes: Tensor, copy_zeros: bool) -> list[Value]:
     """A -1 takes what the others leave. With `copy_zeros`, a 0 keeps the argument's size."""
     wanted = _items(sizes)
     if copy_zeros:
-        own = [*x.shape, *[_INVALID - 1] * len(wanted)]
+        own = [*x.shape, *[INVALID - 1] * len(wanted)]
         wanted = [te.select(size == 0, _number(own[n]), size) for n, size in enumerate(wanted)]
     one = te.const(1, "int64")
     others = prod((te.select(size == -1, one, size) for size in wanted), start=one)
     unknown = sum(((size == -1).astype("int64") for size in wanted), start=one - 1)
-    rest = te.select((unknown > 1) | (others == 0), _INVALID, _number(volume(x.shape)) // others)
+    rest = te.select((unknown > 1) | (others == 0), INVALID, _number(volume(x.shape)) // others)
     return [te.select(size == -1, rest, size) for size in wanted]
 
 
@@ -86,7 +86,7 @@ def _viewed(result: Shape, *_: Tensor, **attrs: Any) -> Any:
     raise AssertionError("a view whose shape depends on data is never part of a kernel")
 
 
-_declare("dynamic_reshape", _reshape_type, _viewed, _reshape_sizes, (1,), view=True)
+declare_dynamic("dynamic_reshape", _reshape_type, _viewed, _reshape_sizes, (1,), view=True)
 
 
 def _expand_type(x: TensorType, sizes: TensorType, *, shape: Shape, found: Ints) -> TensorType:
@@ -109,17 +109,17 @@ def _expand(result: Shape, x: Tensor, *_: Tensor, **attrs: Any) -> Any:
     return te.compute(result, lambda *i: read_broadcast(x, i, result), "expand")
 
 
-_declare("dynamic_expand", _expand_type, _expand, _expand_sizes, (1,))
+declare_dynamic("dynamic_expand", _expand_type, _expand, _expand_sizes, (1,))
 
 
 def _tile_type(x: TensorType, repeats: TensorType, *, shape: Shape, found: Ints) -> TensorType:
-    _check_vector(repeats, len(x.shape), "repeats")
+    check_vector(repeats, len(x.shape), "repeats")
     return TensorType(shape, x.dtype)
 
 
 def _tile_sizes(x: Tensor, repeats: Tensor) -> list[Value]:
     return [
-        te.select((count < 0) | (count > MAX_DIMENSION), _INVALID, count * size)
+        te.select((count < 0) | (count > MAX_DIMENSION), INVALID, count * size)
         for count, size in zip(_items(repeats), x.shape, strict=True)
     ]
 
@@ -132,7 +132,7 @@ def _tile(result: Shape, x: Tensor, *_: Tensor, **attrs: Any) -> Any:
     return te.compute(result, body if x.size else lambda *i: te.const(0, x.dtype), "tile")
 
 
-_declare("dynamic_tile", _tile_type, _tile, _tile_sizes, (1,))
+declare_dynamic("dynamic_tile", _tile_type, _tile, _tile_sizes, (1,))
 
 
 def _slice_type(
@@ -164,7 +164,7 @@ def _slice_range(x: Tensor, lists: Sequence[Tensor], axis: int) -> tuple[Value, 
     stop = te.minimum(te.maximum(stop, -back), size - back)
     stride = te.minimum(abs(te.maximum(step, -MAX_DIMENSION)), MAX_DIMENSION)
     distance = te.maximum(te.select(step < 0, start - stop, stop - start), 0)
-    return start, step, te.select(step == 0, _INVALID, (distance + stride - 1) // stride)
+    return start, step, te.select(step == 0, INVALID, (distance + stride - 1) // stride)
 
 
 def _slice_sizes(x: Tensor, *lists: Tensor) -> list[Value]:
@@ -172,7 +172,7 @@ def _slice_sizes(x: Tensor, *lists: Tensor) -> list[Value]:
     faults = [(axis < 0) | (axis >= x.ndim) for axis in axes]
     faults += [axis == other for n, axis in enumerate(axes) for other in axes[:n]]
     faulty = reduce(or_, faults, te.const(False, "bool"))
-    return [te.select(faulty, _INVALID, _slice_range(x, lists, d)[2]) for d in range(x.ndim)]
+    return [te.select(faulty, INVALID, _slice_range(x, lists, d)[2]) for d in range(x.ndim)]
 
 
 def _slice(result: Shape, x: Tensor, *lists: Tensor, shape: Shape, found: Ints) -> Any:
@@ -185,7 +185,7 @@ def _slice(result: Shape, x: Tensor, *lists: Tensor, shape: Shape, found: Ints) 
     return te.compute(result, body, "slice")
 
 
-_declare("dynamic_slice", _slice_type, _slice, _slice_sizes, (1, 2, 3, 4))
+declare_dynamic("dynamic_slice", _slice_type, _slice, _slice_sizes, (1, 2, 3, 4))
 
 
 def _range_type(
@@ -200,21 +200,21 @@ def _range_sizes(*ends: Tensor) -> list[Value]:
     start, limit, delta = (each[()] for each in ends)
     if delta.dtype in FLOATS:
         steps = te.ceil((limit - start) / delta)
-        count = te.select(steps != steps, _INVALID, te.maximum(steps.astype("int64"), 0))
+        count = te.select(steps != steps, INVALID, te.maximum(steps.astype("int64"), 0))
     else:
         start, limit, delta = (each.astype("int64") for each in (start, limit, delta))
         count = -((start - limit) // delta)
         # A distance that overflows is far past the limit.
         ahead = te.select(delta > 0, limit > start, limit < start)
-        count = te.select(ahead, te.select(count > 0, count, _INVALID), 0)
-    return [te.select(delta == 0, _INVALID, count)]
+        count = te.select(ahead, te.select(count > 0, count, INVALID), 0)
+    return [te.select(delta == 0, INVALID, count)]
 
 
 def _range(result: Shape, start: Tensor, _: Tensor, delta: Tensor, **attrs: Any) -> Any:
     return te.compute(result, lambda i: start[()] + i * delta[()], "range")
 
 
-_declare("dynamic_range", _range_type, _range, _range_sizes, (0, 1, 2))
+declare_dynamic("dynamic_range", _range_type, _range, _range_sizes, (0, 1, 2))
 
 
 def _first_type(
@@ -236,4 +236,4 @@ def _first(result: Shape, x: Tensor, _: Tensor, axis: int, **attrs: Any) -> Any:
 
 
 # The first `count` elements along an axis.
-_declare("take_first", _first_type, _first, _first_sizes, (1,))
+declare_dynamic("take_first", _first_type, _first, _first_sizes, (1,))

@@ -13,19 +13,19 @@ from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim
 
 
-def _check_indices(indices: TensorType) -> None:
+def check_indices(indices: TensorType) -> None:
     if indices.dtype not in ("int32", "int64"):
         raise Error("its indices must be int32 or int64; cast them first")
 
 
-def _wrapped(index: Value, size: Dim) -> Value:
+def wrapped(index: Value, size: Dim) -> Value:
     """An index that is out of range stays so, for the load to refuse."""
     index = index.astype("int64")
     return te.select(index < 0, index + size, index)
 
 
 def _gather_type(x: TensorType, indices: TensorType, *, axis: int = 0) -> TensorType:
-    _check_indices(indices)
+    check_indices(indices)
     check_axes((axis,), x)
     return TensorType(replaced(x.shape, axis, *indices.shape), x.dtype)
 
@@ -34,7 +34,7 @@ def _gather(result: Shape, x: Tensor, indices: Tensor, axis: int) -> Any:
     end = axis + indices.ndim
     return te.compute(
         result,
-        lambda *i: x[*i[:axis], _wrapped(indices[i[axis:end]], x.shape[axis]), *i[end:]],
+        lambda *i: x[*i[:axis], wrapped(indices[i[axis:end]], x.shape[axis]), *i[end:]],
         "gather",
     )
 
@@ -43,7 +43,7 @@ declare("gather", Kind.INJECTIVE, _gather_type, _gather)
 
 
 def _elements_type(x: TensorType, indices: TensorType, *, axis: int = 0) -> TensorType:
-    _check_indices(indices)
+    check_indices(indices)
     check_axes((axis,), x)
     if len(indices.shape) != len(x.shape):
         raise Error("its indices must have the data's rank, and fit inside it off the axis")
@@ -55,7 +55,7 @@ def _elements_type(x: TensorType, indices: TensorType, *, axis: int = 0) -> Tens
 
 def _elements(result: Shape, x: Tensor, indices: Tensor, axis: int) -> Any:
     return te.compute(
-        result, lambda *i: x[replaced(i, axis, _wrapped(indices[i], x.shape[axis]))], "gather"
+        result, lambda *i: x[replaced(i, axis, wrapped(indices[i], x.shape[axis]))], "gather"
     )
 
 
@@ -63,7 +63,7 @@ declare("gather_elements", Kind.INJECTIVE, _elements_type, _elements)
 
 
 def _nd_type(x: TensorType, indices: TensorType, *, batch: int = 0) -> TensorType:
-    _check_indices(indices)
+    check_indices(indices)
     check_ints("batch", (batch,), 1, 0)
     depth = indices.shape[-1] if batch < len(indices.shape) else None
     if not isinstance(depth, int) or not 0 < depth <= len(x.shape) - batch:
@@ -76,7 +76,7 @@ def _nd(result: Shape, x: Tensor, indices: Tensor, batch: int) -> Any:
     def body(*element: Value) -> Value:
         row, rest = element[: indices.ndim - 1], element[indices.ndim - 1 :]
         picked = (
-            _wrapped(indices[*row, n], x.shape[batch + n]) for n in range(indices.sized_shape[-1])
+            wrapped(indices[*row, n], x.shape[batch + n]) for n in range(indices.sized_shape[-1])
         )
         return x[*row[:batch], *picked, *rest]
 

@@ -33,6 +33,8 @@ from tunewell.compiler.tir import index as ix
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, Index
 
+PAD_MODES = ("constant", "edge", "reflect", "wrap")
+
 
 def _reshape_type(x: TensorType, *, shape: tuple[Dim, ...]) -> TensorType:
     check_shape(shape, -1)
@@ -198,13 +200,22 @@ def padded(x: Tensor, pads: Pads, value: float | Value) -> Tensor:
 
 def _pad_type(x: TensorType, *, pads: Pads, mode: str = "constant", value: float = 0) -> TensorType:
     check_pads(pads, len(x.shape))
-    check_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
+    check_choice("mode", mode, PAD_MODES)
     check_numbers(value=value)
     sides = list(zip(x.shape, pads, strict=True))
     for size, pair in sides:
         if mode != "constant" and any(pair):
             require("at least", size, 1, f"mode {mode!r} cannot extend an empty dimension")
     return TensorType(tuple(ix.dim(size + sum(pair)) for size, pair in sides), x.dtype)
+
+
+def repeated(position: Value, size: Dim | Value, period: Dim | Value, mode: str) -> Value:
+    """The position inside an axis that one outside it copies. `period` is a reflection's."""
+    if mode == "wrap":
+        return position % size
+    if mode == "reflect":
+        position = te.minimum(position % period, period - position % period)
+    return te.minimum(te.maximum(position, 0), size - 1)
 
 
 def _pad(result: Shape, x: Tensor, pads: Pads, mode: str, value: float) -> Any:
@@ -214,13 +225,8 @@ def _pad(result: Shape, x: Tensor, pads: Pads, mode: str, value: float) -> Any:
     def source(position: Value, size: Dim, pair: tuple[Dim, Dim]) -> Value:
         if not any(pair):
             return position
-        position -= pair[0]
-        if mode == "wrap":
-            return position % size
-        if mode == "reflect" and size != 1:
-            period = most(2 * (size - 1), 1)
-            position = te.minimum(position % period, period - position % period)
-        return te.minimum(te.maximum(position, 0), size - 1)
+        own = "edge" if (mode, size) == ("reflect", 1) else mode
+        return repeated(position - pair[0], size, most(2 * (size - 1), 1), own)
 
     return te.compute(result, lambda *i: x[list(map(source, i, x.shape, pads))], "pad")
 

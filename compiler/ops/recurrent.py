@@ -1,7 +1,9 @@
-"""Operators that are scans: running sums, and the recurrence of RNN, GRU and LSTM layers."""
+"""Operators that are scans: running sums and products, and the recurrences of RNN, GRU and LSTM."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 from tunewell.compiler import te
@@ -21,30 +23,34 @@ from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
 
-def _cumsum_type(
+def _running_type(
     x: TensorType, *, axis: int, exclusive: bool = False, reverse: bool = False
 ) -> TensorType:
     check_axes((axis,), x)
     return TensorType(x.shape, common_dtype([x], NUMBERS))
 
 
-def _cumsum(result: Shape, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Any:
+def _running(name: str, result: Shape, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Any:
     size, rest = result[axis], replaced(result, axis)
+    combine, start = (operator.add, 0) if name == "cumsum" else (operator.mul, 1)
 
-    def add(t: Value, sums: Tensor) -> Any:
+    def step(t: Value, sums: Tensor) -> Any:
         at = size - t if reverse else t - 1
-        return te.compute(rest, lambda *i: sums[t - 1, *i] + x[*i[:axis], at, *i[axis:]], "add")
+        return te.compute(
+            rest, lambda *i: combine(sums[t - 1, *i], x[*i[:axis], at, *i[axis:]]), combine.__name__
+        )
 
     def body(*i: Value) -> Any:
         before = size - 1 - i[axis] if reverse else i[axis]
         return sums[before + int(not exclusive), *replaced(i, axis)]
 
-    nothing = te.compute((1, *rest), lambda *i: te.const(0, x.dtype), "nothing")
-    sums = te.scan(size + 1, nothing, add, "sums")
-    return te.compute(result, body, "cumsum")
+    nothing = te.compute((1, *rest), lambda *i: te.const(start, x.dtype), "nothing")
+    sums = te.scan(size + 1, nothing, step, "sums")
+    return te.compute(result, body, name)
 
 
-declare("cumsum", Kind.OPAQUE, _cumsum_type, _cumsum)
+for _name in ("cumsum", "cumprod"):
+    declare(_name, Kind.OPAQUE, _running_type, partial(_running, _name))
 
 Activation: TypeAlias = tuple[Any, ...]  # A name, and the numbers that it takes.
 

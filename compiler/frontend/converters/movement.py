@@ -7,13 +7,14 @@ from math import prod
 import numpy as np
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.knowledge import Entry
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import broadcast, least, most
+from tunewell.compiler.ops.checks import broadcast, most
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, ceil_div, index
@@ -35,18 +36,18 @@ def _list(op: OnnxNode, position: int, name: str) -> list[int]:
     return values
 
 
-def _sizes(op: OnnxNode, position: int, name: str) -> list[Entry]:
+def required_sizes(op: OnnxNode, position: int, name: str) -> list[Entry]:
     if (values := op.sizes(position, name)) is None:
         raise Error(f"its input {name!r} is missing; export the model again")
     return values
 
 
-def _all_known(entries: Sequence[Entry]) -> list[Dim] | None:
+def all_known(entries: Sequence[Entry]) -> list[Dim] | None:
     known = [entry for entry in entries if entry is not None]
     return known if len(known) == len(entries) else None
 
 
-def _distinct(axes: list[int], rank: int) -> list[int]:
+def distinct(axes: list[int], rank: int) -> list[int]:
     counted = [from_front(axis, rank) for axis in axes]
     if len(set(counted)) != len(counted):
         raise Error(f"the axes {axes} name one twice")
@@ -55,7 +56,7 @@ def _distinct(axes: list[int], rank: int) -> list[int]:
 
 @converts("Reshape")
 def _reshape(op: OnnxNode) -> Node:
-    shape, copy_zeros = _sizes(op, 1, "shape"), not op.attr("allowzero")
+    shape, copy_zeros = required_sizes(op, 1, "shape"), not op.attr("allowzero")
     if copy_zeros:
         if 0 in shape[len(op.shape) :]:
             raise Error(f"a 0 in {shape} copies a dimension that {list(op.shape)} lacks")
@@ -80,7 +81,7 @@ def _squeeze(op: OnnxNode) -> Node:
     unset = [axis for axis, size in enumerate(op.shape) if not isinstance(size, int)]
     if given is None and unset:
         raise Error(f"the rank of its result depends on {list(op.shape)}; export it with axes")
-    axes = ones if given is None else _distinct(given, len(op.shape))
+    axes = ones if given is None else distinct(given, len(op.shape))
     if not {*ones, *unset}.issuperset(axes):
         raise Error(f"the axes {axes} of {list(op.shape)} do not all have size 1")
     x = call("expect_shape", op[0], shape=[1 if d in axes else n for d, n in enumerate(op.shape)])
@@ -91,15 +92,15 @@ def _squeeze(op: OnnxNode) -> Node:
 @converts("Unsqueeze")
 def _unsqueeze(op: OnnxNode) -> Node:
     axes, shape = _list(op, 1, "axes"), list(op.shape)
-    for axis in sorted(_distinct(axes, len(shape) + len(axes))):
+    for axis in sorted(distinct(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
     return call("reshape", op[0], shape=shape)
 
 
 @converts("Expand")
 def _expand(op: OnnxNode) -> Node:
-    wanted = _sizes(op, 1, "shape")
-    if (sizes := _all_known(wanted)) is None:
+    wanted = required_sizes(op, 1, "shape")
+    if (sizes := all_known(wanted)) is None:
         pairs = list(zip_longest(op.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
         known = [own if size == 1 else size if own == 1 else None for own, size in pairs]
         return op.with_shape("dynamic_expand", known, op[0], op.vector(1))
@@ -112,10 +113,10 @@ def _expand(op: OnnxNode) -> Node:
 
 @converts("Tile")
 def _tile(op: OnnxNode) -> Node:
-    x, repeats = op[0], _sizes(op, 1, "repeats")
+    x, repeats = op[0], required_sizes(op, 1, "repeats")
     if len(repeats) != len(op.shape):
         raise Error(f"it needs {len(op.shape)} repeats, not {repeats}")
-    if (counts := _all_known(repeats)) is None:
+    if (counts := all_known(repeats)) is None:
         known = [None if n is None else n * size for n, size in zip(repeats, op.shape, strict=True)]
         return op.with_shape("dynamic_tile", known, x, op.vector(1))
     for axis, count in enumerate(counts):
@@ -129,12 +130,12 @@ def _tile(op: OnnxNode) -> Node:
 
 @converts("Slice")
 def _slice(op: OnnxNode) -> Node:
-    x, starts, ends = op[0], _sizes(op, 1, "starts"), _sizes(op, 2, "ends")
+    x, starts, ends = op[0], required_sizes(op, 1, "starts"), required_sizes(op, 2, "ends")
     axes = op.sizes(3, "axes") or list(range(len(starts)))
     steps = op.sizes(4, "steps") or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise Error("its starts, ends, axes and steps must have one length")
-    named = _distinct([axis for axis in axes if isinstance(axis, int)], len(op.shape))
+    named = distinct([axis for axis in axes if isinstance(axis, int)], len(op.shape))
     signed = all(
         end is not None and Facts().decide(index(end)) is not None for end in starts + ends
     )
@@ -147,7 +148,7 @@ def _slice(op: OnnxNode) -> Node:
             None if d in named or len(named) < len(axes) else n for d, n in enumerate(op.shape)
         ]
         return op.with_shape("dynamic_slice", known, x, *lists)
-    for axis, start, end, step in zip(named, _all_known(starts) or (), ends, steps, strict=True):
+    for axis, start, end, step in zip(named, all_known(starts) or (), ends, steps, strict=True):
         # Going backwards from before the first element, ONNX takes that one, and Python none.
         if isinstance(step, int) and step < 0 and not Facts().holds(start):
             start = most(start + op.shape[axis], 0)
@@ -159,15 +160,24 @@ def _slice(op: OnnxNode) -> Node:
 def _split(op: OnnxNode) -> list[Node]:
     axis = from_front(op.attr("axis"), len(op.shape))
     size, count = op.shape[axis], op.attr("num_outputs", op.output_count)
-    if (sizes := _all_known(op.sizes(1, "split") or [])) is None:
-        raise Error("its input 'split' is only known at run time; export it as a constant")
-    if not sizes and count == op.output_count:
+    entries = op.sizes(1, "split") or []
+    if not entries and count == op.output_count:
         each = ceil_div(size, count)
-        sizes = [each] * (count - 1) + [size - each * (count - 1) if op.version >= 18 else each]
-    total = index(sum(sizes))
+        entries = [each] * (count - 1)
+        entries.append(size - each * (count - 1) if op.version >= 18 else each)
+    if len(entries) != op.output_count:
+        raise Error(f"a size of {size} does not split into {op.output_count} parts as {entries}")
+    return split(op, axis, entries)
+
+
+def split(op: OnnxNode, axis: int, entries: Sequence[Entry]) -> list[Node]:
+    """The first input in parts of these sizes. Those that are not known are the second input's."""
+    if (sizes := all_known(entries)) is None:
+        return _split_at_run_time(op, axis, len(entries))
+    size, total = op.shape[axis], index(sum(sizes))
     faults = (total - size - 1, size - total - 1, *(-index(part) - 1 for part in sizes))
-    if len(sizes) != op.output_count or any(map(Facts().holds, faults)):
-        raise Error(f"a size of {size} does not split into {op.output_count} parts as {sizes}")
+    if any(map(Facts().holds, faults)):
+        raise Error(f"a size of {size} does not split into {len(sizes)} parts as {sizes}")
     x = op[0]
     for wanted in sum(most(part, 0) for part in sizes), total:  # Both hold if none is negative.
         x = call("expect_shape", x, shape=replaced(op.shape, axis, wanted))
@@ -175,41 +185,18 @@ def _split(op: OnnxNode) -> list[Node]:
     return [call("slice", x, axis=axis, start=most(a, 0), stop=most(b, 0)) for a, b in ends]
 
 
-@converts("Pad")
-def _pad(op: OnnxNode) -> Node:
-    rank, given = len(op.shape), op.ints(3, "axes")
-    if (amounts := _all_known(_sizes(op, 1, "pads"))) is None:
-        raise Error("its input 'pads' is only known at run time; export it as a constant")
-    axes = range(rank) if given is None else _distinct(given, rank)
-    if len(amounts) != 2 * len(axes):
-        raise Error(f"it needs {2 * len(axes)} pads, not {amounts}")
-    sides = dict(zip(axes, zip(amounts, amounts[len(axes) :], strict=False), strict=True))
-    mode, value = op.attr("mode"), op.attr("value", op.number(2, "constant_value"))
-
-    def grown(x: Node) -> Node:
-        pads = [[most(amount, 0) for amount in sides.get(axis, (0, 0))] for axis in range(rank)]
-        return call("pad", x, pads=pads, mode=mode, value=0 if value is None else value)
-
-    def cropped(x: Node) -> Node:
-        for axis, (before, after) in sides.items():
-            start, stop = most(-before, 0), shape_of(x)[axis] + least(after, 0)
-            if Facts().holds(start - stop - 1):
-                raise Error(f"the pads {amounts} remove more than {list(op.shape)} holds")
-            end = None if stop == shape_of(x)[axis] else most(stop, 0)
-            x = call("slice", x, axis=axis, start=start, stop=end)
-            x = call("expect_shape", x, shape=replaced(shape_of(x), axis, stop - start))
-        return x
-
-    # A negative pad may eat into a constant border, while the other modes repeat what is left.
-    return cropped(grown(op[0])) if mode == "constant" else grown(cropped(op[0]))
-
-
-@converts("Trilu")
-def _trilu(op: OnnxNode) -> Node:
-    if len(op.shape) < 2:
-        raise Error("its input needs at least two dimensions")
-    rows, columns = (call("arange", count=size) for size in op.shape[-2:])
-    diagonal = call("subtract", columns, call("reshape", rows, shape=(op.shape[-2], 1)))
-    k = call("reshape", op.optional(1) or Constant(np.zeros((), "int64")), shape=())
-    kept = call("less_equal", *((k, diagonal) if op.attr("upper") else (diagonal, k)))
-    return call("where", kept, op[0], op.like(0))
+def _split_at_run_time(op: OnnxNode, axis: int, count: int) -> list[Node]:
+    sizes, whole = op.vector(1), integer(op.shape[axis])
+    stops = call("cumsum", sizes, axis=0)
+    starts = call("subtract", stops, sizes)
+    inside = call("minimum", call("maximum", sizes, integer(0)), whole)
+    fits = call("equal", call("sum", inside, axes=(0,)), whole)
+    fits = call("logical_and", fits, call("equal", inside, sizes))
+    # A step of 0 fails the run.
+    step = call("cast", call("min", fits, axes=(0,), keepdims=True), dtype="int64")
+    known, axes = replaced(op.shape, axis, None), Constant(np.array([axis], "int64"))
+    ends = (
+        [call("slice", each, axis=0, start=n, stop=n + 1) for each in (starts, stops)]
+        for n in range(count)
+    )
+    return [op.with_shape("dynamic_slice", known, op[0], *pair, step, axes) for pair in ends]

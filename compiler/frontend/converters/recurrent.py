@@ -1,10 +1,10 @@
-"""Running sums, and recurrent layers."""
+"""Recurrent layers."""
 
 from functools import partial
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.naming import naming
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode
 from tunewell.compiler.graph.nodes import Node, Projection
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
@@ -13,14 +13,6 @@ from tunewell.compiler.ops.recurrent import ACTIVATIONS, CELLS, Activation
 from tunewell.compiler.tir.index import Dim
 
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-
-
-@converts("CumSum")
-def _cumsum(op: OnnxNode) -> Node:
-    if not isinstance(axis := op.number(1, "axis"), int):
-        raise Error(f"its axis must be an integer, not {axis}; export the model again")
-    flags = {name: bool(op.attr(name)) for name in ("exclusive", "reverse")}
-    return call("cumsum", op[0], axis=from_front(axis, len(op.shape)), **flags)
 
 
 def _activations(op: OnnxNode, cell: str, ways: int) -> list[list[Activation]]:

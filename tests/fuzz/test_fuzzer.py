@@ -1,0 +1,49 @@
+"""A seeded minute of the fuzzer, and proof that it can find a fault."""
+
+import os
+import signal
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from tests.fuzz.campaign import fuzz, judging
+from tests.fuzz.case import Case, Leaf
+from tests.fuzz.runners import run_tunewell
+from tests.fuzz.shrink import shrink
+
+pytestmark = pytest.mark.slow
+
+_X = np.random.default_rng(0).normal(size=(3, 5)).astype("f")
+_CHAIN = Case(
+    20,
+    {"x": Leaf("input", (_X,))},
+    tuple(map(helper.make_node, ("Neg", "Tanh", "Relu"), "xab", "abc")),
+    ("c",),
+)
+
+
+def test_a_seeded_minute():
+    summary = fuzz(count(), seconds=60, shrinking=10)
+    assert not summary.failures
+    assert any(verdict.compared for verdict in summary.verdicts.values())
+
+
+def _faulty(case, model):
+    """Takes Tanh for Sin, which is near it, and dies on two threads."""
+    if case.threads == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    for node in model.graph.node:
+        node.op_type = {"Tanh": "Sin"}.get(node.op_type, node.op_type)
+    return run_tunewell(case, model)
+
+
+def test_a_crash_is_survived_and_a_planted_fault_is_found_and_shrunk():
+    with judging(_faulty) as verdict_of:
+        assert verdict_of(replace(_CHAIN, threads=2)).kind == "crash"
+        case, verdict = shrink(_CHAIN, verdict_of(_CHAIN), verdict_of)
+    assert verdict.kind == "wrong"
+    assert [node.op_type for node in case.nodes] == ["Tanh"]
+    assert [leaf.at(0).tolist() for leaf in case.leaves.values()] == [[[1]]]

@@ -57,9 +57,9 @@ class Builder:
         return helper.make_model(self.graph, opset_imports=[helper.make_opsetid("", 20)])
 
 
-def _chain(step: Callable[[Builder, str], str], rows: int | str = 4) -> "Kind":
+def _chain(step: Callable[[Builder, str], str], *shape: int | str) -> "Kind":
     def build(b: Builder, nodes: int) -> list[str]:
-        x = b.input(rows, WIDTH)
+        x = b.input(*shape or (4, WIDTH))
         while len(b.graph.node) < nodes:
             x = step(b, x)
         return [x]
@@ -74,6 +74,12 @@ def _mixed(b: Builder, x: str, *shape: int) -> str:
 
 def _residual(b: Builder, x: str) -> str:
     return b("Tanh", b("Add", x, b("Relu", b.layer(x))))
+
+
+def _separable(b: Builder, x: str) -> str:
+    """Each convolution may share a kernel with either neighbour."""
+    wide = b("Conv", x, b.weight(WIDTH, 1, 3, 3, spread=0.1), group=WIDTH, pads=[1] * 4)
+    return b("Conv", wide, b.weight(WIDTH, WIDTH, 1, 1), b.weight(WIDTH))
 
 
 def _scaled(b: Builder, count: int, rows: int | str = 4, *shape: int) -> list[str]:
@@ -100,7 +106,9 @@ def _tree(b: Builder, values: list[str]) -> list[str]:
 
 def _pieces(b: Builder, count: int) -> list[str]:
     names = [f"piece{n}" for n in range(count)]
-    b.graph.node.append(helper.make_node("Split", [b.input(count, WIDTH)], names, num_outputs=count))
+    b.graph.node.append(
+        helper.make_node("Split", [b.input(count, WIDTH)], names, num_outputs=count)
+    )
     return [b("Relu", name) for name in names]
 
 
@@ -111,7 +119,10 @@ CHAINS: dict[str, Kind] = {
     "vectors": _chain(lambda b, x: _mixed(b, x, WIDTH)),
     "layers": _chain(lambda b, x: b("Relu", b.layer(x))),
     "residual": _chain(_residual),
-    "dynamic": _chain(_residual, "rows"),
+    "dynamic": _chain(_residual, "rows", WIDTH),
+    "separable": _chain(_separable, 1, WIDTH, "rows", 6),
+    "transposes": _chain(lambda b, x: b("Transpose", b("Softmax", x))),
+    "shapes": _chain(lambda b, x: b("Reshape", b("Sin", x), b("Shape", x)), "rows", WIDTH),
 }
 BRANCHES: dict[str, Kind] = {
     "concat": lambda b, n: [b("Concat", *_scaled(b, n, 4, WIDTH), axis=1)],

@@ -176,7 +176,7 @@ def _with_packed_weights(
         if layout := layouts.get(flat):
             assert isinstance(weight, Constant)
             if (weight, layout) not in packed:
-                packed[weight, layout] = Constant(layout.pack(weight.data))
+                packed[weight, layout] = Constant(layout.view(weight.data))  # Linking copies it.
             packing = ex.Packing(weight.data.shape, layout)
             outer[position] = packed[weight, layout]
             params[position] = Var(params[position].name, outer[position].type)

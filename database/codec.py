@@ -14,12 +14,12 @@ from typing import Any, NoReturn, TypeVar
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import MAX_THREADS
+from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.records import ArgType, Dims, Record, Status, Workload, storable
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import MAX_BUFFERS, from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
-from tunewell.compiler.tir.verify import MAX_RANK
 from tunewell.database.store import fitting_sizes
 
 MAX_RUNS = 10_000

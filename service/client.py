@@ -12,13 +12,12 @@ from typing import Any
 import httpx2
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.files import external_location, read_model
+from tunewell.compiler.frontend.files import external_location, external_tensors, read_model
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.records import storable
 from tunewell.database.http import Client, Refused, Unavailable
 from tunewell.service.blobs import file_digest
 from tunewell.service.models import Model
-from tunewell.service.parse_child import external_tensors
 
 _RECONNECTS = 300  # a second apart
 _MAX_EVENT_BYTES = 2**26

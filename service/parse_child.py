@@ -1,33 +1,18 @@
 """The process that parses uploaded models, so that no file can take the server down."""
 
 import resource
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import Message as Proto
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.files import read_model
+from tunewell.compiler.frontend.files import external_tensors, read_model
 from tunewell.compiler.records import storable
 from tunewell.tuner.process import Message, serve
 
 MAX_TENSORS_SHOWN = 1000
 _MAX_RANK_SHOWN = 32
-
-
-def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:
-    """Each tensor whose data is in another file, wherever in the model it is, with that file."""
-    stack: list[Proto] = [model]
-    while stack:
-        message = stack.pop()
-        if not isinstance(message, onnx.TensorProto):
-            for field, value in message.ListFields():
-                if field.message_type:
-                    stack += [value] if isinstance(value, Proto) else value
-        elif message.data_location == onnx.TensorProto.EXTERNAL:
-            yield next((e.value for e in message.external_data if e.key == "location"), ""), message
 
 
 def _parse(source: str, external_data: dict[str, str], rewritten: str, memory: int) -> Message:

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from tunewell.compiler.host import MAX_THREADS
+from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.records import Status
 from tunewell.compiler.tir.deserialize import MAX_BUFFERS
 from tunewell.compiler.tir.index import MAX_DIMENSION
-from tunewell.compiler.tir.verify import MAX_RANK
 from tunewell.service import examples
 from tunewell.service.jobs import State
 from tunewell.service.tokens import Role

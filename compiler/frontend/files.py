@@ -1,22 +1,34 @@
 """Reading an ONNX model and its tensors from files."""
 
+import mmap
 import os
+from collections.abc import Iterator
+from math import prod
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
-from tunewell.compiler.dtypes import Array, canonical, computed_as
+from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical, computed_as
 from tunewell.compiler.errors import Error
+from tunewell.compiler.limits import MAX_SPARSE_BYTES, check_tensor
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_FILE_BYTES = 2**31  # Protocol buffers hold no more.
+# A process dies if a file that it maps is cut short, so only large ones are mapped.
+_LEAST_MAPPED_BYTES = 2**28
+# Each map holds a file descriptor, so the tensors of one file share one.
+_maps: WeakValueDictionary[tuple[int, ...], mmap.mmap] = WeakValueDictionary()
 
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The model in a file, without its external data."""
     try:
+        if path.is_char_device():
+            raise ValueError("it is a device")
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise Error("an ONNX file holds at most 2 GiB; save the model with external data")
         content = path.read_bytes()
@@ -35,15 +47,37 @@ def read_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+def messages(model: onnx.ModelProto) -> Iterator[Message]:
+    """The model and all of its parts, down to tensors."""
+    stack: list[Message] = [model]
+    while stack:
+        yield (message := stack.pop())
+        if not isinstance(message, onnx.TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    stack += [value] if isinstance(value, Message) else value
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Each tensor whose data is in another file, wherever in the model it is, with that file."""
+    for part in messages(model):
+        if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
+            yield _location(part), part
+
+
 def external_location(tensor: onnx.TensorProto) -> PurePosixPath | None:
     """The file that holds a tensor's data, relative to the model's folder."""
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return None
-    name = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+    name = _location(tensor)
     location = PurePosixPath(name)
     if not location.parts or location.is_absolute() or ".." in location.parts or "\0" in name:
         raise _outside(name)
     return location
+
+
+def _location(tensor: onnx.TensorProto) -> str:
+    return os.fsdecode(next((e.value for e in tensor.external_data if e.key == "location"), ""))
 
 
 def element_type(code: int) -> str:
@@ -55,14 +89,41 @@ def element_type(code: int) -> str:
     return canonical(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def read_tensor(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, model_path: Path | None
+) -> Array:
     """A model computes its 16-bit floats as float32, so they are read as that."""
+    if isinstance(tensor, onnx.SparseTensorProto):
+        return _dense(tensor, model_path)
     data = _stored(tensor, model_path)
     return data.astype(computed_as(data.dtype.name), copy=False)
 
 
+def _dense(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+    values, shape = read_tensor(tensor.values, model_path), tuple(tensor.dims)
+    check_tensor(shape, values.dtype.name)
+    if prod(shape) * ITEMSIZE[values.dtype.name] > MAX_SPARSE_BYTES:
+        raise Error(
+            f"a sparse tensor of shape {list(shape)} is past the limit of {MAX_SPARSE_BYTES >> 30} "
+            "GiB once dense; export it as a dense one, with external data"
+        )
+    try:
+        dense = np.zeros(shape, values.dtype)
+        if values.size:
+            at = _stored(tensor.indices, model_path)
+            if at.shape not in (values.shape, (*values.shape, len(shape))) or values.ndim != 1:
+                raise ValueError("its indices do not go with its values")
+            flat = at.ndim == 1
+            places = np.ravel_multi_index(*(([at], dense.size) if flat else (list(at.T), shape)))
+            dense.reshape(-1)[places] = values
+    except (ValueError, TypeError) as error:
+        raise _damaged(error) from None
+    return dense
+
+
 def _stored(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     dtype = element_type(tensor.data_type)
+    check_tensor(tensor.dims, dtype)
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a size is negative")
@@ -72,7 +133,7 @@ def _stored(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
             raise Error(f"its data is in '{location}'; pass the model's path, or load that data")
         return _read_external(tensor, dtype, location, model_path)
     except (ValueError, OverflowError) as error:
-        raise Error(f"its data is damaged ({error}); export or download the model again") from None
+        raise _damaged(error) from None
 
 
 def _read_external(
@@ -83,11 +144,11 @@ def _read_external(
     folders = model_path.parent.resolve(), model_path.resolve().parent
     if not any(path.is_relative_to(folder) for folder in folders):
         raise _outside(str(location))
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise Error(f"its data file '{location}' is missing; put it beside the model")
     entries = {entry.key: entry.value for entry in tensor.external_data}
     offset = int(entries.get("offset", 0))
-    length = int(np.prod(tensor.dims, dtype=object)) * np.dtype(dtype).itemsize
+    length = prod(tensor.dims) * np.dtype(dtype).itemsize
     if offset < 0 or int(entries.get("length", length)) != length:
         raise ValueError(f"its place in '{location}' does not fit its shape")
     try:
@@ -95,10 +156,25 @@ def _read_external(
             _refuse_pointer(file.read(len(_LFS_POINTER)), f"its data file '{location}'")
             if offset + length > path.stat().st_size:
                 raise ValueError(f"'{location}' is cut short")
-            file.seek(offset)
-            return np.frombuffer(file.read(length), dtype).reshape(tuple(tensor.dims))
+            data = np.frombuffer(_section(file, offset, length), dtype)
+        return np.require(data, requirements="A").reshape(tuple(tensor.dims))
     except OSError as error:
         raise Error(f"cannot read '{location}' ({error.strerror}); check its permissions") from None
+
+
+def _section(file: BinaryIO, offset: int, length: int) -> bytes | memoryview:
+    status = os.fstat(file.fileno())
+    if status.st_size < _LEAST_MAPPED_BYTES:
+        file.seek(offset)
+        return file.read(length)
+    key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    if (whole := _maps.get(key)) is None:
+        whole = _maps[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return memoryview(whole)[offset : offset + length]
+
+
+def _damaged(cause: Exception) -> Error:
+    return Error(f"its data is damaged ({cause}); export or download the model again")
 
 
 def _refuse_pointer(content: bytes, what: str) -> None:

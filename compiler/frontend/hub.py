@@ -3,7 +3,7 @@
 from pathlib import Path, PurePosixPath
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.files import external_location, read_model
+from tunewell.compiler.frontend.files import external_location, external_tensors, read_model
 from tunewell.compiler.frontend.naming import naming
 
 SCHEME = "hf://"
@@ -17,9 +17,7 @@ def download(address: str) -> Path:
             raise Error(f"an address must look like {SCHEME}owner/repo/path/in/repo.onnx")
         repo, name = "/".join(parts[:2]), PurePosixPath(*parts[2:])
         path = _fetch(repo, name)
-        graph = read_model(path).graph
-        inline = [attribute.t for node in graph.node for attribute in node.attribute]
-        for location in set(map(external_location, [*graph.initializer, *inline])):
+        for location in {external_location(t) for _, t in external_tensors(read_model(path))}:
             if location:
                 _fetch(repo, name.parent / location)
         return path

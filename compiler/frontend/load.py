@@ -7,13 +7,16 @@ import onnx
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend import hub
+from tunewell.compiler.frontend.census import check_size
 from tunewell.compiler.frontend.files import read_model
 from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.sizes import input_shapes
-from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.frontend.text import with_text_names
+from tunewell.compiler.graph.nodes import Call, Function, all_nodes
 from tunewell.compiler.graph.passes.infer_types import infer_types
 from tunewell.compiler.graph.passes.matching import tensor_type
+from tunewell.compiler.limits import check_node_count
 from tunewell.compiler.tir.index import Symbol, lone_atom
 
 
@@ -27,9 +30,10 @@ def load_graph(
     is left to the outside back end.
     """
     if isinstance(model, Function):
+        check_node_count(sum(isinstance(node, Call) for node in all_nodes(model)))
         return _with_sizes(model, dims, shapes)
     if isinstance(model, onnx.ModelProto):
-        return import_model(model, None, dims, shapes, external)
+        return import_model(_checked(model), None, dims, shapes, external)
     if not isinstance(model, str | os.PathLike):
         raise Error(
             f"a {type(model).__name__} is not a model; give a path, an hf:// address, an "
@@ -38,7 +42,12 @@ def load_graph(
     name = os.fsdecode(model)
     path = hub.download(name) if name.startswith(hub.SCHEME) else Path(name)
     with naming(name):
-        return import_model(read_model(path), path, dims, shapes, external)
+        return import_model(_checked(read_model(path)), path, dims, shapes, external)
+
+
+def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
+    check_size(model)
+    return with_text_names(model)
 
 
 def _with_sizes(function: Function, dims: object, shapes: object) -> Function:

@@ -12,4 +12,7 @@ def naming(place: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise Error(f"{place}: {error}") from None
+        error.args = (f"{place}: {error}",)
+        raise
+    except MemoryError:
+        raise Error(f"{place}: it does not fit in memory; use smaller tensors") from None

@@ -29,12 +29,10 @@ class Scope:
     outer: Scope | None = None
     captured: dict[Node, Var] | None = None
     values: dict[str, Node] = field(default_factory=dict)
-    weights: dict[str, onnx.TensorProto] = field(init=False)
+    weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = field(init=False)
 
     def __post_init__(self) -> None:
-        if self.graph.sparse_initializer:
-            raise Error("sparse initializers are not supported; export the model with dense ones")
-        self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.weights = _weights(self.graph)
 
     def __getitem__(self, name: str) -> Node:
         if name not in self.values:
@@ -55,11 +53,20 @@ class Scope:
         return self.captured.setdefault(node, Var(name, node.type))
 
 
+def _weights(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+    sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    return {**{tensor.name: tensor for tensor in graph.initializer}, **sparse}
+
+
+def _given(graph: onnx.GraphProto) -> set[str]:
+    return {each.name for each in graph.input}.union(_weights(graph))
+
+
 def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes behind the outputs, each after those that it reads."""
     nodes = list(graph.node)
     defined = Counter(name for node in nodes for name in node.output if name)
-    defined.update({each.name for part in (graph.input, graph.initializer) for each in part})
+    defined.update(_given(graph))
     if twice := [name for name, count in defined.items() if count > 1]:
         raise Error(f"the model defines {twice[0]!r} twice; export it again")
     producer = {name: n for n, node in enumerate(nodes) for name in node.output if name}
@@ -83,7 +90,7 @@ def reads(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and the names that its sub-graphs take from outside."""
     yield from node.input
     for graph in subgraphs(node):
-        own = {each.name for part in (graph.input, graph.initializer) for each in part}
+        own = _given(graph)
         own.update(name for inner in graph.node for name in inner.output)
         used = (
             *(name for inner in graph.node for name in reads(inner)),

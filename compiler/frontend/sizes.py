@@ -1,5 +1,6 @@
 """Setting the shapes of a model's inputs from `dims` and `shapes`."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import TypeAlias
@@ -7,9 +8,13 @@ from typing import TypeAlias
 import numpy as np
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.limits import check_rank
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index
 
 MAX_POINTS = 64
+# Exporters write these for any size that they do not know, so two of them need not be equal.
+_PLACEHOLDERS = ("?", "*", "-1", "None", "unk", "unknown")
 
 # A shape as a model declares it. None stands for an unnamed dimension, or for an unknown rank.
 Declared: TypeAlias = Sequence[int | str | None] | None
@@ -35,10 +40,14 @@ def input_shapes(
 ) -> dict[str, tuple[Dim, ...]]:
     """The shape of each input, with a symbol wherever no size is set. A full shape also sets the
     named dimensions that it covers. An unnamed one is called `input[axis]`."""
+    for name, own in given.items():
+        with naming(f"the input {name!r}"):
+            check_rank(len(own or ()))
+    unnamed = set(_PLACEHOLDERS).difference(dims if isinstance(dims, Mapping) else ())
     declared: dict[str, Sequence[int | str] | None] = {
         name: None
         if shape is None
-        else [f"{name}[{n}]" if size is None else size for n, size in enumerate(shape)]
+        else [f"{name}[{n}]" if d is None or d in unnamed else d for n, d in enumerate(shape)]
         for name, shape in given.items()
     }
     names = list(
@@ -53,14 +62,15 @@ def input_shapes(
         name: _full_shape(name, shape, declared[name], sizes)
         for name, shape in _entries(shapes, "shapes", "input", list(declared)).items()
     }
-    implied = {
-        pair for name in fixed for pair in zip(declared[name] or (), fixed[name], strict=False)
-    }
+    implied: dict[int | str, set[Dim]] = defaultdict(set)
+    for name, full in fixed.items():
+        for dimension, size in zip(declared[name] or (), full, strict=False):
+            implied[dimension].add(size)
     for name in names:
-        if len(found := [size for dimension, size in implied if dimension == name]) == 1:
+        if len(implied[name]) == 1:
             if name in tuned_sizes(dims):
                 raise Error(f"shapes fixes the dimension {name!r}, and dims lists sizes; give one")
-            sizes[name] = found[0]
+            [sizes[name]] = implied[name]
 
     for name in declared.keys() - fixed.keys():
         if (shape := declared[name]) is None:

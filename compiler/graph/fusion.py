@@ -29,7 +29,7 @@ from tunewell.compiler.ops.registry import Kind, Operator
 from tunewell.compiler.te.tensor import operations
 from tunewell.compiler.tir.expr import Load, children
 
-LIMITS = Limits(exits=1, depth=24)
+LIMITS = Limits(exits=1, depth=24, inputs=160)
 MAX_NODES = 64  # Depth alone does not bound a wide group, whose code would be slow to build.
 
 # Opaque operators that read their input row by row, and so can compute it as they go.

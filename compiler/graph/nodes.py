@@ -13,6 +13,7 @@ from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.requirements import Requirement, collecting
 from tunewell.compiler.graph.types import TensorType, TupleType, Type, tensors
+from tunewell.compiler.limits import check_tensor
 from tunewell.compiler.tir.index import Index, Symbol, index, symbols
 
 if TYPE_CHECKING:  # The operators' package makes calls, so it imports this module.
@@ -26,14 +27,17 @@ class Var:
     name: str
     type: Type
 
+    def __post_init__(self) -> None:
+        _check_limits(self.type, repr(self.name))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Constant:
     data: Array = field(repr=False)
+    type: TensorType = field(init=False)
 
-    @property
-    def type(self) -> TensorType:
-        return TensorType(self.data.shape, canonical(self.data.dtype))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "type", TensorType(self.data.shape, canonical(self.data.dtype)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +58,7 @@ class Call:
                 result = self.callee.body.type
             else:
                 result = self.callee.infer(types, self.attrs)
+                _check_limits(result, self.callee.name)
         object.__setattr__(self, "type", result)
         object.__setattr__(self, "requirements", tuple(dict.fromkeys(requirements)))
 
@@ -241,6 +246,14 @@ def everywhere(function: Function, transform: Callable[[Function], Function]) ->
         return node
 
     return transform(rewrite(function, rule))
+
+
+def _check_limits(whole: Type, place: str) -> None:
+    try:
+        for tensor in tensors(whole):
+            check_tensor(tensor.shape, tensor.dtype)
+    except Error as error:
+        raise Error(f"{place}: {error}") from None
 
 
 def _may_be(actual: Type, declared: Type) -> bool:

@@ -20,6 +20,7 @@ class Limits:
     exits: int | None = None
     depth: int | None = None
     taps: bool = False
+    inputs: int | None = None
 
 
 @dataclass(frozen=True, eq=False)  # No slots: what follows from the set is cached.
@@ -99,6 +100,8 @@ class SubGraph:
             return "it has too many exits"
         if limits.depth is not None and self.depth > limits.depth:
             return "it is too deep"
+        if limits.inputs is not None and len(self.inputs) > limits.inputs:
+            return "it has too many inputs"
         if not self._lies_in_one_block():
             return "it does not lie in one basic block"
         if any(is_scalar(self.graph.nodes[number]) for number in self._inside):

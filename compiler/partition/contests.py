@@ -18,6 +18,8 @@ _DOUBT = 10**20
 _ESTIMATED = 10**9
 # A loser this much slower than it would need to be gets no more tuning.
 _HOPELESS = 1.4
+# Each pick's runner-up takes a search of its own, so a contest costs the square of its groups.
+_MAX_GROUPS = 64
 
 
 class Timing(NamedTuple):
@@ -116,7 +118,11 @@ def _timing(candidate: Candidate, timings: Mapping[str, Timing]) -> Timing:
 
 
 def contests(candidates: Sequence[Candidate]) -> list[Contest]:
-    """Split the search into its independent parts, which keeps it linear in the graph."""
+    """Split the search into its independent parts, which keeps it linear in the graph.
+
+    A candidate that would join parts into too large a one is dropped.
+    """
+    sizes: dict[int, int] = {}
     leaders: dict[int, int] = {}
 
     def leader(group: int) -> int:
@@ -125,11 +131,15 @@ def contests(candidates: Sequence[Candidate]) -> list[Contest]:
             group = above
         return group
 
+    kept = []
     for candidate in candidates:
-        for group in candidate.groups[1:]:
-            leaders[leader(group)] = leader(candidate.groups[0])
+        first, *others = joined = dict.fromkeys(map(leader, candidate.groups))
+        if (size := sum(sizes.get(each, 1) for each in joined)) <= _MAX_GROUPS:
+            leaders.update(dict.fromkeys(others, first))
+            sizes[first] = size
+            kept.append(candidate)
     parts: dict[int, list[Candidate]] = {}
-    for candidate in candidates:
+    for candidate in kept:
         parts.setdefault(leader(candidate.groups[0]), []).append(candidate)
 
     found = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -108,7 +109,10 @@ def choose(plan: Plan, target: Target, store: Store) -> list[Pick]:
 
 def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Function, Pick]]:
     """The graph as calls of kernels, and the pick behind each kernel."""
-    parts = [replace(pick.candidate.subgraph, attrs={"pick": n}) for n, pick in enumerate(picks)]
+    parts: dict[Dataflow, list[SubGraph]] = defaultdict(list)
+    for n, pick in enumerate(picks):
+        subgraph = pick.candidate.subgraph
+        parts[subgraph.graph].append(replace(subgraph, attrs={"pick": n}))
     kernels: dict[Function, Pick] = {}
     folded: dict[object, Node] = {}
 
@@ -119,7 +123,7 @@ def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Funct
         return folded[key]
 
     def split(graph: Dataflow) -> Function:
-        return rewrite(partition(graph, [part for part in parts if part.graph is graph]), place)
+        return rewrite(partition(graph, parts[graph]), place)
 
     def place(node: Node) -> Node:
         if isinstance(node, Loop):

@@ -14,8 +14,8 @@ from typing import Any
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
-from tunewell.compiler.runtime.executable import Executable, TensorSpec
-from tunewell.compiler.runtime.memory import aligned_empty, round_up
+from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
+from tunewell.compiler.runtime.memory import aligned_empty, check_fits, round_up
 from tunewell.compiler.target import Target
 
 FORMAT_VERSION = 2
@@ -53,7 +53,7 @@ def read_executable(path: str | os.PathLike[str]) -> Executable:
         header = json.loads(content[_PREAMBLE.size : header_end].tobytes())
         executable = _decode(header, content[round_up(header_end, _PAGE) :])
         system = header["system"]
-    except (Error, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (Error, LookupError, TypeError, ValueError, RecursionError) as error:
         raise Error(f"{file} has a malformed header ({error!r}); compile it again") from error
     if system != sys.platform:
         raise Error(f"{file} was compiled for {system}; compile the model on {sys.platform}")
@@ -113,42 +113,58 @@ def _encode(executable: Executable) -> list[bytes | memoryview]:
 
 def _decode(header: dict[str, Any], body: Array) -> Executable:
     def section(place: dict[str, int]) -> Array:
-        offset, size = place["offset"], place["size"]
+        offset, size = _count(place["offset"]), _count(place["size"])
         if not 0 <= offset <= offset + size <= body.size:
             raise ValueError("a section lies outside the file")
         return body[offset : offset + size]
 
     def code(kernel: dict[str, Any]) -> KernelCode:
-        scratch = kernel["shared_scratch"], kernel["thread_scratch"]
-        return KernelCode(
-            kernel["symbol"], section(kernel["object"]).tobytes(), *scratch, kernel.get("backend")
-        )
+        scratch = _count(kernel["shared_scratch"]), _count(kernel["thread_scratch"])
+        symbol, content = _text(kernel["symbol"]), section(kernel["object"]).tobytes()
+        backend = _text(kernel["backend"]) if "backend" in kernel else None
+        return KernelCode(symbol, content, *scratch, backend)
 
     def spec(tensor: dict[str, Any]) -> TensorSpec:
-        return TensorSpec(tensor["name"], canonical(tensor["dtype"]), tuple(tensor["shape"]))
+        shape = tuple(size if isinstance(size, str) else _count(size) for size in tensor["shape"])
+        return TensorSpec(_text(tensor["name"]), canonical(_text(tensor["dtype"])), shape)
 
     target = header["target"]
-    return Executable(
+    executable = Executable(
         target=Target(
-            target["arch"],
-            target["cpu"],
-            tuple(target["features"]),
-            target["cpu_model"],
-            target["threads"],
+            _text(target["arch"]),
+            _text(target["cpu"]),
+            tuple(map(_text, target["features"])),
+            _text(target["cpu_model"]),
+            _count(target["threads"]),
         ),
         inputs=tuple(map(spec, header["inputs"])),
         outputs=tuple(map(spec, header["outputs"])),
         entry=code(header["entry"]),
         kernels=tuple(map(code, header["kernels"])),
-        steps=header["steps"],
-        arena_bytes=header["arena_bytes"],
+        steps=_count(header["steps"]),
+        arena_bytes=_count(header["arena_bytes"]),
         weights=section(header["weights"]),
-        report=header["report"],
-        slots=header["slots"],
-        words=header["words"],
-        checks=tuple((place, complaint) for place, complaint in header["checks"]),
-        externs=dict.fromkeys(header["externs"]),
+        report=dict(header["report"]),
+        slots=_count(header["slots"]),
+        words=_count(header["words"]),
+        checks=tuple((_text(place), _text(complaint)) for place, complaint in header["checks"]),
+        externs=dict.fromkeys(map(_text, header["externs"])),
     )
+    if executable.words < FrameLayout(executable.inputs, executable.outputs, executable.slots).own:
+        raise ValueError("its frame is too small")
+    return executable
+
+
+def _count(data: object) -> int:
+    if type(data) is not int or not 0 <= data < 2**63:
+        raise ValueError(f"{data!r:.80} is not a count")
+    return data
+
+
+def _text(data: object) -> str:
+    if not isinstance(data, str):
+        raise ValueError(f"{data!r:.80} is not text")
+    return data
 
 
 def _verified(file: Path) -> tuple[Array, int]:
@@ -164,6 +180,7 @@ def _verified(file: Path) -> tuple[Array, int]:
         actual = stream.seek(0, os.SEEK_END)
         if actual < size:
             raise Error(f"{file} is cut short: it has {actual:,} of {size:,} bytes; {again}")
+        check_fits(actual, str(file))
         content = aligned_empty((actual,), "uint8")
         stream.seek(0)
         stream.readinto(content.data)

@@ -1,12 +1,15 @@
 """Checks a caller's inputs, and converts those that kernels cannot read in place."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS, HALVES, Array
+from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import TensorSpec
+from tunewell.compiler.runtime.memory import check_fits
 
 
 def input_arrays(specs: Sequence[TensorSpec], inputs: Mapping[str, object]) -> list[Array]:
@@ -35,20 +38,16 @@ def input_sizes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> dict[st
                 first = next(other.name for other in specs if name in other.shape)
                 raise Error(
                     f"the dimension {name!r} is {sizes[name]} in input {first!r}, but {size} in "
-                    f"input {spec.name!r}; give it one size"
+                    f"input {spec.name!r}; give it one size or, if the model uses that name for "
+                    "different sizes, compile it with the shape of each input"
                 )
     return sizes
 
 
 def _array(spec: TensorSpec, value: object) -> Array:
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(
-            f"input {spec.name!r} is no array ({error}); give {_describe([spec])}"
-        ) from error
+    array = value if type(value) is np.ndarray else _as_array(spec, value)
     if array.dtype != spec.dtype:
-        array = _converted(spec, array, typed=type(value) not in (list, tuple, bool, int, float))
+        array = _converted(spec, array, value)
     if array.shape != spec.shape and not (
         array.ndim == len(spec.shape)
         and all(isinstance(a, str) or a == b for a, b in zip(spec.shape, array.shape, strict=True))
@@ -58,11 +57,37 @@ def _array(spec: TensorSpec, value: object) -> Array:
             f"{spec.shape}; give that shape, or compile the model for this one"
         )
     flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else array.copy(order="C")
+    return array if flags.c_contiguous and flags.aligned else _dense(spec, array)
 
 
-def _converted(spec: TensorSpec, array: Array, typed: bool) -> Array:
+def _as_array(spec: TensorSpec, value: Any) -> Array:
+    try:
+        if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+            raise ValueError("some of its elements are masked")
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise Error(
+            f"input {spec.name!r} is no array ({error}); give {_describe([spec])}"
+        ) from error
+
+
+def _dense(spec: TensorSpec, array: Array) -> Array:
+    """A broadcast view may stand for far more memory than it takes."""
+    check_fits(array.size * ITEMSIZE[spec.dtype], f"input {spec.name!r}")
+    return array.astype(spec.dtype, order="C")
+
+
+def _is_typed(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return type(value) not in (list, tuple, bool, int, float)
+
+
+def _converted(spec: TensorSpec, array: Array, value: object) -> Array:
     """An array is judged by its dtype. Python's numbers have none, and are judged by value."""
+    typed = _is_typed(value)
     source, dtype = array.dtype, np.dtype(spec.dtype)
     if source.kind not in "biuf" and source.name not in HALVES:
         raise Error(
@@ -74,14 +99,15 @@ def _converted(spec: TensorSpec, array: Array, typed: bool) -> Array:
             f"input {spec.name!r} has the dtype {source}, but the program takes {dtype}, which "
             f"could lose information; convert it yourself with .astype({spec.dtype!r})"
         )
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype, order="C")
-        if not typed and not _same_values(array, converted):
-            raise Error(
-                f"input {spec.name!r} holds values that {dtype} cannot represent; "
-                f"give an array of {dtype}"
-            )
-    return converted
+    if not typed and source.kind == "f" and dtype.kind in "iu":
+        array = np.array(value, object)  # NumPy rounds large ints that it finds no int type for.
+    with np.errstate(all="ignore"), suppress(OverflowError, ValueError):
+        converted = _dense(spec, array)
+        if typed or _same_values(array, converted):
+            return converted
+    raise Error(
+        f"input {spec.name!r} holds values that {dtype} cannot represent; give an array of {dtype}"
+    )
 
 
 def _holds_all(dtype: np.dtype[np.generic], source: np.dtype[np.generic]) -> bool:

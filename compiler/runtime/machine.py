@@ -4,16 +4,17 @@ import ctypes
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import c_int64
+from math import prod
 
 import numpy as np
 
 from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE
-from tunewell.compiler.dtypes import INTEGERS, Array
+from tunewell.compiler.dtypes import INTEGERS, ITEMSIZE, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY
 from tunewell.compiler.runtime.executable import FIRST_INPUT, Executable, FrameLayout, kernel_symbol
 from tunewell.compiler.runtime.jit import Image
-from tunewell.compiler.runtime.memory import LIMIT_VARIABLE, aligned_empty, memory_limit
+from tunewell.compiler.runtime.memory import LIMIT_VARIABLE, aligned_empty, check_fits, memory_limit
 from tunewell.compiler.runtime.native import Context, runtime
 
 _free = ctypes.CFUNCTYPE(None, c_int64)(("free", ctypes.CDLL(None)))
@@ -104,8 +105,12 @@ class _Frame:
     """The memory that one run has to itself."""
 
     def __init__(self, executable: Executable, layout: FrameLayout, threads: int, limit: int):
+        outputs = (s for s in executable.outputs if s.is_fixed)
+        returned = sum(prod(map(int, s.shape)) * ITEMSIZE[s.dtype] for s in outputs)
+        scratch = executable.entry.scratch_bytes(threads)
+        check_fits(executable.arena_bytes + scratch + returned, "one run")
         self.arena = aligned_empty((executable.arena_bytes,), "uint8")
-        self.context = Context(threads, executable.entry.scratch_bytes(threads))
+        self.context = Context(threads, scratch)
         self.context.room = limit
         weights = executable.weights.ctypes.data
         self.words = (c_int64 * executable.words)(weights, self.arena.ctypes.data)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +30,24 @@ def memory_limit() -> int:
         if not (given.isascii() and given.isdigit() and len(given) < 19):
             raise Error(f"{LIMIT_VARIABLE} is {given!r}; give a whole number of bytes")
         return int(given)
+    return machine_memory() // 2
+
+
+def check_fits(size: int, what: str) -> None:
+    if size > (total := machine_memory()):
+        raise Error(
+            f"cannot allocate {size:,} bytes for {what}, as there are {total:,} in all; use "
+            "smaller shapes or a machine with more memory"
+        )
+
+
+@cache
+def machine_memory() -> int:
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for path in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):  # There is no such group, or it says "max".
             total = min(total, int(Path(path).read_text()))
-    return total // 2
+    return total
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -1,7 +1,9 @@
 """Where each of a procedure's tensors lives."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import accumulate, count
 from typing import TypeAlias
 
@@ -76,18 +78,31 @@ def place(procedure: vm.Procedure) -> Placement:
     offsets, arena_bytes = plan_arena(list(lifetimes.values()))
     places |= {s: Place(ARENA, offset) for s, offset in zip(lifetimes, offsets, strict=True)}
 
-    tenants: list[vm.Value] = []  # each slot's latest
-    for storage in (each for each in spans if each not in lifetimes):
-        free = [n for n, tenant in enumerate(tenants) if spans[tenant][1] < spans[storage][0]]
-        # One of the same size need not grow, and the last one freed is likely to be in cache.
-        fit = max(
-            free,
-            key=lambda n: (sizes[tenants[n]] == sizes[storage], spans[tenants[n]][1]),
-            default=len(tenants),
-        )
-        tenants[fit : fit + 1] = [storage]
-        places[storage] = Slot(fit)
-    return Placement(places, weights, arena_bytes, len(tenants))
+    slots = _share_slots({s: span for s, span in spans.items() if s not in lifetimes}, sizes)
+    places |= {storage: Slot(number) for storage, number in slots.items()}
+    return Placement(places, weights, arena_bytes, len(set(slots.values())))
+
+
+def _share_slots(
+    spans: Mapping[vm.Value, tuple[int, int]], sizes: Mapping[vm.Value, Dim]
+) -> dict[vm.Value, int]:
+    """A slot of the same size need not grow, and the last one freed is likely to be in cache."""
+    slots: dict[vm.Value, int] = {}
+    busy: list[tuple[int, int, Dim]] = []  # a heap of each tenant's end, slot and size
+    free: dict[int, Dim] = {}  # in the order in which they were freed, as are those below
+    by_size: dict[Dim, dict[int, Dim]] = defaultdict(dict)
+    for storage, (first, last) in spans.items():
+        while busy and busy[0][0] < first:
+            _, slot, size = heappop(busy)
+            free[slot] = by_size[size][slot] = size
+        slot = len(busy)
+        if free:
+            slot, size = (by_size[sizes[storage]] or free).popitem()
+            free.pop(slot, None)
+            by_size[size].pop(slot, None)
+        slots[storage] = slot
+        heappush(busy, (last, slot, sizes[storage]))
+    return slots
 
 
 def _pack_weights(procedure: vm.Procedure) -> tuple[Array, dict[Owner, Place | Slot]]:
@@ -96,9 +111,10 @@ def _pack_weights(procedure: vm.Procedure) -> tuple[Array, dict[Owner, Place | S
     arrays = {id(v.data): v.data for v in (*used, *procedure.results) if isinstance(v, Constant)}
     *offsets, size = accumulate((round_up(a.nbytes, ALIGNMENT) for a in arrays.values()), initial=0)
     blob = aligned_empty((size,), "uint8")
-    blob.fill(0)  # The padding is saved too.
     for data, offset in zip(arrays.values(), offsets, strict=True):
         np.ndarray(data.shape, data.dtype.name, blob, offset)[...] = data
+        end = offset + data.nbytes
+        blob[end : round_up(end, ALIGNMENT)] = 0  # The padding is saved too.
     return blob, {key: Place(WEIGHTS, offset) for key, offset in zip(arrays, offsets, strict=True)}
 
 
@@ -107,23 +123,28 @@ def _lifetimes(procedure: vm.Procedure) -> dict[vm.Value, tuple[int, int]]:
     spans: dict[Owner, tuple[int, int]] = {}
     clock = count()
 
-    def use(values: list[vm.Value], now: int) -> None:
-        for key in map(owner, values):
+    loops: list[set[Owner]] = []  # what each open loop has used
+
+    def use(keys: Iterable[Owner], now: int) -> None:
+        for key in keys:
             if key in spans:
                 spans[key] = spans[key][0], now
+                if loops:
+                    loops[-1].add(key)
 
     def walk(code: vm.Code) -> None:
         for each in code:
             start = next(clock)
             if isinstance(each, vm.AllocStorage | vm.Variable):
                 spans[each] = start, start
-            use(vm.operands(each), start)
+            if isinstance(each, vm.Repeat):
+                loops.append(set())
+            use(map(owner, vm.operands(each)), start)
             for name in vm.NESTED:
                 walk(getattr(each, name, ()))
             if isinstance(each, vm.Repeat):  # The next turn reads again what came from outside.
-                end = next(clock)
-                spans.update({k: (a, end) for k, (a, b) in spans.items() if a < start <= b})
+                use([key for key in loops.pop() if spans[key][0] < start], next(clock))
 
     walk(procedure.body)
-    use(list(procedure.results), next(clock))
+    use(map(owner, procedure.results), next(clock))
     return {key: span for key, span in spans.items() if not isinstance(key, int)}

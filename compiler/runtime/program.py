@@ -106,9 +106,11 @@ def load(
             raise Error(
                 f"the program calls the extern {name!r}; give externs={{{name!r}: function}}"
             )
-    return Program(
-        replace(best, externs={name: given[name] for name in best.externs}), host.threads
-    )
+    bound = replace(best, externs={name: given[name] for name in best.externs})
+    try:
+        return Program(bound, host.threads)
+    except (RuntimeError, UnicodeError) as error:  # LLVM's linker raises these.
+        raise Error(f"the program's code cannot be loaded ({error}); compile it again") from error
 
 
 _REMEDY = 'run it on a CPU that has them, or compile the model with the target "host"'

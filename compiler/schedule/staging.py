@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 
 from tunewell.compiler.errors import ScheduleError
+from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.schedule.state import Stage, State
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.bounds import out_of_bounds
@@ -13,7 +14,6 @@ from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Var, ceil_div, index
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block
-from tunewell.compiler.tir.verify import MAX_RANK
 
 MAX_TILE = 1024
 MAX_WEIGHT_GROWTH = 256

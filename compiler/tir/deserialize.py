@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, canonical, extremes
 from tunewell.compiler.errors import Error
+from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import index as ix
 from tunewell.compiler.tir import routine as rt
@@ -15,7 +16,7 @@ from tunewell.compiler.tir.index import MAX_DIMENSION, Atom, Dim, Index, Symbol,
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block, Function, plain_function
 from tunewell.compiler.tir.serialize import FORMAT_VERSION, MAX_NAME
-from tunewell.compiler.tir.verify import MAX_RANK, runs_at_its_sizes, verify
+from tunewell.compiler.tir.verify import runs_at_its_sizes, verify
 
 MAX_BUFFERS = 4096
 MAX_SYMBOLS = 32

@@ -6,6 +6,8 @@ from math import prod
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.errors import Error
+from tunewell.compiler.limits import MAX_RANK as MAX_RANK
+from tunewell.compiler.limits import MAX_TENSOR_BYTES
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.bounds import unproved
@@ -27,8 +29,6 @@ from tunewell.compiler.tir.index import (
 )
 from tunewell.compiler.tir.nodes import Block, Function
 
-MAX_RANK = 16
-MAX_BUFFER_BYTES = 2**36
 MAX_EXPRESSION_DEPTH = 160  # Code generation recurses on expressions.
 MAX_ROUTINE_DEPTH = 32
 _MAX_INDEX = 2**48  # Indices are exact, so they must stay well inside 64 bits.
@@ -69,10 +69,10 @@ def verify(workload: Function) -> None:
         raise Error(f"{workload.name!r} has an output that nothing computes")
     for buffer in workload.buffers:
         fixed = prod(size for size in buffer.shape if isinstance(size, int))
-        if len(buffer.shape) > MAX_RANK or fixed * ITEMSIZE[buffer.dtype] > MAX_BUFFER_BYTES:
+        if len(buffer.shape) > MAX_RANK or fixed * ITEMSIZE[buffer.dtype] > MAX_TENSOR_BYTES:
             raise Error(
                 f"{buffer.name!r} of shape {buffer.shape} is past the limit of {MAX_RANK} "
-                f"dimensions and {MAX_BUFFER_BYTES >> 30} GiB; use smaller tensors"
+                f"dimensions and {MAX_TENSOR_BYTES >> 30} GiB; use smaller tensors"
             )
 
 
@@ -81,7 +81,7 @@ def runs_at_its_sizes(workload: Function) -> bool:
     sizes = [size_of(size) for shape in workload.shapes for size in shape]
     nbytes = [prod(b.sized_shape) * ITEMSIZE[b.dtype] for b in workload.buffers]
     return (
-        all(0 <= n <= MAX_DIMENSION for n in sizes) and max(nbytes, default=0) <= MAX_BUFFER_BYTES
+        all(0 <= n <= MAX_DIMENSION for n in sizes) and max(nbytes, default=0) <= MAX_TENSOR_BYTES
     )
 
 

@@ -19,6 +19,7 @@ from tunewell.compiler.graph.passes.quantised import use_integers
 from tunewell.compiler.graph.passes.recognise import recognise
 from tunewell.compiler.graph.passes.simplify import simplify
 from tunewell.compiler.graph.passes.weights import fold_into_weights
+from tunewell.compiler.graph.passes.wide import split_wide_concats
 
 PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
     ("use integers", use_integers),
@@ -34,5 +35,6 @@ PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
     ("simplify views", simplify),
     ("fold scales into weights", fold_into_weights),
     ("combine parallel branches", combine_parallel),
+    ("split wide concats", split_wide_concats),
     ("canonicalise casts", canonicalise_casts),
 )

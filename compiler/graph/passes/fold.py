@@ -45,12 +45,16 @@ def fold(node: Node) -> Node:
     ):
         return node
     arrays = [arg.data for arg in node.args if isinstance(arg, Constant)]
-    shape, given = node.type.fixed_shape, sum(array.size for array in arrays)
+    shape, given = node.type.fixed_shape, sum({id(a): a.size for a in arrays}.values())
     if prod(shape) > max(given, _FREE_ELEMENTS):
         return node
     if not node.callee.view:
         workload = _workload(node.callee, node, arrays)
         heavy = workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS)
+        # A padded copy may be far larger than the result.
+        largest = max(buffer.size for buffer in workload.buffers)
+        if largest > max(given, _FREE_ELEMENTS) * _FLOPS_PER_ELEMENT:
+            return node
         if heavy or any(block.routine for block in workload.blocks):
             return node
     try:

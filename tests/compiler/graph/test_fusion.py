@@ -9,6 +9,7 @@ from tunewell.compiler.graph.extract import partition
 from tunewell.compiler.graph.fusion import LIMITS, MAX_NODES, fusion_groups, unshare_weights
 from tunewell.compiler.graph.lower import lower_function
 from tunewell.compiler.graph.nodes import Call, Function, If, Tuple, post_order
+from tunewell.compiler.graph.passes.wide import split_wide_concats
 from tunewell.compiler.partition.plan import make_plan, partitioned
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
@@ -136,8 +137,9 @@ def test_a_long_chain_is_cut_at_the_depth_limit():
 def test_a_wide_graph_gives_kernels_of_bounded_size():
     shared = chain(X, "exp")
     branches = [chain(g.call("add", shared, float(n)), "relu") for n in range(1000)]
-    sizes = [kernel.count("+") + 1 for kernel in steps(g.call("concat", *branches, axis=0))]
-    assert (sum(sizes), max(sizes)) == (2002, MAX_NODES)
+    tree = split_wide_concats(Function((X,), g.call("concat", *branches, axis=0)))
+    sizes = [kernel.count("+") + 1 for kernel in steps(tree.body)]
+    assert (sum(sizes), max(sizes)) == (2002 + 16, MAX_NODES)
 
 
 def run_kernel(call, args):

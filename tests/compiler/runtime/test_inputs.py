@@ -16,6 +16,13 @@ class Wrapped:
         return self.array
 
 
+class Exchanged:
+    """Speaks only DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 def checked(value, dtype="float32", shape=(2, 3)):
     [array] = input_arrays([TensorSpec("x", dtype, shape)], {"x": value})
     assert (array.dtype, array.shape) == (dtype, shape)
@@ -43,6 +50,10 @@ def test_a_dense_array_is_read_in_place_even_if_read_only():
         [[0, 1, 2], (3, 4, 5)],
         list(GRID),
         Wrapped(GRID),
+        Exchanged(GRID),
+        Exchanged(np.asfortranarray(GRID, "int8")),
+        memoryview(GRID),
+        np.ma.array(GRID),
     ],
 )
 def test_other_forms_are_converted(value):
@@ -73,7 +84,8 @@ def test_a_dtype_that_converts_without_loss_is_converted(source, dtype):
     ],
 )
 def test_a_dtype_that_could_lose_information_is_refused(source, dtype):
-    for value in (np.ones((2, 3), source), Wrapped(np.ones((2, 3), source))):
+    ones = np.ones((2, 3), source)
+    for value in ones, Wrapped(ones), list(ones):
         with pytest.raises(Error, match=f"input 'x' has the dtype .* takes {dtype}"):
             checked(value, dtype)
 
@@ -103,10 +115,38 @@ def test_python_numbers_that_do_not_fit_are_refused(value, dtype):
         checked([value], dtype, (1,))
 
 
-@pytest.mark.parametrize("value", [[[1, 2, 3], [4]], None, "text", {"a": 1}])
+@pytest.mark.parametrize(
+    "value",
+    [
+        [[1, 2, 3], [4]],
+        None,
+        "text",
+        {"a": 1},
+        np.ma.masked_equal(GRID, 1),
+        Exchanged(GRID.astype(">f4")),
+    ],
+)
 def test_what_is_no_array_of_numbers_is_refused(value):
     with pytest.raises(Error, match="input 'x'"):
         checked(value)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [([2**63 + 1, 1], "uint64"), ([2**53 + 1, 1.0], "int64")]
+)
+def test_large_ints_in_a_list_stay_exact(value, dtype):
+    assert checked(value, dtype, (2,)).tolist() == value
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_view_of_more_than_memory_holds_is_not_copied(dtype):
+    with pytest.raises(Error, match=r"cannot allocate .* for input 'x'"):
+        checked(np.broadcast_to(np.zeros((), dtype), (2**25, 2**25)), shape=("n", "k"))
+
+
+@pytest.mark.parametrize("value", [GRID[:0], GRID.T[:0, :1].repeat(3, 1), Exchanged(GRID[:0])])
+def test_empty_arrays(value):
+    assert checked(value, shape=(0, 3)).size == 0
 
 
 @pytest.mark.parametrize("value", [GRID.T, GRID.ravel(), GRID[None], GRID[:1]])

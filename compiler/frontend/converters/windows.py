@@ -10,7 +10,16 @@ from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import Ints, Pads, Shape, check_choice, check_ints, least, most
+from tunewell.compiler.ops.checks import (
+    Ints,
+    Pads,
+    Shape,
+    check_choice,
+    check_ints,
+    check_shape,
+    least,
+    most,
+)
 from tunewell.compiler.ops.window import CHANNELS_FIRST, checked_window
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, dim
@@ -62,7 +71,7 @@ def _window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any], Pads]:
     return {"strides": strides, "dilations": dilations, "pads": pads}, tuple(stated)
 
 
-def _kernel(op: OnnxNode, weights: Node) -> Shape:
+def kernel_of(op: OnnxNode, weights: Node) -> Shape:
     kernel = shape_of(weights)[2:]
     if tuple(op.attr("kernel_shape", kernel)) != kernel:
         raise Error(f"its kernel_shape does not fit its weights, {weights.type}")
@@ -70,7 +79,7 @@ def _kernel(op: OnnxNode, weights: Node) -> Shape:
 
 
 def conv_attributes(op: OnnxNode, weights: Node) -> dict[str, Any]:
-    return {"groups": op.attr("group"), **_window(op, _kernel(op, weights))[0]}
+    return {"groups": op.attr("group"), **_window(op, kernel_of(op, weights))[0]}
 
 
 def biased(result: Node, bias: Node | None) -> Node:
@@ -85,7 +94,7 @@ def _conv(op: OnnxNode) -> Node:
 @converts("ConvTranspose")
 def _conv_transpose(op: OnnxNode) -> Node:
     """Each place's channels are multiplied into a window, and the windows are added together."""
-    kernel, groups = _kernel(op, op[1]), op.attr("group")
+    kernel, groups = kernel_of(op, op[1]), op.attr("group")
     sizes, window = _transposed_window(op, kernel)
     check_ints("group", (groups,), 1, 1)
     (inputs, run, *_), count = shape_of(op[1]), len(kernel)
@@ -161,11 +170,33 @@ def _max_pool(op: OnnxNode) -> list[Node]:
     return [maxima, call("max_pool_positions", op[0], maxima, column_major=column_major, **window)]
 
 
+@converts("MaxUnpool")
+def _max_unpool(op: OnnxNode) -> Node:
+    kernel = tuple(op.attr("kernel_shape"))
+    shape = [*op.shape[:2], *_transposed_window(op, kernel)[0]]
+    if op.optional(2):
+        shape = known_sizes(op, 2, "output_shape")
+    if len(shape) != len(op.shape):
+        raise Error(f"its output_shape must have {len(op.shape)} entries, not {len(shape)}")
+    check_shape(tuple(shape), 0)
+    rows = call("reshape", call("expect_shape", op[1], shape=op.shape), shape=(prod(op.shape),))
+    zeros = call("broadcast_to", op.like(0), shape=(prod(shape), 1))
+    values = call("reshape", op[0], shape=(prod(op.shape), 1))
+    return call("reshape", call("scatter", zeros, rows, values), shape=shape)
+
+
 @converts("AveragePool")
 def _average_pool(op: OnnxNode) -> Node:
     kernel = op.attr("kernel_shape")
     window, stated = _window(op, kernel)
     counted = stated if op.attr("count_include_pad") else ()
+    # PyTorch, which settles the question for other windows, has no dilated average.
+    for axis, (_, after) in enumerate(counted):
+        if window["dilations"][axis] > 1 and not Facts().holds(after - window["pads"][axis][1]):
+            raise Error(
+                "runtimes differ on the divisor of a dilated window that ceil_mode lets hang over "
+                "the end; export it with explicit pads, or without count_include_pad"
+            )
     return call("average_pool", op[0], kernel=kernel, counted=counted, **window)
 
 

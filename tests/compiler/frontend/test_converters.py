@@ -147,7 +147,6 @@ def test_pools(window, ceil_mode, include):
         (lambda m, x: m.Softmax(x, axis=3), "axis 3 is outside"),
         (lambda m, x: m.Gelu(x, approximate="fast"), "approximate 'fast' is not supported"),
         (lambda m, x: m.Pad(x, [0] * 6, mode="mirror"), "mode 'mirror' is not supported"),
-        (lambda m, x: m.MaxPool(x, kernel_shape=[2], outputs=2)[1], "output 'v0_1' is not supp"),
         (lambda m, x: m.MaxPool(x, kernel_shape=[2], strides=[0]), "strides must be"),
         (lambda m, x: m.Dropout(x, "", True), "training_mode is not supported"),
         (lambda m, x: m.Cast(x, to=17), "float8_e4m3fn is not supported"),

@@ -16,8 +16,6 @@ from tunewell.compiler.graph.nodes import Call, Constant, Tuple, Var, post_order
 from tunewell.compiler.graph.types import tensors
 from tunewell.compiler.ops.registry import Kind
 
-# This case counts what ceil_mode adds as padding. ONNX Runtime and PyTorch do not, nor do we.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 # This one rounds to float16 after each node. ONNX Runtime computes in float32, as we do.
 STEPWISE = "test_attention_4d_causal_fp16_expanded"
 # These want log(1 + tiny) for a `tiny` below the type's epsilon, where the sum rounds to 1.
@@ -64,7 +62,7 @@ def check(case):
     feeds = dict(zip((each.name for each in case.model.graph.input), inputs, strict=True))
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     results = results_of(model, feeds)
-    if case.name in (DISPUTED, STEPWISE):
+    if case.name == STEPWISE:
         outputs = run_onnxruntime(model, feeds)
     for got, want in zip(results, outputs, strict=True):
         if got.dtype.name == "bfloat16":  # With the tolerance of ONNX's own test runner.

@@ -239,6 +239,6 @@ def _attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
     if attribute.ref_attr_name:
         raise Error(f"its attribute {attribute.name} has no value; export the model again")
     value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
+    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
         return read_tensor(value, path)
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -14,7 +14,7 @@ from tunewell.compiler.dtypes import ITEMSIZE, Array
 from tunewell.compiler.graph.nodes import Constant
 from tunewell.compiler.runtime.arena import Lifetime, plan_arena
 from tunewell.compiler.runtime.executable import ARENA, FIRST_INPUT, WEIGHTS
-from tunewell.compiler.runtime.memory import aligned_empty, round_up
+from tunewell.compiler.runtime.memory import aligned_empty, check_fits, round_up
 from tunewell.compiler.tir.index import Dim, dim, volume
 from tunewell.compiler.vm import dialect as vm
 
@@ -110,6 +110,7 @@ def _pack_weights(procedure: vm.Procedure) -> tuple[Array, dict[Owner, Place | S
     used = (value for each in vm.instructions(procedure.body) for value in vm.operands(each))
     arrays = {id(v.data): v.data for v in (*used, *procedure.results) if isinstance(v, Constant)}
     *offsets, size = accumulate((round_up(a.nbytes, ALIGNMENT) for a in arrays.values()), initial=0)
+    check_fits(size, "the weights")
     blob = aligned_empty((size,), "uint8")
     for data, offset in zip(arrays.values(), offsets, strict=True):
         np.ndarray(data.shape, data.dtype.name, blob, offset)[...] = data

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-import tunewell
+import tunewell.api
 from tests.onnx_graphs import Model, normal
 from tunewell.compiler import limits
 from tunewell.compiler.runtime import memory
@@ -50,6 +50,9 @@ TOO_LARGE = {
     "Range": lambda m, x: m.Range(0, 2**40, 1),
     "Pad": lambda m, x: m.Pad(x, HUGE * 2),
     "reflecting Pad": lambda m, x: m.Pad(x, [0, 0, 2**30, 2**30] * 2, mode="reflect"),
+    "Resize": lambda m, x: m.Resize(x, "", np.float32([1, 1, 2**28, 2**28])),
+    "linear Resize": lambda m, x: m.Resize(x, "", "", [1, 1, 2**29, 2**29], mode="linear"),
+    "OneHot": lambda m, x: m.OneHot(m.Cast(x, to=7), 2**40, np.float32([0, 1])),
     "broadcast": lambda m, x: m.Add(m.ConstantOfShape([LONG, 1]), m.ConstantOfShape([LONG])),
     "doubling": doubled,
     "padded Conv": lambda m, x: m.Conv(x, X, pads=[LONG] * 4, strides=[LONG] * 2),
@@ -67,6 +70,56 @@ def test_a_tensor_past_the_limits(case, constant, little_memory):
     y = TOO_LARGE[case](m, m.weight(X) if constant else m.input(X))
     with pytest.raises(tunewell.Error, match=r"past the limit|must lie between"):
         compiled(m.build(y))
+
+
+def generated(m, count):
+    return (
+        m.Range(5, 5 + 3 * count, 3),
+        m.Range(*map(np.array, (0.5, 0.5 - count / 4, -0.25))),
+        m.ConstantOfShape([count]),
+        m.Expand(7.0, [count]),
+        m.Tile(np.int32([1, 2]), [count // 2]),
+    )
+
+
+def test_large_constants_within_the_limits_are_not_stored(little_memory):
+    m = Model()
+    program = compiled(m.build(*generated(m, 2**30)))
+    assert {each.shape for each in program.outputs} == {(2**30,)}
+
+
+def test_ranges_too_long_to_store():
+    m, steps = Model(), np.arange(LONG)
+    whole, real = compiled(m.build(*generated(m, LONG)[:2])).run({}).values()
+    np.testing.assert_array_equal(whole, 5 + 3 * steps, strict=True)
+    np.testing.assert_array_equal(real, 0.5 - steps / 4, strict=True)
+
+
+def test_weights_that_the_machine_cannot_hold(monkeypatch):
+    m = Model()
+    monkeypatch.setattr(memory, "machine_memory", lambda: 1000)
+    with pytest.raises(tunewell.Error, match="cannot allocate 4,096 bytes for the weights"):
+        compiled(m.build(m.weight(normal(1024))))
+
+
+def test_subgraphs_nested_too_deeply():
+    def nested(depth):
+        m = Model()
+        if not depth:
+            return m.build(m.Neg("x"))
+        plain, name = m.build("x").graph, f"y{depth}"
+        branches = {"then_branch": nested(depth - 1).graph, "else_branch": plain}
+        m.nodes.append(helper.make_node("If", ["c"], [name], **branches))
+        return m.build(name)
+
+    m = Model()
+    m.input(X, "x"), m.input(True, "c")
+    deepest, too_deep = nested(limits.MAX_NESTING), nested(limits.MAX_NESTING + 1)
+    for model in deepest, too_deep:
+        model.graph.input.extend(m.inputs)
+    np.testing.assert_array_equal(*compiled(deepest).run(m.feeds).values(), -X)
+    with pytest.raises(tunewell.Error, match=f"more than {limits.MAX_NESTING} deep"):
+        compiled(too_deep)
 
 
 def test_a_run_that_the_machine_cannot_hold(monkeypatch):

@@ -8,13 +8,15 @@ from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.limits import check_tensor
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import most
 from tunewell.compiler.tir.index import MAX_DIMENSION, ceil_div
 
-_MAX_RANGE = 2**26
+_MAX_STORED_RANGE = 2**18  # A longer one is computed where it is read.
 _VALUE_ATTRIBUTES = {
     "value": None,
+    "sparse_value": None,
     "value_float": "float32",
     "value_floats": "float32",
     "value_int": "int64",
@@ -28,7 +30,7 @@ def _constant(op: OnnxNode) -> Node:
         if name in op.unread:
             return Constant(np.asarray(op.attr(name), dtype))
     given = ", ".join(op.unread) or "no value"
-    raise Error(f"a constant with {given} is not supported; export it as a dense tensor of numbers")
+    raise Error(f"a constant with {given} is not supported; export it as a tensor of numbers")
 
 
 @converts("ConstantOfShape")
@@ -54,9 +56,13 @@ def _range(op: OnnxNode) -> Node:
         count = ceil(np.array(limit - start, op.dtype) / np.array(delta, op.dtype))
     else:
         count = -((start - limit) // delta)
-    if count > _MAX_RANGE:
-        raise Error(f"a range of {count} elements is past the limit of {_MAX_RANGE}; shorten it")
-    return op.like(start + np.arange(max(count, 0), dtype="int64") * delta)
+    check_tensor((count,), op.dtype)
+    if count <= _MAX_STORED_RANGE:
+        return op.like(start + np.arange(max(count, 0), dtype="int64") * delta)
+    wide = "float64" if op.dtype in FLOATS else "int64"
+    first, step = (Constant(np.array(number, wide)) for number in (start, delta))
+    steps = call("multiply", call("cast", call("arange", count=count), dtype=wide), step)
+    return call("cast", call("add", steps, first), dtype=op.dtype)
 
 
 def _unknown_range(op: OnnxNode) -> Node:

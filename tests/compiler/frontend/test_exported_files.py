@@ -124,6 +124,37 @@ def test_sparse_initializers(tmp_path):
     assert_gives(reloaded(model, tmp_path), {}, {"flat": dense, "pairs": dense, "none": 0 * dense})
 
 
+def test_constant_nodes_in_every_form(tmp_path):
+    m = Model()
+    expected = {
+        m.Constant(value=numpy_helper.from_array(X)): X,
+        m.Constant(value=numpy_helper.from_array(X[:0])): X[:0],
+        m.Constant(value=helper.make_tensor("", TensorProto.BOOL, [], [True])): np.True_,
+        m.Constant(value_float=0.5): np.float32(0.5),
+        m.Constant(value_floats=[0.5, 2.0]): np.float32([0.5, 2]),
+        m.Constant(value_int=2**62 + 1): np.int64(2**62 + 1),
+        m.Constant(value_ints=[1, -2]): np.int64([1, -2]),
+        m.Constant(sparse_value=sparse([1, 5])): np.float32([[0, 1, 0], [0, 0, 2]]),
+    }
+    assert_gives(reloaded(m.build(*expected), tmp_path), {}, expected)
+    with pytest.raises(tunewell.Error, match="value_string is not supported"):
+        load_graph(m.build(m.Constant(value_string="text")))
+
+
+def test_any_byte_but_zero_is_true(tmp_path):
+    m, flags = Model(), np.uint8([0, 1, 2, 255] * 8).view(bool)
+    x, w = m.input(flags), m.weight(flags)
+    truth = flags.view("uint8") != 0
+    expected = {
+        m.Not(x): ~truth,
+        m.Cast(x, to=TensorProto.INT32): truth.astype("int32"),
+        m.Cast(w, to=TensorProto.INT32): truth.astype("int32"),
+        m.Equal(x, truth): np.ones_like(truth),
+        m.Xor(w, x): np.zeros_like(truth),
+    }
+    assert_gives(reloaded(m.build(*expected), tmp_path), m.feeds, expected)
+
+
 @pytest.mark.parametrize(
     "tensor, message",
     [

@@ -41,7 +41,7 @@ class Knowledge:
     def __init__(self, given: Mapping[Node, Node]) -> None:
         """`given` has a constant for each input whose value converters may count on."""
         self._folded = dict(given)
-        self._entries: dict[Node, Array | None] = {}  # None, where no shape has a part in a node
+        self._entries: dict[Node, Array | None] = {}  # None, where `value` tells as much
 
     def value(self, root: Node) -> Array | None:
         """Fold just what an argument such as a shape needs."""
@@ -89,7 +89,10 @@ class Knowledge:
         if name in ("shape_of", "sizes"):
             values = shape_of(node.args[0]) if node.args else node.attrs["values"]
             return np.array(values, object).reshape(shape)
-        if not all(map(_is_small, node.args)) or all(self._entries[a] is None for a in node.args):
+        if not all(map(_is_small, node.args)):
+            return None
+        mixed = name == "concat" and len({isinstance(a, Constant) for a in node.args}) == 2
+        if not mixed and all(self._entries[a] is None for a in node.args):
             return None
         args = list(map(self.entries, node.args))
         if name in _MOVES:

@@ -1,13 +1,13 @@
 """The reverses of sliding a window: adding windows into an image, and finding a pool's maxima."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import gcd, prod
 from operator import and_
 from typing import Any
 
 from tunewell.compiler import te
-from tunewell.compiler.dtypes import extremes
+from tunewell.compiler.dtypes import FLOATS, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -21,13 +21,19 @@ from tunewell.compiler.ops.checks import (
     same_size,
 )
 from tunewell.compiler.ops.registry import OPERATORS, Kind, declare
-from tunewell.compiler.ops.window import CHANNELS_FIRST, Window, checked_window
+from tunewell.compiler.ops.window import CHANNELS_FIRST, Window, checked_window, split_weights
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim, ceil_div, dim
 
 
 def _flat(element: Sequence[Value], shape: Sequence[Dim]) -> Value:
     return reduce(lambda at, n: at * shape[n] + element[n], range(1, len(shape)), element[0])
+
+
+def _check_sizes(sizes: Shape, window: Window) -> None:
+    check_shape(sizes, 0)
+    if len(sizes) != len(window.kernel):
+        raise Error(f"it needs {len(window.kernel)} sizes, not {list(sizes)}")
 
 
 def _overlap_add_type(
@@ -47,9 +53,7 @@ def _overlap_add_type(
     """
     window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
     check_ints("run", (run,), 1, 1)
-    check_shape(sizes, 0)
-    if len(sizes) != len(kernel):
-        raise Error(f"it needs {len(kernel)} sizes, not {list(sizes)}")
+    _check_sizes(sizes, window)
     batch, channels, _ = window.split(x.shape)
     groups = dim(channels // (prod(kernel) * run))
     same_size(channels, groups * prod(kernel) * run)
@@ -71,8 +75,8 @@ def _source(window: Window, axis: int, at: Value, nth: Value) -> tuple[Value, Va
     return tap, latest - nth * (dilation // common), exists
 
 
-def _overlap_add(result: Shape, x: Tensor, sizes: Shape, run: int, **attrs: Any) -> Any:
-    window = checked_window(x.ndim, **attrs)
+def _gathered(result: Shape, x: Tensor, window: Window, term: Callable[..., Value]) -> Any:
+    """The sum of `term(n, channel, origin, taps)` over the windows that cover each place."""
     steps = zip(window.kernel, window.strides, window.dilations, strict=True)
     over = [
         te.reduce_axis(ceil_div(size, stride // gcd(stride, dilation)), f"k{axis}")
@@ -85,17 +89,59 @@ def _overlap_add(result: Shape, x: Tensor, sizes: Shape, run: int, **attrs: Any)
         taps, origin, tests = map(list, zip(*found, strict=True))
         counts = window.split(x.shape)[2]
         tests += [(at >= 0) & (at < count) for at, count in zip(origin, counts, strict=True)]
-        channel = (c // run * prod(window.kernel) + _flat(taps, window.kernel)) * run + c % run
-        tests.append(channel < window.split(x.shape)[1])  # It follows, but is hard to prove.
         value = zero = te.const(0, x.dtype)
         if x.size:
-            value = te.select(reduce(and_, tests), x[window.join(n, channel, origin)], zero)
+            value = te.select(reduce(and_, tests), term(n, c, origin, taps), zero)
         return (te.max if x.dtype == "bool" else te.sum)(value, over)
 
     return te.compute(result, body, "overlap")
 
 
+def _overlap_add(result: Shape, x: Tensor, sizes: Shape, run: int, **attrs: Any) -> Any:
+    window = checked_window(x.ndim, **attrs)
+
+    def term(n: Value, c: Value, origin: list[Value], taps: list[Value]) -> Value:
+        channel = (c // run * prod(window.kernel) + _flat(taps, window.kernel)) * run + c % run
+        inside = channel < window.split(x.shape)[1]  # It always is, but that is hard to prove.
+        return te.select(inside, x[window.join(n, channel, origin)], te.const(0, x.dtype))
+
+    return _gathered(result, x, window, term)
+
+
 declare("overlap_add", Kind.OUTPUT_FUSABLE, _overlap_add_type, _overlap_add)
+
+
+def _spread_type(
+    x: TensorType,
+    weights: TensorType,
+    *,
+    sizes: Shape,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Pads = (),
+    layout: str = CHANNELS_FIRST,
+) -> TensorType:
+    """A transposed convolution of each channel by itself. The weights are a depthwise conv's."""
+    channels, inputs, kernel = split_weights(weights.shape, layout)
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
+    _check_sizes(sizes, window)
+    same_size(inputs, 1)
+    batch, own, _ = window.split(x.shape)
+    shape = window.join(batch, same_size(own, channels), sizes)
+    return TensorType(shape, common_dtype([x, weights], FLOATS))
+
+
+def _spread(result: Shape, x: Tensor, weights: Tensor, sizes: Shape, **attrs: Any) -> Any:
+    window = checked_window(x.ndim, split_weights(weights.shape, attrs["layout"])[2], **attrs)
+
+    def term(n: Value, c: Value, origin: list[Value], taps: list[Value]) -> Value:
+        weight = weights[*taps, 0, c] if window.channels_last else weights[c, 0, *taps]
+        return x[window.join(n, c, origin)] * weight
+
+    return _gathered(result, x, window, term)
+
+
+declare("spread", Kind.OUTPUT_FUSABLE, _spread_type, _spread)
 
 
 def _positions_type(

@@ -147,11 +147,46 @@ def _aligned(x: Any, images: Any, down: Any, across: Any, mode: str) -> Any:
     return result
 
 
+def _neighbours(sides: Any, size: Any, samples: int) -> Any:
+    """Along one axis: the pixels around each sample, and how far along it is, or -1 far out."""
+    start, step = sides[:2]
+
+    def body(n: te.Value, at: te.Value, nth: te.Value) -> Any:
+        place = start[n, at] + (nth.astype(start.dtype) + 0.5) * step[n, at]
+        inside = te.minimum(te.maximum(place, 0), size - 1)
+        low, past = inside.astype("int64"), inside - te.floor(inside)
+        near = (place >= -1) & (place <= size)
+        return low, te.minimum(low + 1, size - 1), te.select(near, past, -1)
+
+    return te.compute((*start.shape, samples), body, "near")
+
+
+def _mean(result: Shape, x: Tensor, images: Tensor, down: Any, across: Any, samples: int) -> Any:
+    """With as many samples in every bin, no loop depends on data, and this is vector code."""
+    above, below, lower = _neighbours(down, x.shape[1], samples)
+    left, right, further = _neighbours(across, x.shape[2], samples)
+    p, q = te.reduce_axis(samples, "p"), te.reduce_axis(samples, "q")
+
+    def body(n: te.Value, i: te.Value, j: te.Value, c: te.Value) -> Any:
+        v, u = lower[n, i, p], further[n, j, q]
+        top, bottom = (
+            x[images[n], row[n, i, p], left[n, j, q], c] * (1 - u)
+            + x[images[n], row[n, i, p], right[n, j, q], c] * u
+            for row in (above, below)
+        )
+        value = (top * (1 - v) + bottom * v) * (1 / samples**2)
+        return te.sum(te.select((v >= 0) & (u >= 0), value, 0), [p, q])
+
+    return te.compute(result, body, "aligned")
+
+
 def _align(
     result: Shape, x: Tensor, boxes: Tensor, images: Tensor, bins: Ints, mode: str, **attrs: Any
 ) -> Any:
     down = _sides(boxes, 1, x.shape[1], bins[0], **attrs)
     across = _sides(boxes, 0, x.shape[2], bins[1], **attrs)
+    if mode == "avg" and attrs["samples"]:
+        return _mean(result, x, images, down, across, attrs["samples"])
     return _aligned(x, images, down, across, mode, name="aligned")
 
 

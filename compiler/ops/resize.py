@@ -2,6 +2,7 @@
 
 Element `i` of the result lies at `(slope * i + offset) / divisor` in the argument. Those three are
 a `line`. They are whole numbers or formulas of sizes, so no rounding decides which element is read.
+A size that is found at run time is in the shape of one of the `sources`, which are never read.
 """
 
 from functools import reduce
@@ -61,7 +62,9 @@ def _read(x: Tensor, element: tuple[Value, ...], axis: int, at: Value) -> Value:
     return x[replaced(element, axis, inside)] if x.shape[axis] else te.const(0, x.dtype)
 
 
-def _nearest_type(x: TensorType, *, axis: int, size: Dim, line: Line) -> TensorType:
+def _nearest_type(
+    x: TensorType, *sources: TensorType, axis: int, size: Dim, line: Line
+) -> TensorType:
     """It takes the element at or before each place."""
     check_axes((axis,), x)
     check_shape((size,), 0)
@@ -72,7 +75,7 @@ def _nearest_type(x: TensorType, *, axis: int, size: Dim, line: Line) -> TensorT
     return TensorType(replaced(x.shape, axis, size), x.dtype)
 
 
-def _nearest(result: Shape, x: Tensor, axis: int, size: Dim, line: Line) -> Any:
+def _nearest(result: Shape, x: Tensor, *_: Tensor, axis: int, size: Dim, line: Line) -> Any:
     return te.compute(result, lambda *i: _read(x, i, axis, _place(i[axis], line)[0]), "nearest")
 
 
@@ -81,7 +84,7 @@ declare("resize_nearest", Kind.INJECTIVE, _nearest_type, _nearest)
 
 def _interpolate_type(
     x: TensorType,
-    *,
+    *sources: TensorType,
     axis: int,
     size: Dim,
     line: Line,
@@ -102,6 +105,7 @@ def _excluding(weight: Value, at: Value, size: Dim) -> Value:
 def _interpolate(
     result: Shape,
     x: Tensor,
+    *_: Tensor,
     axis: int,
     size: Dim,
     line: Line,
@@ -134,7 +138,9 @@ def _interpolate(
 declare("interpolate", Kind.INJECTIVE, _interpolate_type, _interpolate)
 
 
-def _antialias_type(x: TensorType, *, scale: tuple[Dim, Dim], **attrs: Any) -> TensorType:
+def _antialias_type(
+    x: TensorType, *sources: TensorType, scale: tuple[Dim, Dim], **attrs: Any
+) -> TensorType:
     """`interpolate`, with a filter that widens as far as the fraction `scale` is below 1."""
     check_shape(scale, 0)
     return _interpolate_type(x, **attrs)
@@ -143,6 +149,7 @@ def _antialias_type(x: TensorType, *, scale: tuple[Dim, Dim], **attrs: Any) -> T
 def _antialias(
     result: Shape,
     x: Tensor,
+    *_: Tensor,
     axis: int,
     size: Dim,
     line: Line,

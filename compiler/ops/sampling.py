@@ -68,9 +68,7 @@ def _reflected(at: Value, last: Value, align_corners: bool) -> Value:
 def _neighbours(at: Value, size: Dim, mode: str, padding: str, align_corners: bool) -> list[Value]:
     """Along one axis: the pixels around a place, and then their weights."""
     last = Value(index(size - 1)).astype(at.dtype)
-    if padding == "reflection":
-        at = _reflected(at, last, align_corners)
-    else:  # Every place further out, an infinite one too, has the value of these.
+    if padding != "reflection":  # Every place further out, infinite too, has the value of these.
         at = _clamped(at, -3, last + 3)
     base = call("round", at) if mode == "nearest" else te.floor(at)
     pixels = []

@@ -93,7 +93,7 @@ def checked_window(
     return Window(kernel, strides, dilations, pads, layout == CHANNELS_LAST)
 
 
-def _split_weights(shape: Sequence[_T], layout: str) -> tuple[_T, _T, Sequence[_T]]:
+def split_weights(shape: Sequence[_T], layout: str) -> tuple[_T, _T, Sequence[_T]]:
     """The output channels, the input channels of one group, and the kernel."""
     if layout == CHANNELS_LAST:
         return shape[-1], shape[-2], shape[:-2]
@@ -118,7 +118,7 @@ def _conv_type(
         raise Error(f"its border must be {x.dtype}[1]")
     if len(w.shape) != len(x.shape) or len(x.shape) < 3:
         raise Error("its data and weights need one rank, of at least 3")
-    outputs, inputs, kernel = _split_weights(w.shape, layout)
+    outputs, inputs, kernel = split_weights(w.shape, layout)
     window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
     check_ints("groups", (groups,), 1, 1)
     same_size(window.split(x.shape)[1], inputs * groups - spare)
@@ -137,7 +137,7 @@ def _conv(
     spare: int,
     **attrs: Any,
 ) -> Any:
-    outputs, inputs, kernel = _split_weights(w.shape, attrs["layout"])
+    outputs, inputs, kernel = split_weights(w.shape, attrs["layout"])
     window = checked_window(x.ndim, kernel, **attrs)
     data, taps, ci = (
         window.pad(x, border[0] if border else 0, spare),

@@ -19,6 +19,7 @@ from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index
 
 _CROP = "tf_crop_and_resize"
+_MAX_FOUND = 3  # Sizes from data. Each costs a pass, even if it leaves a batch as it is.
 _PRECISION = 24  # The bits of a float32.
 _MAX_ROI = 2**10  # Further out, the arithmetic on positions could overflow.
 
@@ -40,7 +41,9 @@ def _resize(op: OnnxNode) -> Node:
     transform = op.attr("coordinate_transformation_mode", "asymmetric")
     rounding, outside = op.attr("nearest_mode"), op.attr("extrapolation_value")
     cubic, exclude = op.attr("cubic_coeff_a", 0.0), bool(op.attr("exclude_outside"))
-    axes = _axes(op, transform == _CROP)
+    policy = op.attr("keep_aspect_ratio_policy", "stretch")
+    sizes, sources = _sizes(op, policy) if _is_given(op, 3) else ([], [])
+    axes = _axes(op, sizes, policy, transform == _CROP)
     lines = {axis: _line(each, transform) for axis, each in axes.items()}
 
     widened = mode != "nearest" and op.dtype not in FLOATS
@@ -51,7 +54,7 @@ def _resize(op: OnnxNode) -> Node:
         if mode == "nearest":
             # Before opset 11 nothing is specified, and this is what ONNX Runtime does.
             line = _rounded(line, rounding or ("ceil" if shrinks else "floor"))
-            x = call("resize_nearest", x, axis=axis, size=each.new, line=line)
+            x = call("resize_nearest", x, *sources, axis=axis, size=each.new, line=line)
         else:
             name, extra = (
                 ("antialias", {"scale": each.scale})
@@ -59,7 +62,7 @@ def _resize(op: OnnxNode) -> Node:
                 else ("interpolate", {})
             )
             how = {"mode": mode, "cubic": cubic, "exclude_outside": exclude, **extra}
-            x = call(name, x, axis=axis, size=each.new, line=line, **how)
+            x = call(name, x, *sources, axis=axis, size=each.new, line=line, **how)
     if widened:
         x = call("cast", call("round", x), dtype=op.dtype)
     if transform == _CROP:
@@ -70,15 +73,29 @@ def _resize(op: OnnxNode) -> Node:
     return x
 
 
-def _axes(op: OnnxNode, crops: bool) -> dict[int, _Axis]:
+def _sizes(op: OnnxNode, policy: str) -> tuple[list[Dim], list[Node]]:
+    """The sizes that are asked for, and an empty tensor for each that only a run can tell."""
+    entries = op.sizes(3, "sizes") or []
+    if policy != "stretch" or entries.count(None) > _MAX_FOUND:
+        return known_sizes(op, 3, "sizes"), []
+    sizes, sources = [], []
+    for n, entry in enumerate(entries):
+        if entry is None:
+            size = call("slice", op.vector(3), axis=0, start=n, stop=n + 1)
+            empty = op.like(np.zeros((0, 1)))
+            sources.append(op.with_shape("dynamic_expand", [0, None], empty, size))
+        sizes.append(shape_of(sources[-1])[1] if entry is None else entry)
+    return sizes, sources
+
+
+def _axes(op: OnnxNode, sizes: list[Dim], policy: str, crops: bool) -> dict[int, _Axis]:
     """The axes that change."""
-    rank, policy = len(op.shape), op.attr("keep_aspect_ratio_policy", "stretch")
+    rank = len(op.shape)
     named = [from_front(axis, rank) for axis in op.attr("axes") or range(rank)]
     if len(set(named)) != len(named):
         raise Error(f"the axes {named} name one twice")
     olds, count = [op.shape[axis] for axis in named], len(named)
     scales = _floats(op, 2 if op.version >= 11 else 1, "scales") or op.attr("scales", [])
-    sizes = known_sizes(op, 3, "sizes") if _is_given(op, 3) else []
     if sorted((len(scales), len(sizes))) != [0, count]:
         raise Error(f"it needs either {count} scales or {count} sizes; export the model again")
     roi = (_floats(op, 1, "roi") if crops else []) or [0] * count + [1] * count

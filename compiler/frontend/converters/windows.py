@@ -93,15 +93,27 @@ def _conv(op: OnnxNode) -> Node:
 
 @converts("ConvTranspose")
 def _conv_transpose(op: OnnxNode) -> Node:
-    """Each place's channels are multiplied into a window, and the windows are added together."""
     kernel, groups = kernel_of(op, op[1]), op.attr("group")
-    sizes, window = _transposed_window(op, kernel)
     check_ints("group", (groups,), 1, 1)
-    (inputs, run, *_), count = shape_of(op[1]), len(kernel)
-    taps = range(3, 3 + count)
-    weights = call("reshape", op[1], shape=(groups, inputs // groups, run, *kernel))
+    sizes, window = _transposed_window(op, kernel)
+    margins = [(most(-before, 0), 0) for before, _ in window["pads"]]
+    window["pads"] = [(most(before, 0), 0) for before, _ in window["pads"]]
+    sizes = [dim(size - margin) for size, (margin, _) in zip(sizes, margins, strict=True)]
+    image = _transposed_conv(op[0], op[1], groups, sizes, window)
+    return biased(call("pad", image, pads=[(0, 0), (0, 0), *margins]), op.optional(2))
+
+
+def _transposed_conv(
+    x: Node, weights: Node, groups: int, sizes: list[Dim], window: dict[str, Any]
+) -> Node:
+    """Each place's channels are multiplied into a window, and the windows are added together."""
+    inputs, run, *kernel = shape_of(weights)
+    if inputs == groups and run == 1:
+        return call("spread", x, weights, sizes=sizes, **window)
+    taps = range(3, 3 + len(kernel))
+    weights = call("reshape", weights, shape=(groups, inputs // groups, run, *kernel))
     borders = []
-    for axis, (size, (before, _)) in enumerate(zip(op.shape[2:], window["pads"], strict=True)):
+    for axis, (size, (before, _)) in enumerate(zip(shape_of(x)[2:], window["pads"], strict=True)):
         reach = (kernel[axis] - 1) * window["dilations"][axis]
         borders.append((reach - before, dim(sizes[axis] - size + before)))
     if set(window["strides"]) == {1} and all(Facts().holds(n) for pair in borders for n in pair):
@@ -110,17 +122,15 @@ def _conv_transpose(op: OnnxNode) -> Node:
             weights = call("slice", weights, axis=axis, step=-1)
         weights = call("transpose", weights, order=(0, 2, 1, *taps))
         weights = call("reshape", weights, shape=(groups * run, inputs // groups, *kernel))
-        attrs = {**window, "pads": borders, "groups": groups}
-        return biased(call("conv", op[0], weights, **attrs), op.optional(2))
+        return call("conv", x, weights, **{**window, "pads": borders, "groups": groups})
     weights = call("transpose", weights, order=(0, *taps, 2, 1))
-    shape = (groups * prod(kernel) * run, inputs // groups, *[1] * count)
-    windows = call("conv", op[0], call("reshape", weights, shape=shape), groups=groups)
-    image = call("overlap_add", windows, kernel=kernel, sizes=sizes, run=run, **window)
-    return biased(image, op.optional(2))
+    shape = (groups * prod(kernel) * run, inputs // groups, *[1] * len(kernel))
+    windows = call("conv", x, call("reshape", weights, shape=shape), groups=groups)
+    return call("overlap_add", windows, kernel=kernel, sizes=sizes, run=run, **window)
 
 
 def _transposed_window(op: OnnxNode, kernel: Shape) -> tuple[list[Dim], dict[str, Any]]:
-    """The result's spatial sizes, and the window. Only the pads in front matter beside those."""
+    """The result's spatial sizes, and the window. Only its front pads, of either sign, count."""
     count = len(op.shape) - 2
     strides, dilations, amounts, mode = _steps(op, kernel, count)
     extras, wanted = tuple(op.attr("output_padding") or [0] * count), op.attr("output_shape")
@@ -133,7 +143,9 @@ def _transposed_window(op: OnnxNode, kernel: Shape) -> tuple[list[Dim], dict[str
         whole = (size - 1) * stride + (kernel[axis] - 1) * dilations[axis] + 1 + extras[axis]
         if wanted or mode.startswith("SAME"):
             sizes.append(wanted[axis] if wanted else size * stride)
-            before = (most(dim(whole - sizes[-1]), 0) + (mode != "SAME_UPPER")) // 2
+            total = dim(whole - sizes[-1])
+            total = total if mode.startswith("SAME") else most(total, 0)
+            before = dim((total + (mode != "SAME_UPPER")) // 2)
         else:
             before = amounts[axis]
             sizes.append(whole - before - amounts[axis + count])

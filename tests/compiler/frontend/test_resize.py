@@ -75,6 +75,18 @@ def test_one_program_serves_every_size():
         assert_close(list(program.run(feeds).values()), run_onnxruntime(model, feeds))
 
 
+def test_sizes_that_come_from_data():
+    m = Model()
+    x = m.Conv(m.input(normal(1, 2, 4, 5)), normal(3, 2, 1, 1))
+    sizes = m.Concat([1, 3], m.Cast(m.input(np.float32([6, 7]), "size"), to=7), axis=0)
+    model = m.build(m.Resize(x, "", "", sizes, mode="linear"))
+    program = tunewell.compile(model)
+    for feeds in m.feeds, m.feeds | {"size": np.float32([1, 20])}:
+        assert_close(list(program.run(feeds).values()), run_onnxruntime(model, feeds))
+    with pytest.raises(tunewell.Error, match="size"):
+        program.run(m.feeds | {"size": np.float32([-1, 2])})
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_channels_stay_last_between_convolutions(mode):
     m = Model()

@@ -16,7 +16,10 @@ PADDINGS = "zeros", "border", "reflection"
 @pytest.mark.parametrize(("opset", "space"), [(16, (4, 5)), (20, (1, 3)), (22, (3, 2, 4))])
 def test_grid_sample(opset, space):
     m = Model(opset)
-    x, grid = m.input(normal(2, 3, *space)), m.input(normal(2, *[3] * len(space), len(space)) * 2)
+    x, grid = (
+        m.input(normal(2, 3, *space)),
+        m.input(np.round(normal(2, *[3] * len(space), len(space)) * 16) / 8),
+    )
     modes = ["nearest", "bilinear", "bicubic"] if opset < 20 else ["nearest", "linear"]
     cases = itertools.product(modes, PADDINGS, (0, 1) if min(space) > 1 else (0,))
     m.check(*(m.GridSample(x, grid, mode=a, padding_mode=b, align_corners=c) for a, b, c in cases))
@@ -84,6 +87,6 @@ def test_max_roi_pool_and_the_first_roi_align():
     rois = m.input(np.float32(np.c_[images, np.round(boxes)]))
     model = m.build(
         m.MaxRoiPool(x, rois, pooled_shape=[2, 3], spatial_scale=0.5),
-        m.RoiAlign(x, m.input(boxes), images, spatial_scale=0.25),
+        m.RoiAlign(x, m.input(boxes), images, output_width=2, sampling_ratio=2),
     )
     assert_close(list(compiled(model).run(m.feeds).values()), run_onnxruntime(model, m.feeds))

@@ -128,9 +128,16 @@ def test_conv_transpose(seed):
         attrs["output_padding"] = [rng.randrange(stride) for stride in attrs["strides"]]
     else:  # ONNX Runtime gives less than the specified size where the windows leave gaps.
         attrs["strides"] = list(map(min, attrs["strides"], attrs["kernel_shape"]))
-    groups = rng.choice([1, 2, 4])
-    x, weights = m.input(normal(1, 4, *space)), normal(4, 2, *attrs["kernel_shape"])
-    m.check(m.ConvTranspose(x, weights, normal(2 * groups), group=groups, **attrs))
+    groups, run = rng.choice([(1, 2), (2, 2), (4, 2), (4, 1)])
+    x, weights = m.input(normal(1, 4, *space)), normal(4, run, *attrs["kernel_shape"])
+    m.check(m.ConvTranspose(x, weights, normal(run * groups), group=groups, **attrs))
+
+
+def test_same_padding_centres_a_kernel_that_is_shorter_than_its_stride():
+    m = Model()
+    x, weights = m.input(np.float32([[[1, 2]]])), np.ones((1, 1, 1), "float32")
+    y = m.ConvTranspose(x, weights, np.float32([5]), strides=[3], auto_pad="SAME_UPPER")
+    assert m.run(y).ravel().tolist() == [5, 6, 5, 5, 7, 5]
 
 
 def test_conv_transpose_multiplies_no_inserted_zeros():

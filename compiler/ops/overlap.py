@@ -12,6 +12,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     ANY_DTYPE,
+    NUMBERS,
     Ints,
     Pads,
     Shape,
@@ -20,8 +21,8 @@ from tunewell.compiler.ops.checks import (
     common_dtype,
     same_size,
 )
-from tunewell.compiler.ops.registry import OPERATORS, Kind, declare
-from tunewell.compiler.ops.window import CHANNELS_FIRST, Window, checked_window, split_weights
+from tunewell.compiler.ops.registry import Kind, declare
+from tunewell.compiler.ops.window import CHANNELS_FIRST, Window, checked_window, pool, split_weights
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim, ceil_div, dim
 
@@ -145,16 +146,24 @@ declare("spread", Kind.OUTPUT_FUSABLE, _spread_type, _spread)
 
 
 def _positions_type(
-    x: TensorType, maxima: TensorType, *, column_major: bool, **attrs: Any
+    x: TensorType,
+    *,
+    kernel: Ints,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Pads = (),
+    column_major: bool = False,
 ) -> TensorType:
     """Where in all of `x` each maximum first is. A window of nothing but padding gives -1."""
-    if OPERATORS["max_pool"].infer([x], attrs) != maxima:
-        raise Error("its second argument must be the max_pool of its first")
-    return TensorType(maxima.shape, "int64")
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, CHANNELS_FIRST)
+    common_dtype([x], NUMBERS)
+    return TensorType(window.result(x.shape, x.shape[1]), "int64")
 
 
-def _positions(result: Shape, x: Tensor, maxima: Tensor, column_major: bool, **attrs: Any) -> Any:
+def _positions(result: Shape, x: Tensor, column_major: bool, **attrs: Any) -> Any:
     window = checked_window(x.ndim, layout=CHANNELS_FIRST, **attrs)
+    # Those of another kernel might have been rounded otherwise, and then match no element.
+    maxima = pool(result, x, window, te.max, extremes(x.dtype)[0])
     taps, space, nowhere = window.taps(), x.shape[2:], extremes("int64")[1]
 
     def first(n: Value, c: Value, *place: Value) -> Any:

@@ -185,7 +185,7 @@ def _grouped(
 GROUPED_CONV = define("grouped_conv", Kind.OUTPUT_FUSABLE, _grouped_type, _grouped)
 
 
-def _pool(
+def pool(
     result: Shape, x: Tensor, window: Window, reducer: Callable[..., Any], identity: float
 ) -> Any:
     data, taps = window.pad(x, identity), window.taps()
@@ -211,7 +211,7 @@ def _max_pool_type(
 
 
 def _max_pool(result: Shape, x: Tensor, **attrs: Any) -> Any:
-    return _pool(result, x, checked_window(x.ndim, **attrs), te.max, extremes(x.dtype)[0])
+    return pool(result, x, checked_window(x.ndim, **attrs), te.max, extremes(x.dtype)[0])
 
 
 declare("max_pool", Kind.OUTPUT_FUSABLE, _max_pool_type, _max_pool)
@@ -241,7 +241,7 @@ def _average_pool_type(
 def _average_pool(result: Shape, x: Tensor, counted: Pads, **attrs: Any) -> Any:
     window = checked_window(x.ndim, **attrs)
     dtype = x.dtype if x.dtype in FLOATS else "float32"
-    total = _pool(result, x, window, lambda value, taps: te.sum(value.astype(dtype), taps), 0)
+    total = pool(result, x, window, lambda value, taps: te.sum(value.astype(dtype), taps), 0)
 
     def count(axis: int, at: Value) -> Value:
         before, after = counted[axis] if counted else (0, 0)

@@ -109,7 +109,7 @@ def _dft(op: OnnxNode) -> Node:
     length = _size(op, 1, "dft_length", whole)
     if isinstance(length, int) and length < 1:
         raise Error("its signal is empty")
-    return _transform(op[0], axis, length, inverse, onesided)
+    return _transform(op[0], axis, most(length, 0), inverse, onesided)
 
 
 @converts("STFT")

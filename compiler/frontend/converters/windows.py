@@ -179,7 +179,7 @@ def _max_pool(op: OnnxNode) -> list[Node]:
     maxima = call("max_pool", op[0], **window)
     if op.output_count == 1:
         return [maxima]
-    return [maxima, call("max_pool_positions", op[0], maxima, column_major=column_major, **window)]
+    return [maxima, call("max_pool_positions", op[0], column_major=column_major, **window)]
 
 
 @converts("MaxUnpool")

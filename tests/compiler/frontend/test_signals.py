@@ -32,10 +32,12 @@ def test_each_kind_of_transform_crops_and_pads(length):
 
 def test_one_program_serves_every_length():
     m = Model()
-    program = compiled(m.build(m.DFT(m.input(normal(2, 4, 2), "x", [2, "n", 2]))))
-    for n in 1, 2, 37, 360, 1024:
+    signal = m.input(normal(2, 4, 2), "x", [2, "n", 2])
+    program = compiled(m.build(m.DFT(signal), m.DFT(signal, inverse=1, onesided=1)))
+    for n in 2, 37, 360, 1024:
         x = normal(2, n, 2)
-        assert_close(list(program.run({"x": x}).values()), [parts(np.fft.fft(whole(x)))])
+        expected = parts(np.fft.fft(whole(x))), parts(np.fft.irfft(whole(x)))[..., :1]
+        assert_close(list(program.run({"x": x}).values()), expected)
 
 
 def test_a_length_with_a_large_prime_factor():

@@ -122,6 +122,8 @@ def _decode(header: dict[str, Any], body: Array) -> Executable:
         scratch = _count(kernel["shared_scratch"]), _count(kernel["thread_scratch"])
         symbol, content = _text(kernel["symbol"]), section(kernel["object"]).tobytes()
         backend = _text(kernel["backend"]) if "backend" in kernel else None
+        if not symbol.isidentifier():  # LLVM aborts on an empty one.
+            raise ValueError(f"{symbol!r:.80} is not a symbol")
         return KernelCode(symbol, content, *scratch, backend)
 
     def spec(tensor: dict[str, Any]) -> TensorSpec:
@@ -129,6 +131,7 @@ def _decode(header: dict[str, Any], body: Array) -> Executable:
         return TensorSpec(_text(tensor["name"]), canonical(_text(tensor["dtype"])), shape)
 
     target = header["target"]
+    json.dumps(target, ensure_ascii=False).encode()  # Its id needs text with no lone surrogate.
     executable = Executable(
         target=Target(
             _text(target["arch"]),

@@ -36,7 +36,7 @@ def test_each_further_node_costs_the_same(kind, step):
     compiled(scale.make(kind, step)[0])
     one, two, four = (lines_run(scale.make(kind, step * n)[0]) for n in (1, 2, 4))
     assert sum(four.values()) > sum(two.values()) > sum(one.values())
-    assert [f for f in four if (four[f] - two[f]) / 2 > 1.2 * (two[f] - one[f]) + 50] == []
+    assert [f for f in four if (four[f] - two[f]) / 2 > 1.01 * (two[f] - one[f]) + 10] == []
 
 
 def test_a_chain_of_overlapping_candidates_is_cut_into_contests():

@@ -126,6 +126,13 @@ def test_an_intact_file_that_cannot_be_used(path, changes, message):
         load(path)
 
 
+@pytest.mark.parametrize("symbol", ["", "\0", "absent"])
+def test_a_symbol_that_the_code_lacks(path, symbol):
+    rewrite(path, entry=parse(path.read_bytes())[0]["entry"] | {"symbol": symbol})
+    with pytest.raises(Error, match="compile it again"):
+        load(path)
+
+
 def test_paths_that_cannot_be_read(tmp_path):
     with pytest.raises(Error, match=r"absent\.tw does not exist"):
         load(tmp_path / "absent.tw")
@@ -160,3 +167,9 @@ def test_saving_follows_a_symbolic_link(path):
     program([], {"c": Constant(X)}).save(link)
     assert link.is_symlink()
     assert load(path).inputs == []
+
+
+def test_a_target_that_is_not_unicode(path):
+    rewrite(path, target=parse(path.read_bytes())[0]["target"] | {"cpu_model": "\ud800"})
+    with pytest.raises(Error, match="has a malformed header"):
+        load(path)

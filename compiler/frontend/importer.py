@@ -71,7 +71,8 @@ def import_model(
         raise
     declared = {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
     results = (_as_type(scope[name], _HALF_CODES.get(declared[name])) for name in outputs)
-    return Function(params, Tuple(tuple(results)), {"outputs": outputs})
+    body = Tuple(tuple(scope.knowledge.checked(list(results))))
+    return Function(params, body, {"outputs": outputs})
 
 
 def _as_type(node: Node, dtype: str | None) -> Node:

@@ -42,6 +42,34 @@ class Knowledge:
         """`given` has a constant for each input whose value converters may count on."""
         self._folded = dict(given)
         self._entries: dict[Node, Array | None] = {}  # None, where `value` tells as much
+        self._bounds: dict[tuple[Dim, Dim], None] = {}
+
+    def assuming(self, x: Node, size: Dim, bound: Dim) -> Node:
+        """`x`, in a graph whose run fails unless a Reshape's size is at least `bound`.
+
+        A check would stop fusion, so it is left to the graph's end unless a run finds the size.
+        """
+        if Facts().holds(index(size) - bound):
+            return x
+        if any(symbol.token for symbol in symbols([size, bound])):
+            return call("expect_sizes", x, sizes=[size], least=[bound])
+        self._bounds[size, bound] = None
+        return x
+
+    def checked(self, results: Sequence[Node]) -> list[Node]:
+        """A graph's results, behind the check of what has been assumed in it."""
+        if not self._bounds:
+            return list(results)
+        sizes, bounds = zip(*self._bounds, strict=True)
+        return [*results[:-1], call("expect_sizes", results[-1], sizes=sizes, least=bounds)]
+
+    def apart(self, build: Callable[[], Sequence[Node]]) -> list[Node]:
+        """The results of a graph that may never run, and so checks its own assumptions."""
+        outer, self._bounds = self._bounds, {}
+        try:
+            return self.checked(build())
+        finally:
+            self._bounds = outer
 
     def value(self, root: Node) -> Array | None:
         """Fold just what an argument such as a shape needs."""

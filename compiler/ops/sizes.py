@@ -6,6 +6,7 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import Shape, check_shape, same_size
 from tunewell.compiler.ops.indexing import chosen
@@ -75,3 +76,19 @@ def _expect(_: Shape, x: Tensor, **attrs: Any) -> Tensor:
 
 # Its shape is the argument's under other names, which is checked at run time.
 declare("expect_shape", Kind.OPAQUE, _expect_type, _expect, view=True)
+
+
+def _literal_type(x: TensorType, *, sizes: Shape, least: Shape) -> TensorType:
+    if len(sizes) != len(least):
+        raise Error("it needs a least value for each size")
+    complaint = (
+        "a Reshape's size, which follows from shapes, is {} but must be at least {}, since ONNX "
+        "gives 0 and -1 another meaning there"
+    )
+    for size, bound in zip(sizes, least, strict=True):
+        require("at least", size, bound, complaint)
+    return x
+
+
+# The argument itself, in a run where these sizes of reshapes mean what they say.
+declare("expect_sizes", Kind.OPAQUE, _literal_type, _expect, view=True)

@@ -1,6 +1,7 @@
 """Conditionals and loops."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -27,7 +28,7 @@ def _if(op: OnnxNode) -> Sequence[Node]:
     if (known := op.knowledge.value(condition)) is not None:
         # The other branch may not fit these shapes at all.
         return op.subgraph(branches[not known], [], None)
-    then, otherwise = (op.subgraph(branch, [], None) for branch in branches)
+    then, otherwise = (op.knowledge.apart(partial(op.subgraph, b, [], None)) for b in branches)
     if len(then) != len(otherwise):
         raise Error(f"its branches give {len(then)} and {len(otherwise)} results")
     found: list[Symbol] = []
@@ -106,7 +107,7 @@ def _repeated(op: OnnxNode, count: Node, first: Sequence[Node], step: _Step) -> 
     while True:
         number, state = Var("step", count.type), [Var(f"state{n}", t) for n, t in enumerate(types)]
         captured: dict[Node, Var] = {}
-        results = step(number, state, captured)
+        results = op.knowledge.apart(partial(step, number, state, captured))
         if len(results) <= len(state):
             raise Error(f"its body gives {len(results) - 1} results for {len(state)} states")
         wider = [

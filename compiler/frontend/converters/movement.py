@@ -14,10 +14,10 @@ from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import broadcast, most
+from tunewell.compiler.ops.checks import broadcast, least, most
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Dim, ceil_div, index
+from tunewell.compiler.tir.index import Dim, Index, ceil_div, index
 
 CONVERTERS |= {
     "Concat": lambda op: call("concat", *op.args, axis=op.attr("axis")),
@@ -61,10 +61,16 @@ def _reshape(op: OnnxNode) -> Node:
         if 0 in shape[len(op.shape) :]:
             raise Error(f"a 0 in {shape} copies a dimension that {list(op.shape)} lacks")
         shape = [op.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
+    x = op[0]
+    for size, own in zip_longest(shape, op.shape[: len(shape)], fillvalue=1):
+        if isinstance(size, Index) and not (copy_zeros and size == own):
+            # A formula is taken as it is, which is right for a 0 only if that copies a 0.
+            bound = least(own, 1) if copy_zeros else int(-1 in shape or None in shape)
+            x = op.knowledge.assuming(x, size, bound)
     if None not in shape:
-        return call("reshape", op[0], shape=shape)
+        return call("reshape", x, shape=shape)
     known = [None if size == -1 else size for size in shape]
-    return op.with_shape("dynamic_reshape", known, op[0], op.vector(1), copy_zeros=copy_zeros)
+    return op.with_shape("dynamic_reshape", known, x, op.vector(1), copy_zeros=copy_zeros)
 
 
 @converts("Flatten")

@@ -1,5 +1,7 @@
 """Operators that move elements, compiled and compared with ONNX Runtime or NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -167,3 +169,17 @@ def test_slices_clamp_the_extreme_integers():
         if step > 0 or stop != LAST  # There ONNX Runtime goes to the front, against the spec.
     ]
     m.check(*parts)
+
+
+def test_n_grams_are_counted_and_weighted():
+    m = Dynamic()
+    x = m.input("n", "k", dtype="int32")
+    pool = {"pool_int64s": [1, 2, 0, 1, 2, 2, 1, 0, 1], "ngram_counts": [0, 2, 6]}
+    count = partial(m.TfIdfVectorizer, x, max_gram_length=3, max_skip_count=2, **pool)
+    weighted = partial(count, ngram_indexes=range(5), weights=[0.5, 2, 3, 4, 5], min_gram_length=1)
+    outputs = [count(mode="TF", min_gram_length=2, ngram_indexes=[6, 0, 3, 1, 2])]
+    outputs += [weighted(mode=mode) for mode in ("IDF", "TFIDF")]
+    rng = np.random.default_rng(0)
+    m.check(outputs, [{x: rng.integers(0, 3, shape)} for shape in ((2, 0), (1, 2), (3, 17))])
+    with pytest.raises(Error, match="ngram_indexes in order"):
+        m.compile(weighted(mode="IDF", ngram_indexes=[1, 0, 2, 3, 4]))

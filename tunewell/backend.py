@@ -13,8 +13,9 @@ from tunewell import api
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import element_type
-from tunewell.compiler.frontend.importer import NEWEST_OPSET, import_model
+from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.parameters import InputsNeeded
+from tunewell.compiler.frontend.signatures import NEWEST_OPSET
 from tunewell.compiler.runtime.executable import TensorSpec
 from tunewell.compiler.runtime.inputs import input_arrays
 from tunewell.compiler.runtime.program import Program

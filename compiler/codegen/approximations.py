@@ -18,6 +18,7 @@ _TANH = (
     (1.0, 0.134004673, 0.00351874484, 2.09938483e-05, 1.38976556e-08),
     (1.0, 0.467337875, 0.0259648969, 0.000332364942, 7.99653681e-07),
 )
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 12))
 _ATANH = tuple(2 / n for n in (3, 5, 7, 9))
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
 _ROOT_HALF_BITS = 0x3F3504F3
@@ -44,6 +45,13 @@ def exp(b: Builder, x: Value) -> Value:
         power = b.convert("bitcast", b.binary("shl", exponent, _int(23)), "float32")
         result = b.binary("fmul", result, power)
     return result
+
+
+def expm1(b: Builder, x: Value) -> Value:
+    """Within 1 of zero, where exp(x) - 1 would cancel, it is the series."""
+    series = b.binary("fmul", x, _polynomial(b, x, _EXPM1))
+    is_near = b.binary("fcmp olt", b.binary("fmul", x, x), _float(1))
+    return b.select(is_near, series, b.binary("fsub", exp(b, x), _float(1)))
 
 
 def log(b: Builder, x: Value) -> Value:

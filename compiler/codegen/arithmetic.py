@@ -28,6 +28,7 @@ _APPROXIMATED = {
     f.__name__: f
     for f in (
         approximations.exp,
+        approximations.expm1,
         approximations.log,
         approximations.log1p,
         approximations.erf,

@@ -39,3 +39,10 @@ def expected(x: Node, shape: Sequence[Dim]) -> Node:
 def picked(x: Node, axis: int, position: int) -> Node:
     """One slice of `x`, without the axis."""
     return call("gather", x, integer(position), axis=axis)
+
+
+def table_rows(table: Node, numbers: Node) -> Node:
+    """A gather in which a negative number fails the run, as one that is too large does."""
+    numbers = call("cast", numbers, dtype="int64")
+    is_negative = call("less", numbers, integer(0))
+    return call("gather", table, call("where", is_negative, integer(OUT_OF_RANGE), numbers))

@@ -1,10 +1,11 @@
 """An ONNX model to a graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import onnx
 
@@ -13,27 +14,37 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import custom_call, is_custom
-from tunewell.compiler.frontend.files import element_type, read_tensor
+from tunewell.compiler.frontend.files import element_type
+from tunewell.compiler.frontend.functions import (
+    Functions,
+    instantiated,
+    local_body,
+    local_functions,
+    standard_body,
+)
+from tunewell.compiler.frontend.halves import HALF_CODES, as_type, result_halves
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.frontend.naming import naming
-from tunewell.compiler.frontend.onnx_node import OnnxNode
+from tunewell.compiler.frontend.onnx_node import TAKE_SEQUENCES, OnnxNode
 from tunewell.compiler.frontend.parameters import InputsNeeded, ValueNeeded, parameters_behind
 from tunewell.compiler.frontend.scope import Scope, needed_nodes, reads, subgraphs
+from tunewell.compiler.frontend.signatures import (
+    DEFAULT_DOMAIN,
+    NEWEST_OPSET,
+    attribute_value,
+    default_opset,
+    defaults_of,
+    full_name,
+    schema_of,
+)
 from tunewell.compiler.frontend.sizes import Declared, input_shapes
+from tunewell.compiler.frontend.survey import operator_nodes, refuse_unsupported
 from tunewell.compiler.graph.nodes import Constant, Function, Node, Tuple, Var
 from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops import call
 
-OLDEST_OPSET = 7
-# The converters were checked against the specification up to this opset.
-NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
-MAX_NESTING = 8  # A loop's body may be imported several times, and so those inside it too.
-_DEFAULT_DOMAIN = ("", "ai.onnx")
-_HALF_CODES: dict[int, str] = {
-    onnx.TensorProto.FLOAT16: "float16",
-    onnx.TensorProto.BFLOAT16: "bfloat16",
-}
+# By name, the 16-bit float type that the model gives to a value that is computed as float32.
+_Halves: TypeAlias = ChainMap[str, str | None]
 
 
 def import_model(
@@ -47,160 +58,211 @@ def import_model(
     """`path` is the model's file, beside which its external data lies. `known` has the values of
     the inputs that an `InputsNeeded` asked for. They stay inputs, and must get just those values.
     """
-    outputs = tuple(dict.fromkeys(output.name for output in model.graph.output))
+    graph, functions = model.graph, local_functions(model)
+    outputs = tuple(dict.fromkeys(output.name for output in graph.output))
     if not outputs:
         raise Error("the model has no outputs; export it again")
-    nodes = list(_all_nodes(model.graph, 0))
+    nodes = operator_nodes(graph, functions)
     if not external:
-        _refuse_unsupported(nodes)
-    opset = NEWEST_OPSET if nodes and all(map(is_custom, nodes)) else _opset(model)
-    importer = _Importer(model, opset, external)
-    weights = {tensor.name for tensor in model.graph.initializer}
-    params = _params([each for each in model.graph.input if each.name not in weights], dims, shapes)
+        refuse_unsupported(nodes)
+    stated = any(each.domain in DEFAULT_DOMAIN for each in model.opset_import)
+    needless = (nodes and all(map(is_custom, nodes))) or (functions and not stated)
+    opset = NEWEST_OPSET if needless else default_opset(model.opset_import)
+    importer = _Importer(
+        onnx.ModelProto(opset_import=model.opset_import), opset, functions, external
+    )
+    weights = {tensor.name for tensor in graph.initializer}
+    params = _params([each for each in graph.input if each.name not in weights], dims, shapes)
     given: dict[Node, Node] = {
         p: Constant(known[p.name]) for p in params if known and p.name in known
     }
-    scope = Scope(model.graph, path, Knowledge(given))
-    scope.values |= {p.name: _as_type(p, computed_as(tensor_type(p).dtype)) for p in params}
+    scope, halves = Scope(graph, path, Knowledge(given)), ChainMap(_declared_halves(graph))
+    scope.values |= {p.name: as_type(p, computed_as(tensor_type(p).dtype)) for p in params}
     try:
-        importer.convert_all(scope)
+        importer.convert_all(scope, halves)
     except Error as error:
         for node in importer.needed:
             if (names := parameters_behind(node, params, importer.outside)) is not None:
                 raise InputsNeeded(str(error), names) from None
         raise
-    declared = {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
-    results = (_as_type(scope[name], _HALF_CODES.get(declared[name])) for name in outputs)
-    body = Tuple(tuple(scope.knowledge.checked(list(results))))
-    return Function(params, body, {"outputs": outputs})
-
-
-def _as_type(node: Node, dtype: str | None) -> Node:
-    """A model's 16-bit floats are float32 everywhere but in its inputs and its outputs."""
-    return node if dtype in (None, tensor_type(node).dtype) else call("cast", node, dtype=dtype)
+    declared = {each.name: each.type.tensor_type.elem_type for each in graph.output}
+    results = []
+    for name in outputs:
+        result = _tensor(scope[name], f"the output {name!r}")
+        meant = _dtype(result, halves.get(name))
+        results.append(as_type(result, HALF_CODES.get(declared[name]) if declared[name] else meant))
+    return Function(params, Tuple(tuple(scope.knowledge.checked(results))), {"outputs": outputs})
 
 
 @dataclass(frozen=True, slots=True)
 class _Importer:
-    model: onnx.ModelProto
+    """`imports` is a model with nothing but the opsets of the nodes that are being converted."""
+
+    imports: onnx.ModelProto
     opset: int
+    functions: Functions
     external: bool
     needed: list[Node] = field(default_factory=list)  # The value whose lack stopped the import
     outside: dict[Node, Node] = field(default_factory=dict)
 
-    def convert_all(self, scope: Scope) -> None:
+    def convert_all(self, scope: Scope, halves: _Halves) -> None:
         nodes = needed_nodes(scope.graph)
-        used = {name for node in nodes for name in reads(node)}
+        used = {name for node in nodes for name in reads(node) if name}
         used.update(output.name for output in scope.graph.output)
         for node in nodes:
             with naming(f"the {node.op_type} node {node.name or node.output[0]!r}"):
                 inputs = [scope[name] if name else None for name in node.input]
-                try:
-                    results = self._convert(node, inputs, scope)
-                    for name in used.intersection(filter(None, node.output[len(results) :])):
-                        raise Error(f"its output {name!r} is not supported; export it without that")
-                except Error as error:
-                    if not self.external or subgraphs(node):
-                        if isinstance(error, ValueNeeded):
-                            self.needed.append(error.node)
-                        raise
-                    known = [each and scope.knowledge.value(each) for each in inputs]
-                    given = [
-                        a if data is None else data for a, data in zip(inputs, known, strict=True)
-                    ]
-                    results = foreign_call(node, self.model, given)
-                settled = map(scope.knowledge.settled, results)
-                scope.values.update(zip(node.output, settled, strict=False))
+                call = _Call(node, inputs, used, scope, halves)
+                if body := local_body(node, self.functions):
+                    results = self._expand(call, body, {})
+                else:
+                    results = self._operator(call)
+                scope.values.update(
+                    (name, scope.knowledge.settled(result)) for name, result in results.items()
+                )
+
+    def _operator(self, call: "_Call") -> dict[str, Node]:
+        node, inputs = call.node, call.inputs
+        try:
+            results = self._convert(call)
+            for name in (n for n in node.output if n in call.used and n not in results):
+                raise Error(f"its output {name!r} is not supported; export it without that")
+        except Error as error:
+            if not self.external or subgraphs(node) or any(isinstance(n, Tuple) for n in inputs):
+                if isinstance(error, ValueNeeded):
+                    self.needed.append(error.node)
+                raise
+            known = [each and call.scope.knowledge.value(each) for each in inputs]
+            given = [a if data is None else data for a, data in zip(inputs, known, strict=True)]
+            return call.named(foreign_call(node, self.imports, given), None)
+        return results
+
+    def _convert(self, call: "_Call") -> dict[str, Node]:
+        node, scope, name = call.node, call.scope, full_name(call.node)
+        if name not in TAKE_SEQUENCES:
+            for position, each in enumerate(call.inputs):
+                if each:
+                    _tensor(each, f"its input {position}")
+        attrs = {each.name: attribute_value(each, scope.path) for each in node.attribute}
+        if is_custom(node):
+            return call.named(custom_call(node, call.inputs, attrs), None)
+        refuse_unsupported([node])
+        schema = schema_of(node, self.opset)
+        if schema and name not in CONVERTERS:
+            types = [
+                replace(tensor_type(each), dtype=dtype) if each and dtype else None
+                for each, dtype in zip(call.inputs, call.dtypes, strict=True)
+            ]
+            body = standard_body(node, schema, self.opset, types)
+            return replace(self, external=False)._expand(call, body, defaults_of(schema))
+        view = OnnxNode(
+            next(filter(None, node.output)),
+            schema.since_version if schema else 1,
+            call.inputs,
+            len(node.output),
+            attrs,
+            {key: attribute_value(value, scope.path) for key, value in defaults_of(schema).items()},
+            scope.knowledge,
+            partial(self._subgraph, call),
+            call.dtypes,
+        )
+        results = CONVERTERS[name](view)
+        if view.unread:
+            raise Error(
+                f"its attribute {', '.join(view.unread)} is not supported; export it without"
+            )
+        return call.named(results if isinstance(results, Sequence) else [results], schema)
+
+    def _expand(
+        self, call: "_Call", body: onnx.FunctionProto, defaults: Mapping[str, onnx.AttributeProto]
+    ) -> dict[str, Node]:
+        """A function sees nothing of its caller but its inputs, and has opsets of its own."""
+        node = call.node
+        wanted = {a: f for a, f in zip(node.output, body.output, strict=False) if a in call.used}
+        graph = instantiated(body, node, defaults, wanted.values())
+        scope = Scope(graph, call.scope.path, call.scope.knowledge)
+        halves: _Halves = ChainMap()
+        for formal, actual, value in zip(body.input, node.input, call.inputs, strict=False):
+            if value:
+                scope.values[formal], halves[formal] = value, call.halves.get(actual)
+        versions = {o.domain: o for o in (*self.imports.opset_import, *body.opset_import)}
+        stated = any(each.domain in DEFAULT_DOMAIN for each in body.opset_import)
+        opset = default_opset(body.opset_import) if stated else self.opset
+        inner = replace(self, imports=onnx.ModelProto(opset_import=versions.values()), opset=opset)
+        inner.convert_all(scope, halves)
+        call.halves.update((actual, halves.get(formal)) for actual, formal in wanted.items())
+        return {actual: scope[formal] for actual, formal in wanted.items()}
 
     def _subgraph(
         self,
-        outer: Scope,
+        call: "_Call",
         graph: onnx.GraphProto,
         args: Sequence[Node],
         captured: dict[Node, Var] | None,
     ) -> list[Node]:
+        node, outer = call.node, call.scope
         scope = Scope(graph, outer.path, outer.knowledge, outer, captured)
         names = [each.name for each in graph.input if each.name not in scope.weights]
         if len(names) != len(args) or not graph.output:
             raise Error(f"its graph {graph.name!r} must take {len(args)} inputs, and have outputs")
         scope.values.update(zip(names, args, strict=True))
+        # A body's last inputs are its node's last, and a Loop's outputs follow a condition.
+        halves = call.halves.new_child(_declared_halves(graph))
+        halves.update(zip(names[::-1], map(call.halves.get, node.input[::-1]), strict=False))
         try:
-            self.convert_all(scope)
+            self.convert_all(scope, halves)
         finally:
-            self.outside.update((inner, node) for node, inner in (captured or {}).items())
-        return [scope[output.name] for output in graph.output]
-
-    def _convert(
-        self, node: onnx.NodeProto, inputs: Sequence[Node | None], scope: Scope
-    ) -> Sequence[Node]:
-        if is_custom(node):
-            attrs = {each.name: _attribute(each, scope.path) for each in node.attribute}
-            return custom_call(node, inputs, attrs)
-        _refuse_unsupported([node])
-        version, defaults = self._definition(node)
-        view = OnnxNode(
-            next(filter(None, node.output)),
-            version,
-            inputs,
-            len(node.output),
-            {attribute.name: _attribute(attribute, scope.path) for attribute in node.attribute},
-            {name: _attribute(value, scope.path) for name, value in defaults.items() if value.type},
-            scope.knowledge,
-            partial(self._subgraph, scope),
-        )
-        results = CONVERTERS[_full_name(node)](view)
-        if view.unread:
-            raise Error(
-                f"its attribute {', '.join(view.unread)} is not supported; export it without"
-            )
-        return results if isinstance(results, Sequence) else [results]
-
-    def _definition(self, node: onnx.NodeProto) -> tuple[int, dict[str, onnx.AttributeProto]]:
-        """The version of the node's operator, and its attributes' defaults."""
-        if node.domain not in _DEFAULT_DOMAIN:
-            return 1, {}
-        if not onnx.defs.has(node.op_type, self.opset):
-            raise Error(
-                f"opset {self.opset} has no such operator; export the model with a later opset"
-            )
-        schema = onnx.defs.get_schema(node.op_type, self.opset)
-        _check_signature(node, schema)
-        return schema.since_version, {
-            n: each.default_value for n, each in schema.attributes.items()
-        }
+            self.outside.update((inner, value) for value, inner in (captured or {}).items())
+        results = [each.name for each in graph.output]
+        own = results[node.op_type == "Loop" :]
+        call.halves.update(zip(node.output, map(halves.get, own), strict=False))
+        return [_tensor(scope[name], f"its graph's output {name!r}") for name in results]
 
 
-def _all_nodes(graph: onnx.GraphProto, nesting: int) -> Iterator[onnx.NodeProto]:
-    if nesting > MAX_NESTING:
-        raise Error(f"the model nests graphs more than {MAX_NESTING} deep; flatten it")
-    for node in needed_nodes(graph):
-        yield node
-        for inner in subgraphs(node):
-            yield from _all_nodes(inner, nesting + 1)
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """A node in its place. `used` holds every name that its graph reads."""
+
+    node: onnx.NodeProto
+    inputs: Sequence[Node | None]
+    used: Collection[str]
+    scope: Scope
+    halves: _Halves
+
+    @property
+    def dtypes(self) -> list[str | None]:
+        """The inputs' element types in the model."""
+        pairs = zip(self.inputs, map(self.halves.get, self.node.input), strict=True)
+        return [_dtype(each, half) if each else None for each, half in pairs]
+
+    def named(
+        self, results: Sequence[Node | None], schema: onnx.defs.OpSchema | None
+    ) -> dict[str, Node]:
+        """The results by name. Those that the model means as 16-bit floats are noted."""
+        node = self.node
+        if not subgraphs(node):
+            checked = None if full_name(node) in TAKE_SEQUENCES else schema
+            found = result_halves(node, checked, self.dtypes)
+            self.halves.update(zip(node.output, found, strict=True))
+        pairs = zip(node.output, results, strict=False)
+        return {name: result for name, result in pairs if name and result}
 
 
-def _full_name(node: onnx.NodeProto) -> str:
-    return str(node.op_type if node.domain in _DEFAULT_DOMAIN else f"{node.domain}.{node.op_type}")
+def _dtype(node: Node, half: str | None) -> str | None:
+    dtype = node.type.dtype if isinstance(node.type, TensorType) else None
+    return (half or dtype) if dtype in ("float32", None) else dtype
 
 
-def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
-    names = {_full_name(node) for node in nodes if not is_custom(node)}
-    if unsupported := sorted(names.difference(CONVERTERS)):
-        raise Error(
-            f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
-            "them (docs/operators.md lists those that are supported), write them with "
-            'te.register, or leave them to ONNX Runtime with external=["onnxruntime"]'
-        )
+def _tensor(node: Node, what: str) -> Node:
+    if not isinstance(node.type, TensorType):
+        raise Error(f"{what} is a sequence, which is not supported there; export it as tensors")
+    return node
 
 
-def _opset(model: onnx.ModelProto) -> int:
-    version = max((o.version for o in model.opset_import if o.domain in _DEFAULT_DOMAIN), default=0)
-    if not OLDEST_OPSET <= version <= NEWEST_OPSET:
-        raise Error(
-            f"the model's opset is {version or 'not stated'}; export or convert it "
-            f"(onnx.version_converter) to one from {OLDEST_OPSET} to {NEWEST_OPSET}"
-        )
-    return int(version)
+def _declared_halves(graph: onnx.GraphProto) -> dict[str, str | None]:
+    codes = {each.name: each.type.tensor_type.elem_type for each in graph.input}
+    codes |= {each.name: each.data_type for each in graph.initializer}
+    return {name: HALF_CODES.get(code) for name, code in codes.items()}
 
 
 def _params(inputs: Sequence[onnx.ValueInfoProto], dims: object, shapes: object) -> tuple[Var, ...]:
@@ -219,27 +281,3 @@ def _params(inputs: Sequence[onnx.ValueInfoProto], dims: object, shapes: object)
         declared[each.name] = sizes if tensor.HasField("shape") else None
     fixed = input_shapes(declared, dims, shapes)
     return tuple(Var(name, TensorType(shape, dtypes[name])) for name, shape in fixed.items())
-
-
-def _check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
-    given = {attribute.name: attribute.type for attribute in node.attribute}
-    known: Mapping[str, Any] = schema.attributes
-    faults = [f"the attribute {name} is unknown" for name in given if name not in known]
-    for name, attribute in known.items():
-        if name not in given and attribute.required:
-            faults.append(f"the attribute {name} is missing")
-        elif name in given and given[name] != int(attribute.type):
-            faults.append(f"the attribute {name} has the wrong type")
-    if not schema.min_input <= len(node.input) <= schema.max_input:
-        faults.append(f"it cannot take {len(node.input)} inputs")
-    if faults:
-        raise Error(f"{', and '.join(faults)} in this opset; export the model again")
-
-
-def _attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
-    if attribute.ref_attr_name:
-        raise Error(f"its attribute {attribute.name} has no value; export the model again")
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-        return read_tensor(value, path)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -25,6 +25,7 @@ class OnnxNode:
 
     A converter takes each attribute that it honours out of `unread`. Any that is left is refused.
     `subgraph(graph, args, captured)` gives the results of a graph that is one of its attributes.
+    `dtypes` are the inputs' element types in the model, where float32 may stand for a 16-bit float.
     """
 
     name: str
@@ -37,6 +38,7 @@ class OnnxNode:
     subgraph: Callable[[Any, Sequence[Node], dict[Node, Var] | None], list[Node]] = field(
         repr=False
     )
+    dtypes: Sequence[str | None]
 
     def __getitem__(self, position: int) -> Node:
         if (node := self.optional(position)) is None:
@@ -132,8 +134,11 @@ def from_front(axis: int, rank: int) -> int:
     return axis % rank
 
 
-Converter: TypeAlias = Callable[[OnnxNode], Node | Sequence[Node]]
+# None stands for an output that is not supported, in front of one that is.
+Converter: TypeAlias = Callable[[OnnxNode], Node | Sequence[Node | None]]
 CONVERTERS: dict[str, Converter] = {}
+# A sequence is a `Tuple` of tensors. Only the operators in this set are ever given one.
+TAKE_SEQUENCES: set[str] = set()
 _C = TypeVar("_C", bound=Converter)
 
 

@@ -57,6 +57,17 @@ def _binary(
     pointwise(name, Kind.BROADCAST, rule, scalar)
 
 
+def _power(base: Value, exponent: Value) -> Value:
+    """Integers are squared bit by bit, and wrap around. A negative power is cut towards zero."""
+    if base.dtype in FLOATS:
+        return base**exponent
+    result, square = te.const(1, base.dtype), base
+    for bit in range(8 * ITEMSIZE[base.dtype]):
+        result = te.select((exponent >> bit) & 1 != 0, result * square, result)
+        square = square * square
+    return te.select((exponent < 0) & (abs(base) != 1), 0, result)
+
+
 for _name in (*ELEMENTARY, "floor", "ceil", "round"):
     _unary(_name, FLOATS, partial(call, _name))
 _unary("negative", NUMBERS, lambda x: -x)
@@ -69,7 +80,7 @@ _unary(
 _unary("logical_not", ["bool"], lambda x: ~x)
 _unary("relu", NUMBERS, lambda x: te.maximum(x, 0))
 _unary("sigmoid", FLOATS, te.sigmoid)
-_unary("softplus", FLOATS, lambda x: te.maximum(x, 0) + te.log(1 + te.exp(-abs(x))))
+_unary("softplus", FLOATS, lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))))
 
 _binary("add", NUMBERS, lambda a, b: a + b)
 _binary("subtract", NUMBERS, lambda a, b: a - b)
@@ -77,7 +88,7 @@ _binary("multiply", NUMBERS, lambda a, b: a * b)
 _binary("divide", NUMBERS, partial(call, "div"))
 _binary("fmod", NUMBERS, partial(call, "rem"))
 _binary("mod", NUMBERS, lambda a, b: a % b)
-_binary("power", FLOATS, lambda a, b: a**b)
+_binary("power", NUMBERS, _power)
 _binary("maximum", ANY_DTYPE, te.maximum)
 _binary("minimum", ANY_DTYPE, te.minimum)
 _binary("equal", ANY_DTYPE, lambda a, b: a == b, "bool")
@@ -121,7 +132,7 @@ pointwise(
     "elu",
     Kind.ELEMENTWISE,
     lambda x, *, alpha: _keeps_type(x, FLOATS, alpha=alpha),
-    lambda x, alpha: te.select(x < 0, (te.exp(x) - 1) * alpha, x),
+    lambda x, alpha: te.select(x < 0, te.expm1(x) * alpha, x),
 )
 pointwise(
     "hard_sigmoid",

@@ -1,4 +1,4 @@
-"""Softmax and layer norm: several passes over each row, kept in one kernel."""
+"""Softmax and the norms: several passes over each row, kept in one kernel."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,25 +25,28 @@ def _softmax_type(x: TensorType, *, axis: int = -1) -> TensorType:
     return TensorType(x.shape, common_dtype([x], FLOATS))
 
 
-def _exponentials(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's maximum, `exp(x - maximum)`, and each row's sum of that."""
+def _softmax(result: Shape, x: Tensor, axis: int) -> Any:
     top = reduced(te.max, x.__getitem__, x.shape, [axis], "max")
     exp = te.compute(x.shape, lambda *i: te.exp(x[i] - top[replaced(i, axis)]), "exp")
-    return top, exp, reduced(te.sum, exp.__getitem__, x.shape, [axis], "sum")
-
-
-def _softmax(result: Shape, x: Tensor, axis: int) -> Any:
-    _, exp, total = _exponentials(x, axis)
+    total = reduced(te.sum, exp.__getitem__, x.shape, [axis], "sum")
     scale = te.compute(total.shape, lambda *row: 1 / total[row], "reciprocal")
     return te.compute(result, lambda *i: exp[i] * scale[replaced(i, axis)], "softmax")
 
 
 def _log_softmax(result: Shape, x: Tensor, axis: int) -> Any:
-    top, _, total = _exponentials(x, axis)
-    log = te.compute(total.shape, lambda *row: te.log(total[row]), "log")
-    return te.compute(
-        result, lambda *i: x[i] - top[replaced(i, axis)] - log[replaced(i, axis)], "log_softmax"
-    )
+    """The maximum's own term of 1 stays out of the sum, where it would swallow tiny ones."""
+    top = reduced(te.max, x.__getitem__, x.shape, [axis], "max")
+
+    def below(element: Sequence[Value]) -> Any:
+        return x[element] - top[replaced(element, axis)]
+
+    def other(element: Sequence[Value]) -> Value:
+        return te.select((gap := below(element)) == 0, 0, te.exp(gap))
+
+    rest = reduced(te.sum, other, x.shape, [axis], "sum")
+    ties = reduced(te.sum, lambda i: (below(i) == 0).astype(x.dtype), x.shape, [axis], "ties")
+    log = te.compute(top.shape, lambda *row: te.log1p(rest[row] + (ties[row] - 1)), "log")
+    return te.compute(result, lambda *i: below(i) - log[replaced(i, axis)], "log_softmax")
 
 
 declare("softmax", Kind.OPAQUE, _softmax_type, _softmax)
@@ -99,3 +102,28 @@ def _layer_norm(
 
 
 declare("layer_norm", Kind.OPAQUE, _layer_norm_type, _layer_norm)
+
+
+def _rms_norm_type(
+    x: TensorType, scale: TensorType | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> TensorType:
+    return _layer_norm_type(x, scale, axis=axis, epsilon=epsilon)
+
+
+def _rms_norm(
+    result: Shape, x: Tensor, scale: Tensor | None = None, *, axis: int, epsilon: float
+) -> Any:
+    axes, count = range(axis, x.ndim), volume(result[axis:])
+    squares = reduced(te.sum, lambda i: x[i] * x[i], result, axes, "squares")
+    rsqrt = te.compute(
+        result[:axis], lambda *row: 1 / te.sqrt(squares[row] / count + epsilon), "rsqrt"
+    )
+
+    def body(*element: Value) -> Value:
+        value: Value = x[element] * rsqrt[element[:axis]]
+        return value * read_broadcast(scale, element, result) if scale else value
+
+    return te.compute(result, body, "rms_norm")
+
+
+declare("rms_norm", Kind.OPAQUE, _rms_norm_type, _rms_norm)

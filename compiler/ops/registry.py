@@ -35,7 +35,7 @@ class Operator:
     function, unless the output's shape depends on the values of the arguments in `shape_needs`.
     Then `shape_function` computes that shape from them. The first of the `implementations` is the
     default. A `view` only changes the shape. `defaults` holds the attributes that a caller may
-    leave out."""
+    leave out, and `parameters` are the arguments and attributes as the type rule names them."""
 
     name: str
     kind: Kind
@@ -45,6 +45,7 @@ class Operator:
     view: bool = False
     defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
     shape_function: Callable[..., Tensor] | None = field(default=None, repr=False)
+    parameters: tuple[inspect.Parameter, ...] = field(default=(), repr=False)
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -84,7 +85,7 @@ def define(
     result's shape.
     """
     signature = inspect.signature(rule)
-    parameters = signature.parameters.values()
+    parameters = tuple(signature.parameters.values())
     defaults = {
         p.name: p.default
         for p in parameters
@@ -108,4 +109,12 @@ def define(
         built = build(flattened(result)[0].shape, *tensors, **{**defaults, **attrs})
         return [built] if isinstance(result, TensorType) else list(built)
 
-    return Operator(name, kind, infer, {"default": implement}, view=view, defaults=defaults)
+    return Operator(
+        name,
+        kind,
+        infer,
+        {"default": implement},
+        view=view,
+        defaults=defaults,
+        parameters=parameters,
+    )

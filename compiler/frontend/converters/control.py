@@ -1,6 +1,7 @@
 """Conditionals and loops."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -20,6 +21,7 @@ from tunewell.compiler.tir.index import Dim, Symbol, fresh_size, symbols
 _Step: TypeAlias = Callable[[Node, Sequence[Node], dict[Node, Var]], Sequence[Node]]
 
 _TRUE = Constant(np.array(True))
+_MAX_SCAN_BATCH = 64
 
 
 @converts("If")
@@ -68,8 +70,40 @@ def _loop(op: OnnxNode) -> Sequence[Node]:
 
 @converts("Scan")
 def _scan(op: OnnxNode) -> Sequence[Node]:
-    if op.version < 9:
-        raise Error("its form in opset 8 is not supported; export the model with a later opset")
+    return _batched_scan(op) if op.version < 9 else _single_scan(op)
+
+
+def _batched_scan(op: OnnxNode) -> Sequence[Node]:
+    """Opset 8 has a batch axis first, and a length for each sequence. Each gets its own loop."""
+    args, lengths = [op[n] for n in range(1, len(op.inputs))], op.ints(0, "sequence_lens")
+    attrs = {name: op.attr(name) for name in ("body", "num_scan_inputs")}
+    attrs["scan_input_directions"] = op.attr("directions")
+    states = len(args) - attrs["num_scan_inputs"]
+    if len(shape_of(args[-1])) < 2 or {shape_of(x)[:1] for x in args} != {shape_of(args[-1])[:1]}:
+        raise Error("its inputs must share a batch axis; export the model again")
+    batch, steps = shape_of(args[-1])[:2]
+    if not isinstance(batch, int) or not 0 < batch <= _MAX_SCAN_BATCH:
+        raise Error(
+            f"in opset 8 its batch must be fixed, from 1 to {_MAX_SCAN_BATCH}; export the model "
+            "with a later opset"
+        )
+    if lengths is not None and (len(lengths) != batch or min(lengths) < 0):
+        raise Error(f"its sequence_lens must be {batch} lengths, not {lengths}")
+
+    def one(n: int) -> list[Node]:
+        own: list[Node] = [call("gather", x, Constant(np.array(n, "int64"))) for x in args]
+        if lengths:
+            own[states:] = (call("slice", x, axis=0, stop=lengths[n]) for x in own[states:])
+        results = _single_scan(replace(op, inputs=own, unread=dict(attrs)))
+        for position, x in enumerate(results[states:] if lengths else (), states):
+            length, *row = shape_of(x)
+            results[position] = call("pad", x, pads=[(0, steps - length), *[(0, 0)] * len(row)])
+        return [call("reshape", x, shape=(1, *shape_of(x))) for x in results]
+
+    return [call("concat", *parts, axis=0) for parts in zip(*map(one, range(batch)), strict=True)]
+
+
+def _single_scan(op: OnnxNode) -> list[Node]:
     body, scanned = op.attr("body"), op.attr("num_scan_inputs")
     if not 0 < scanned <= len(op.inputs):
         raise Error(f"it cannot scan {scanned} of {len(op.inputs)} inputs")

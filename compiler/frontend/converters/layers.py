@@ -1,15 +1,15 @@
-"""Matrix products, softmax and normalisation."""
+"""Matrix products and softmax."""
 
 from collections.abc import Callable
 from functools import partial
 from math import prod
 
-import onnx
+import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
-from tunewell.compiler.graph.nodes import Node
+from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
@@ -51,11 +51,16 @@ CONVERTERS["MatMul"] = lambda op: matrix_product(op[0], op[1])
 
 @converts("Gemm")
 def _gemm(op: OnnxNode) -> Node:
-    def scaled(x: Node, name: str) -> Node:
-        factor = op.attr(name)
-        if factor != 1 and op.dtype not in FLOATS:
-            raise Error(f"{name} is not supported on {op.dtype}; export the model with floats")
-        return x if factor == 1 else call("multiply", x, op.like(factor))
+    alpha, beta = op.attr("alpha"), op.attr("beta") if op.optional(2) else 0
+    op.attr("beta")
+    # Integers stay exact under whole factors. Under others, only the result is cut to an integer.
+    is_exact = op.dtype in FLOATS or all(n % 1 == 0 and abs(n) < 2**63 for n in (alpha, beta))
+
+    def scaled(x: Node, factor: float) -> Node:
+        if not is_exact:
+            return call("multiply", call("cast", x, dtype="float64"), Constant(np.array(factor)))
+        number = np.array(factor if op.dtype in FLOATS else int(factor)).astype(op.dtype)
+        return x if factor == 1 else call("multiply", x, op.like(number))
 
     def oriented(x: Node, name: str) -> Node:
         rank = len(shape_of(x))
@@ -63,60 +68,37 @@ def _gemm(op: OnnxNode) -> Node:
             return x
         return call("transpose", x, order=(*range(rank - 2), rank - 1, rank - 2))
 
-    product = scaled(matrix_product(oriented(op[0], "transA"), oriented(op[1], "transB")), "alpha")
-    # A beta of 0 leaves C unread, so that a NaN in it does no harm.
-    if op.optional(2) is None or op.unread.get("beta") == 0:
-        op.attr("beta")
-        return product
-    check_broadcasts_to(shape_of(op[2]), shape_of(product))
-    return call("add", product, scaled(op[2], "beta"))
+    result = scaled(matrix_product(oriented(op[0], "transA"), oriented(op[1], "transB")), alpha)
+    if beta:  # A beta of 0 leaves C unread, so that a NaN in it does no harm.
+        check_broadcasts_to(shape_of(op[2]), shape_of(result))
+        result = call("add", result, scaled(op[2], beta))
+    return result if is_exact else call("cast", result, dtype=op.dtype)
 
 
-def _softmax(name: str, op: OnnxNode) -> Node:
+def _by_rows(operator: Callable[..., Node], op: OnnxNode) -> Node:
     axis = from_front(op.attr("axis"), len(op.shape))
     if op.version >= 13:
-        return call(name, op[0], axis=axis)
+        return operator(op[0], axis=axis)
     # Before opset 13, a row is everything from the axis on.
     rows = call("reshape", op[0], shape=(*op.shape[:axis], prod(op.shape[axis:])))
-    return call("reshape", call(name, rows, axis=axis), shape=op.shape)
+    return call("reshape", operator(rows, axis=axis), shape=op.shape)
 
 
 CONVERTERS |= {
-    "Softmax": partial(_softmax, "softmax"),
-    "LogSoftmax": partial(_softmax, "log_softmax"),
+    "Softmax": partial(_by_rows, partial(call, "softmax")),
+    "LogSoftmax": partial(_by_rows, partial(call, "log_softmax")),
 }
 
 
-@converts("BatchNormalization")
-def _batch_norm(op: OnnxNode) -> Node:
-    if op.attr("training_mode") or op.output_count > 1:
-        raise Error("training_mode is not supported; export the model for inference")
-    if not op.attr("spatial", 1):
-        raise Error("spatial=0 is not supported; export the model with opset 9 or later")
-    op.attr("momentum")  # It applies only to training.
-    x = op[0]
-    gain, bias, mean, variance = (
-        per_channel(call("cast", each, dtype=op.dtype), x) for each in op.args[1:]
-    )
-    scale = call("divide", gain, call("sqrt", call("add", variance, op.like(op.attr("epsilon")))))
-    return call("add", call("multiply", call("add", x, call("negative", mean)), scale), bias)
+@converts("Hardmax")
+def _hardmax(op: OnnxNode) -> Node:
+    def first_maximum(x: Node, axis: int) -> Node:
+        shape = shape_of(x)
+        if shape[axis] == 0:
+            return x
+        places = call("arange", count=shape[axis])
+        places = call("reshape", places, shape=(shape[axis], *[1] * (len(shape) - axis - 1)))
+        is_first = call("equal", call("argmax", x, axis=axis, keepdims=True), places)
+        return call("cast", is_first, dtype=op.dtype)
 
-
-@converts("InstanceNormalization")
-def _instance_norm(op: OnnxNode) -> Node:
-    scale, bias = per_channel(op[1], op[0]), per_channel(op[2], op[0])
-    return call("layer_norm", op[0], scale, bias, axis=2, epsilon=op.attr("epsilon"))
-
-
-@converts("LayerNormalization")
-def _layer_norm(op: OnnxNode) -> list[Node]:
-    if op.attr("stash_type") != onnx.TensorProto.FLOAT:
-        raise Error("a stash_type other than float32 is not supported; export it without")
-    x, axis, epsilon = op[0], from_front(op.attr("axis"), len(op.shape)), op.attr("epsilon")
-    result = call("layer_norm", x, op[1], *filter(None, op.inputs[2:]), axis=axis, epsilon=epsilon)
-    row_mean = partial(call, "mean", axes=range(axis, len(op.shape)), keepdims=True)
-    mean = row_mean(x)
-    deviation = call("subtract", x, mean)
-    variance = call("add", row_mean(call("multiply", deviation, deviation)), op.like(epsilon))
-    rsqrt = call("divide", op.like(1), call("sqrt", variance))
-    return [result, *(call("cast", each, dtype="float32") for each in (mean, rsqrt))]
+    return _by_rows(first_maximum, op)

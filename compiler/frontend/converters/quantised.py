@@ -149,9 +149,10 @@ def _to_float(op: OnnxNode, sums: Node, x_scale: Node, w_scale: Node, bias: Node
 
 
 @converts(_RUNTIME + "MatMulIntegerToFloat")
-def _matmul_to_float(op: OnnxNode) -> Node:
-    sums = _integer_product(op, op[0], _zero(op, op[0], 4, None), 1, 5)
-    return _to_float(op, sums, op[2], op[3], op.optional(6))
+def product_to_float(op: OnnxNode, scales: int = 2, zeros: int = 4, bias: int = 6) -> Node:
+    """The product of the first two inputs, given the positions of their parameters."""
+    sums = _integer_product(op, op[0], _zero(op, op[0], zeros, None), 1, zeros + 1)
+    return _to_float(op, sums, op[scales], op[scales + 1], op.optional(bias))
 
 
 @converts(_RUNTIME + "DynamicQuantizeMatMul")

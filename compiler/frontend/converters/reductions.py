@@ -1,12 +1,15 @@
 """Reductions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, from_front
 from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 
 
@@ -14,11 +17,38 @@ def _square(x: Node) -> Node:
     return call("multiply", x, x)
 
 
-def _reduce(name: str, op: OnnxNode, term: Callable[[Node], Node] = lambda x: x) -> Node:
-    keepdims = bool(op.attr("keepdims"))
+def _axes(op: OnnxNode) -> list[int]:
     default = () if op.attr("noop_with_empty_axes") else range(len(op.shape))
-    axes = {from_front(axis, len(op.shape)) for axis in op.ints(1, "axes") or default}
-    return call(name, term(op[0]), axes=sorted(axes), keepdims=keepdims) if axes else term(op[0])
+    return sorted({from_front(axis, len(op.shape)) for axis in op.ints(1, "axes") or default})
+
+
+def _reduce(name: str, op: OnnxNode, term: Callable[[Node], Node] = lambda x: x) -> Node:
+    axes, keepdims = _axes(op), bool(op.attr("keepdims"))
+    return call(name, term(op[0]), axes=axes, keepdims=keepdims) if axes else term(op[0])
+
+
+def _in_floats(convert: Callable[[OnnxNode], Node], op: OnnxNode) -> Node:
+    """A root or a logarithm of integers is worked out in float64, and cut to an integer."""
+    if op.dtype in FLOATS:
+        return convert(op)
+    real = replace(op, inputs=[call("cast", op[0], dtype="float64"), *op.inputs[1:]])
+    return call("cast", convert(real), dtype=op.dtype)
+
+
+def _log_sum_exp(op: OnnxNode) -> Node:
+    """top + log1p(the sum of exp(x - top), but for one term of 1), which cannot overflow."""
+    x, axes, keepdims = op[0], _axes(op), bool(op.attr("keepdims"))
+    if not axes:
+        return x
+    top = call("max", x, axes=axes, keepdims=True)
+    top = call("where", call("less", call("abs", top), op.like(np.inf)), top, op.like(0))
+    below = call("subtract", x, top)
+    is_top = call("equal", below, op.like(0))
+    total = partial(call, "sum", axes=axes, keepdims=keepdims)
+    rest = total(call("where", is_top, op.like(0), call("exp", below)))
+    ties = call("subtract", total(call("cast", is_top, dtype=op.dtype)), op.like(1))
+    log = call("log1p", call("add", rest, ties))
+    return call("add", log, call("reshape", top, shape=shape_of(log)))
 
 
 def _global_pool(name: str, op: OnnxNode) -> Node:
@@ -41,8 +71,9 @@ CONVERTERS |= {
     "GlobalAveragePool": partial(_global_pool, "mean"),
     "GlobalMaxPool": partial(_global_pool, "max"),
     "ReduceL1": partial(_reduce, "sum", term=partial(call, "abs")),
-    "ReduceL2": lambda op: call("sqrt", _reduce("sum", op, _square)),
-    "ReduceLogSum": lambda op: call("log", _reduce("sum", op)),
+    "ReduceL2": partial(_in_floats, lambda op: call("sqrt", _reduce("sum", op, _square))),
+    "ReduceLogSum": partial(_in_floats, lambda op: call("log", _reduce("sum", op))),
+    "ReduceLogSumExp": partial(_in_floats, _log_sum_exp),
     "ReduceMax": partial(_reduce, "max"),
     "ReduceMean": partial(_reduce, "mean"),
     "ReduceMin": partial(_reduce, "min"),

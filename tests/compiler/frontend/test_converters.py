@@ -129,6 +129,8 @@ def test_pools(window, ceil_mode, include):
         assume(all(map(int.__le__, attrs["strides"], attrs["kernel_shape"])))
     else:
         attrs["ceil_mode"] = ceil_mode
+        # That may be refused, as test_windows.py shows.
+        assume(not (ceil_mode and include and max(attrs.get("dilations", [1])) > 1))
     m = Model()
     x = m.input(normal(1, 2, *space))
     m.check(m.MaxPool(x, **attrs), m.AveragePool(x, count_include_pad=include, **attrs))

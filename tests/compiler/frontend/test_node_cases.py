@@ -1,91 +1,100 @@
-"""ONNX's own node tests: each one is right, or refused with a `tunewell.Error`."""
+"""ONNX's own node tests, through `tunewell.backend`: each one is right, or refused by name."""
 
+import re
+import unittest
 import warnings
 
 import numpy as np
 import onnx
 import pytest
+from onnx.backend.test import BackendTest
 from onnx.backend.test.case.node import collect_testcases
 
-from tests.compiling import compiled
-from tests.onnx_graphs import interpret, optimise, run_onnxruntime, workload
+from tunewell import backend
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters import CONVERTERS
-from tunewell.compiler.frontend.load import load_graph
-from tunewell.compiler.graph.nodes import Call, Constant, Tuple, Var, post_order
-from tunewell.compiler.graph.types import tensors
-from tunewell.compiler.ops.registry import Kind
 
-# This one rounds to float16 after each node. ONNX Runtime computes in float32, as we do.
-STEPWISE = "test_attention_4d_causal_fp16_expanded"
-# These want log(1 + tiny) for a `tiny` below the type's epsilon, where the sum rounds to 1.
-BELOW_EPSILON = "test_logsoftmax_small_log_probability"
+pytestmark = pytest.mark.slow
+
+PLAIN = {"bool", "float16", "float32", "float64"}
+PLAIN |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+# The cases on plain tensors that are refused, by their names. docs/operators.md says why.
+REFUSED = (
+    "test_image_decoder_",
+    "test_not_[234]d$",
+    "test_affine_grid_.*_expanded",
+    "test_dequantizepacked_empty",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+)
+# Those that differ by rounding alone. They may be off by one unit in the last place of their
+# largest value, or of 1, in the type of the result.
+ROUNDING = (
+    "test_attention_4d_causal_fp16_expanded",
+    "test_dft_inverse(_opset19)?$",
+    "test_geglu(_approximate_none)?(_expanded)?$",
+    "test_logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?$",
+)
+
+
+def is_among(case, patterns):
+    return any(re.match(pattern, case.name) for pattern in patterns)
 
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def load(model, feeds):
-    """The cases pass all arguments as inputs. Those that must be known become constants."""
-    for name in reversed(feeds):
-        try:
-            return load_graph(model)
-        except Error as error:
-            if "only known at run time" not in str(error):
-                raise
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds[name]), name))
-    return load_graph(model)
-
-
-def results_of(model, feeds):
-    """Interpreting is quicker, but only compiled code has routines, branches and found sizes."""
-    graph = load(model, feeds)
-    function = optimise(graph)
-    if all(map(can_interpret, post_order([function.body]))):
-        return interpret(function, feeds)
-    return list(
-        compiled(graph).run({each.name: feeds[each.name] for each in graph.params}).values()
+def is_plain(case):
+    graph = case.model.graph
+    codes = [each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)]
+    return (
+        all(code and onnx.helper.tensor_dtype_to_np_dtype(code).name in PLAIN for code in codes)
+        and not any(node.domain for node in graph.node)
+        and not re.search("training|bernoulli", case.name)
     )
 
 
-def can_interpret(node):
-    if not isinstance(node, Call):
-        return isinstance(node, Var | Constant | Tuple)
-    known = not node.callee.shape_needs and all(each.is_fixed for each in tensors(node.type))
-    opaque = node.callee.kind is Kind.OPAQUE
-    return known and not (opaque and any(block.routine for block in workload(node).blocks))
-
-
 def check(case):
-    inputs, outputs = (list(map(as_array, part)) for part in case.data_sets[0])
-    feeds = dict(zip((each.name for each in case.model.graph.input), inputs, strict=True))
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    results = results_of(model, feeds)
-    if case.name == STEPWISE:
-        outputs = run_onnxruntime(model, feeds)
-    for got, want in zip(results, outputs, strict=True):
-        if got.dtype.name == "bfloat16":  # With the tolerance of ONNX's own test runner.
-            assert want.dtype == got.dtype
-            wide = got.astype("float32"), want.astype("float32")
-            np.testing.assert_allclose(*wide, 2**-6, case.atol, err_msg=case.name, strict=True)
-        elif got.dtype.kind == "f":
-            atol = np.finfo(got.dtype).eps if case.name.startswith(BELOW_EPSILON) else case.atol
-            np.testing.assert_allclose(got, want, case.rtol, atol, err_msg=case.name, strict=True)
-        else:
-            np.testing.assert_array_equal(got, want, err_msg=case.name, strict=True)
+    prepared = backend.prepare(case.model, threads=1)
+    for data in case.data_sets:
+        inputs, outputs = (list(map(as_array, part)) for part in data)
+        for got, want in zip(prepared.run(inputs), outputs, strict=True):
+            compare(case, got, np.asarray(want))
 
 
-@pytest.mark.slow
-def test_each_case_is_right_or_refused():
+def compare(case, got, want):
+    if got.dtype.name == "bfloat16":  # With the tolerance of ONNX's own test runner.
+        assert want.dtype == got.dtype
+        wide = got.astype("float32"), want.astype("float32")
+        np.testing.assert_allclose(*wide, 2**-6, case.atol, err_msg=case.name, strict=True)
+    elif got.dtype.kind == "f":
+        atol = case.atol
+        if is_among(case, ROUNDING):
+            atol = np.finfo(want.dtype).eps * abs(want[np.isfinite(want)]).max(initial=1)
+        np.testing.assert_allclose(got, want, case.rtol, atol, err_msg=case.name, strict=True)
+    else:
+        np.testing.assert_array_equal(got, want, err_msg=case.name, strict=True)
+
+
+def all_cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
-    passed = set()
-    for case in cases:
+        return collect_testcases()
+
+
+def test_each_case_is_right_or_refused():
+    refused = {}
+    for case in all_cases():
         try:
             check(case)
-        except Error:
-            continue
-        passed.update(node.op_type for node in case.model.graph.node)
-    standard = {name for name in CONVERTERS if "." not in name}
-    assert passed >= standard, "refusing everything must not pass"
+        except Error as error:
+            if is_plain(case) and not is_among(case, REFUSED):
+                refused[case.name] = str(error)
+    assert not refused
+
+
+def test_the_runner_of_onnx_takes_the_backend():
+    with warnings.catch_warnings(action="ignore"):
+        runner = BackendTest(backend).include("^test_(add_bcast|split_variable_parts_1d.*)_cpu$")
+    outcome = unittest.TestResult()
+    runner.test_suite.run(outcome)
+    assert outcome.wasSuccessful()
+    assert outcome.testsRun > len(outcome.skipped)

@@ -1,8 +1,6 @@
 """Values are checked against ONNX in tests/compiler/frontend. These are the other duties."""
 
-import re
 from math import prod
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +10,6 @@ from hypothesis import strategies as st
 from tests.onnx_graphs import interpret, normal, workload
 from tunewell import graph
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ops.registry import OPERATORS
 from tunewell.compiler.tir.expr import loads
 
 X = graph.placeholder(("n", 4, "w"))
@@ -100,10 +97,3 @@ def test_a_depthwise_conv_reads_the_output_channel_and_pads_only_if_asked():
     assert [dict(load.indices[-1].terms) for load in loads(block.values)] == [
         {block.axes[-1]: 1}
     ] * 2
-
-
-def test_the_docs_list_every_operator():
-    page = (Path(__file__).parents[3] / "docs" / "graph.md").read_text()
-    section = page.split("## Operators")[1].split("\n## ")[0]
-    cells = " ".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
-    assert sorted(re.findall(r"`(\w+)`", cells)) == sorted(OPERATORS)

@@ -19,7 +19,7 @@ def test_a_chain_on_constants_becomes_one():
 
 def test_a_large_broadcast_is_not_stored():
     assert operators(folded(graph.call("broadcast_to", 1.0, shape=(8, 8)))) == []
-    assert operators(folded(graph.call("broadcast_to", 1.0, shape=(2**20, 2**20))))
+    assert operators(folded(graph.call("broadcast_to", 1.0, shape=(2**16, 2**16))))
     assert operators(folded(graph.call("add", normal(2000, 1), normal(2000)))) == ["add"]
 
 

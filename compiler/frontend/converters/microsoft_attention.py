@@ -1,0 +1,273 @@
+"""ONNX Runtime's attention operators, with the meaning that its CPU kernels give them."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import (
+    OUT_OF_RANGE,
+    expected,
+    integer,
+    picked,
+    positions,
+    spread,
+    table_rows,
+)
+from tunewell.compiler.frontend.converters.attention import merge_heads, rotated, split_heads
+from tunewell.compiler.frontend.converters.microsoft import MICROSOFT, check_inputs, plus
+from tunewell.compiler.frontend.converters.ordering import counted
+from tunewell.compiler.frontend.converters.quantised import product_to_float
+from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.tir.index import Dim
+
+_add, _subtract = partial(call, "add"), partial(call, "subtract")
+_less, _where = partial(call, "less"), partial(call, "where")
+
+
+def _only(op: OnnxNode, **values: object) -> None:
+    for name, value in values.items():
+        if (given := op.attr(name, value)) != value:
+            raise Error(f"a {name} of {given!r} is not supported; export the model without that")
+
+
+def _number(value: float, like: Node) -> Node:
+    return Constant(np.array(value, tensor_type(like).dtype))
+
+
+def _ranked(x: Node, rank: int, name: str) -> Shape:
+    if len(shape_of(x)) != rank:
+        raise Error(f"its {name} must have {rank} dimensions, not {x.type}; export it that way")
+    return shape_of(x)
+
+
+def _parts(x: Node, widths: Sequence[Dim]) -> list[Node]:
+    x = expected(x, (*shape_of(x)[:-1], sum(widths)))
+    ends = pairwise(accumulate(widths, initial=0))
+    return [call("slice", x, axis=-1, start=start, stop=stop) for start, stop in ends]
+
+
+def _scores(op: OnnxNode, q: Node, k: Node) -> Node:
+    rank, size = len(shape_of(k)), shape_of(q)[-1]
+    product = call("matmul", q, call("transpose", k, order=(*range(rank - 2), rank - 1, rank - 2)))
+    if scale := op.attr("scale"):
+        return call("multiply", product, _number(scale, q))
+    root = call("sqrt", call("cast", integer(size), dtype=tensor_type(q).dtype))
+    return call("divide", product, root)
+
+
+def _unmasked(mask: Node, whole: Shape) -> Node:
+    """From flags, or from each sequence's length and then perhaps each one's start."""
+    (batch, _, length, total), shape = whole, shape_of(mask)
+    mask = call("cast", mask, dtype="int64")
+    if len(shape) in (2, 3):
+        rows = [length] * (len(shape) - 2)
+        flags = call(
+            "reshape",
+            expected(mask, (batch, *rows, total)),
+            shape=(batch, 1, *(rows or [1]), total),
+        )
+        return _less(integer(0), flags)
+    key = positions(whole, 3)
+    if shape == (2 * batch,) != (batch,):
+        stops, starts = (spread(part, 0, 4) for part in _parts(mask, [batch] * 2))
+        return call("logical_and", _less(key, stops), call("less_equal", starts, key))
+    if len(shape) != 1:
+        raise Error(f"a mask of {len(shape)} dimensions is not supported; export it with two")
+    return _less(key, spread(expected(mask, [batch]), 0, 4))
+
+
+def _attended(
+    op: OnnxNode, q: Node, k: Node, v: Node, past: Dim, mask: Node | None, bias: Node | None
+) -> Node:
+    scores = plus(_scores(op, q, k), bias)
+    whole, filler = shape_of(scores), _number(op.attr("mask_filter_value", -10000), q)
+    term = mask and _where(_unmasked(mask, whole), _number(0, q), filler)
+    if op.attr("unidirectional"):
+        query = positions(whole, 2)
+        later = _less(_add(query, integer(past)), positions(whole, 3))
+        if whole[3] != past + whole[2]:  # The last query sees every key, however many there are.
+            later = call("logical_and", later, _less(query, integer(whole[2] - 1)))
+        term = _where(later, _number(float(np.finfo("float32").min), q), term or _number(0, q))
+    return merge_heads(call("matmul", call("softmax", plus(scores, term)), v))
+
+
+def _self_attention(
+    op: OnnxNode, projected: Node, mask: Node | None, past: Node | None, bias: Node | None
+) -> list[Node | None]:
+    _only(op, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
+    heads, width = op.attr("num_heads"), _ranked(projected, 3, "input")[-1]
+    if len(widths := op.attr("qkv_hidden_sizes") or [width // 3] * 3) != 3:
+        raise Error(f"it needs three qkv_hidden_sizes, not {widths}; export the model again")
+    q, k, v = (split_heads(part, heads) for part in _parts(projected, widths))
+    before = _ranked(past, 5, "past")[3] if past else 0
+    if past:
+        k, v = (call("concat", picked(past, 0, n), x, axis=2) for n, x in enumerate((k, v)))
+    stacked = [call("reshape", x, shape=(1, *shape_of(x))) for x in (k, v)]
+    present = call("concat", *stacked, axis=0) if k.type == v.type else None
+    return [_attended(op, q, k, v, before, mask, bias), present]
+
+
+@converts(MICROSOFT + "Attention")
+def _attention(op: OnnxNode) -> list[Node | None]:
+    check_inputs(op, 6, "past_sequence_length")
+    projected = plus(call("matmul", op[0], op[1]), op.optional(2))
+    return _self_attention(op, projected, *map(op.optional, (3, 4, 5)))
+
+
+@converts(MICROSOFT + "QAttention")
+def _quantised_attention(op: OnnxNode) -> list[Node | None]:
+    check_inputs(op, 9)
+    projected = product_to_float(op, scales=3, zeros=6, bias=2)
+    return _self_attention(op, projected, op.optional(5), op.optional(8), None)
+
+
+@converts(MICROSOFT + "MultiHeadAttention")
+def _multi_head_attention(op: OnnxNode) -> list[Node]:
+    check_inputs(op, 8, "past_sequence_length", "cache_indirection")
+    if not (op.optional(1) and op.optional(2)):
+        raise Error("a packed query or key is not supported; export it with three inputs")
+    heads, width = op.attr("num_heads"), _ranked(op[0], 3, "query")[-1]
+    q, k, v = op[0], op[1], op[2]
+    is_split = len(shape_of(k)) == 4  # Then the keys and values already have their bias.
+    if bias := op.optional(3):
+        biases = _parts(bias, [width, width, _ranked(bias, 1, "bias")[0] - 2 * width])
+        q = plus(q, biases[0])
+        k, v = (k, v) if is_split else map(plus, (k, v), biases[1:])
+    k, v = (x if is_split else split_heads(x, heads) for x in (k, v))
+    before: Dim = 0
+    if op.optional(6) or op.optional(7):
+        if is_split:
+            raise Error("a past does not go with keys that are split into heads; export it again")
+        before = _ranked(op[6], 4, "past_key")[2]
+        k, v = call("concat", op[6], k, axis=2), call("concat", op[7], v, axis=2)
+    return [_attended(op, split_heads(q, heads), k, v, before, *map(op.optional, (4, 5))), k, v]
+
+
+def _angles(places: Node, *caches: Node) -> list[Node]:
+    """The rows for `[batch, sequence]` places, shaped to broadcast over the heads."""
+    batch, length = _ranked(places, 2, "position_ids")
+    for cache in caches:
+        _ranked(cache, 2, "cache of angles")
+    rows = (table_rows(cache, places) for cache in caches)
+    return [call("reshape", x, shape=(batch, 1, length, shape_of(x)[-1])) for x in rows]
+
+
+@converts(MICROSOFT + "RotaryEmbedding")
+def _rotary_embedding(op: OnnxNode) -> Node:
+    check_inputs(op, 4)
+    _only(op, is_packed_batching=0, scale=1)
+    half = _ranked(op[2], 2, "cos_cache")[1]
+    heads, turned = op.attr("num_heads"), op.attr("rotary_embedding_dim")
+    x = op[0]
+    if len(op.shape) != 4:
+        width = _ranked(x, 3, "input")[2]
+        if not heads and not turned and isinstance(width, int) and isinstance(half, int) and half:
+            heads = width // (2 * half)
+        x = split_heads(x, heads)
+    places = op[1]
+    if len(shape_of(places)) < 2:  # It is the first place of every sequence.
+        places = _add(call("reshape", places, shape=(1, 1)), positions(shape_of(x)[1:3], 1))
+    half = (turned or shape_of(x)[3]) // 2
+    cos, sin = (
+        expected(call("slice", angles, axis=-1, stop=half), (*shape_of(angles)[:-1], half))
+        for angles in _angles(places, op[2], op[3])
+    )
+    result = rotated(x, cos, sin, op.attr("interleaved"))
+    return result if len(op.shape) == 4 else merge_heads(result)
+
+
+def _cache(past: Node | None, new: Node, starts: Node, at: Node, faulty: Node) -> Node:
+    """For each sequence, its part of the past, the new rows from its start, and then zeros.
+
+    A `faulty` sequence, whose length does not fit the cache, fails the run.
+    """
+    batch, heads, length, size = shape_of(new)
+    before = _ranked(past, 4, "past")[2] if past else 0
+    zeros = call("broadcast_to", _number(0, new), shape=(batch, heads, 1, size))
+    joined = call("concat", *([past] if past else []), new, zeros, axis=2)
+    fresh = _add(call("minimum", _subtract(at, starts), integer(length)), integer(before))
+    source = _where(_less(at, starts), at, fresh)
+    source = _where(faulty, integer(OUT_OF_RANGE), source)
+    source = call("broadcast_to", source, shape=(batch, heads, shape_of(at)[2], 1))
+    return call("gather_nd", joined, source, batch=2)
+
+
+@converts(MICROSOFT + "GroupQueryAttention")
+def _group_query_attention(op: OnnxNode) -> list[Node]:
+    """Its caches may be longer than what they hold, and each sequence has a length of its own."""
+    check_inputs(op, 12, "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens")
+    _only(op, causal=1, qk_output=0, sliding_window_cache=0, kv_cache_bit_width=0)
+    _only(op, k_quant_type="NONE", v_quant_type="NONE")
+    op.attr("qk_norm_epsilon")  # It applies only to inputs that are refused.
+    heads, shared = op.attr("num_heads", 0), op.attr("kv_num_heads", 0)
+    batch, length, width = _ranked(op[0], 3, "query")
+    if not 0 < shared <= heads or heads % shared:
+        raise Error(f"{heads} heads do not share {shared} keys evenly; export the model again")
+    counts = heads, shared, shared
+    if op.optional(1) or op.optional(2):
+        parts = [op[0], op[1], op[2]]
+    else:
+        parts = _parts(op[0], [width // sum(counts) * count for count in counts])
+    q, k, v = map(split_heads, parts, counts)
+    k, v = (expected(x, (batch, shared, *shape_of(q)[2:])) for x in (k, v))
+    before = _ranked(op[3], 4, "past_key")[2] if op.optional(3) else 0
+    total = call("reshape", call("cast", op[6], dtype="int64"), shape=())
+    last = call("reshape", op.vector(5), shape=(batch, 1, 1, 1))
+    lengths = _add(last, integer(1))
+    is_prompt = call("equal", total, integer(length))
+    starts = _where(is_prompt, integer(0), _subtract(lengths, integer(length)))
+    key = counted(op, call("maximum", total, integer(before)))
+    faults = [_less(x, integer(0)) for x in (starts, last)]
+    faults += [_less(integer(before), starts), _less(total, lengths)]
+    faulty = reduce(partial(call, "logical_or"), faults)
+    query = _add(starts, spread(call("arange", count=length), 2, 4))
+    interleaved = op.attr("rotary_interleaved")
+    if op.attr("do_rotary"):
+        places = call("reshape", query, shape=(batch, length))
+        if given := op.optional(9):
+            first = call("slice", call("reshape", given, shape=[-1]), axis=0, stop=1)
+            places = _where(is_prompt, _add(first, places), given)
+        cos, sin = _angles(places, op[7], op[8])
+        q, k = (rotated(x, cos, sin, interleaved) for x in (q, k))
+    cache = partial(_cache, starts=starts, at=spread(key, 2, 4), faulty=faulty)
+    k, v = cache(op.optional(3), k), cache(op[4] if op.optional(3) else None, v)
+    # A query in a prompt's padding sees what the last real one does.
+    distance = _subtract(call("minimum", query, last), key)
+    seen = call("less_equal", integer(0), distance)
+    if (window := op.attr("local_window_size", -1)) == 0:
+        raise Error("a local_window_size of 0 hides every key; export the model again")
+    if window > 0:
+        seen = call("logical_and", seen, _less(distance, integer(window)))
+    bias = op.optional(10)
+    if bias and _ranked(bias, 4, "attention_bias")[3] != shape_of(k)[2]:
+        bias = call("gather", bias, _where(_less(key, total), key, integer(0)), axis=3)
+    return [_grouped_attention(op, q, k, v, seen, bias), k, v]
+
+
+def _grouped_attention(
+    op: OnnxNode, q: Node, k: Node, v: Node, seen: Node, bias: Node | None
+) -> Node:
+    """The queries that share a key are the rows of one product, so that no key is copied."""
+    (batch, heads, length, size), (_, shared, total, _) = shape_of(q), shape_of(k)
+    rows = (batch, shared, heads // shared * length)
+    scores = _scores(op, call("reshape", q, shape=(*rows, size)), k)
+    scores = call("reshape", scores, shape=(batch, heads, length, total))
+    if cap := op.attr("softcap"):
+        scores = call("multiply", call("tanh", call("divide", scores, op.like(cap))), op.like(cap))
+    scores = _where(seen, plus(scores, bias), op.like(-np.inf))
+    if (op.attr("smooth_softmax") == 1) | bool(op.optional(11)):
+        sink = spread(expected(op[11], [heads]), 1, 4) if op.optional(11) else op.like(0)
+        sink = call("broadcast_to", sink, shape=(batch, heads, length, 1))
+        weights = call("softmax", call("concat", scores, sink, axis=3))
+        weights = call("slice", weights, axis=3, stop=total)
+    else:
+        weights = call("softmax", scores)
+    y = call("matmul", call("reshape", weights, shape=(*rows, total)), v)
+    return merge_heads(call("reshape", y, shape=shape_of(q)))

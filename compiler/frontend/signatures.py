@@ -1,0 +1,74 @@
+"""What an opset says of a node: its operator's version, attributes and defaults."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.files import read_tensor
+
+OLDEST_OPSET = 7
+# The converters were checked against the specification up to this opset.
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+DEFAULT_DOMAIN = ("", "ai.onnx")
+# ONNX Runtime writes these into the default domain of any opset, with one signature.
+_LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
+
+
+def full_name(node: onnx.NodeProto) -> str:
+    return str(node.op_type if node.domain in DEFAULT_DOMAIN else f"{node.domain}.{node.op_type}")
+
+
+def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
+    version = max((o.version for o in imports if o.domain in DEFAULT_DOMAIN), default=0)
+    if not OLDEST_OPSET <= version <= NEWEST_OPSET:
+        raise Error(
+            f"the model's opset is {version or 'not stated'}; export or convert it "
+            f"(onnx.version_converter) to one from {OLDEST_OPSET} to {NEWEST_OPSET}"
+        )
+    return int(version)
+
+
+def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
+    """The definition that the node has been checked against. Other domains have none."""
+    if node.domain not in DEFAULT_DOMAIN:
+        return None
+    name = node.op_type
+    if name in _LAYER_NORMS:
+        name, opset = _LAYER_NORMS[0], max(opset, 17)
+    if not onnx.defs.has(name, opset):
+        raise Error(f"opset {opset} has no such operator; export the model with a later opset")
+    schema = onnx.defs.get_schema(name, opset)
+    _check_signature(node, schema)
+    return schema
+
+
+def defaults_of(schema: onnx.defs.OpSchema | None) -> dict[str, onnx.AttributeProto]:
+    values = {n: each.default_value for n, each in schema.attributes.items()} if schema else {}
+    return {name: value for name, value in values.items() if value.type}
+
+
+def attribute_value(attribute: onnx.AttributeProto, path: Path | None) -> Any:
+    if attribute.ref_attr_name:
+        raise Error(f"its attribute {attribute.name} has no value; export the model again")
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+        return read_tensor(value, path)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
+    given = {attribute.name: attribute.type for attribute in node.attribute}
+    known: Mapping[str, Any] = schema.attributes
+    faults = [f"the attribute {name} is unknown" for name in given if name not in known]
+    for name, attribute in known.items():
+        if name not in given and attribute.required:
+            faults.append(f"the attribute {name} is missing")
+        elif name in given and given[name] != int(attribute.type):
+            faults.append(f"the attribute {name} has the wrong type")
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        faults.append(f"it cannot take {len(node.input)} inputs")
+    if faults:
+        raise Error(f"{', and '.join(faults)} in this opset; export the model again")

@@ -88,8 +88,8 @@ def _run(nodes, opset, known):
 def apply(node, opset, known):
     """The node's results, given the values before it."""
     args = [known[name] if name else None for name in node.input]
-    if node.op_type in ("If", "Loop"):
-        return (_if if node.op_type == "If" else _loop)(opset, known, *args, **attributes(node))
+    if control := {"If": _if, "Loop": _loop, "Scan": _scan}.get(node.op_type):
+        return control(opset, known, *args, **attributes(node))
     types = result_types(node, opset, [arg and arg.array for arg in args])
     if any(np.prod([size or 1 for size in shape or ()]) > _MAX_ELEMENTS for _, shape in types):
         raise Unfit("the result is too large")
@@ -139,7 +139,22 @@ def _loop(opset, known, count, go_on, state, body):
     while len(rows) < _decided(count) and _decided(go_on):
         go_on, state, row = _call(body, opset, known, exactly(np.array(len(rows))), go_on, state)
         rows.append(row)
+    return [state, _stacked(rows)]
+
+
+def _scan(opset, known, state, x, body, num_scan_inputs, scan_input_directions=(0,)):
+    rows = []
+    for n in range(len(x.value))[:: -1 if scan_input_directions[0] else 1]:
+        given = replace(x, value=x.value[n, ...], radius=x.radius[n, ...])
+        shape, (state, row) = state.value.shape, _call(body, opset, known, state, given)
+        if state.value.shape != shape:
+            raise Unfit("the state changes its shape")
+        rows.append(row)
+    return [state, _stacked(rows)]
+
+
+def _stacked(rows):
     if len({row.value.shape for row in rows}) != 1:
         raise Unfit("the rows have no one shape")
     value, radius = np.stack([row.value for row in rows]), np.stack([row.radius for row in rows])
-    return [state, replace(rows[0], value=value, radius=radius, signed=False)]
+    return replace(rows[0], value=value, radius=radius, signed=False)

@@ -21,16 +21,16 @@ _EXACT = _names("""Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseX
     Mod Mul Neg Not Or PRelu Reciprocal Relu Round Shrink Sign Sqrt Sub ThresholdedRelu Where
     Xor""")
 # Elementwise, within a few last places of the result.
-_CLOSE = _names("""Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Pow Sigmoid Sin
-    Sinh Softsign Swish Tan Tanh""")
+_CLOSE = _names("""Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Pow Sigmoid Sin Sinh
+    Softsign Swish Tan Tanh""")
 # Elementwise, by a formula that cancels: within a few last places of 1 and of the argument.
 _CANCELLING = _names("Celu Elu Gelu HardSigmoid HardSwish Mish Selu Softplus")
 # These only choose among the elements of the arguments at these positions.
 _MOVES = {
     **dict.fromkeys(
         _names("""CenterCropPad Compress DepthToSpace Dropout Expand Flatten Gather GatherElements
-        GatherND GlobalMaxPool Identity MaxPool ReduceMax ReduceMin Reshape ReverseSequence Slice
-        SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze"""),
+        GatherND GlobalMaxPool Identity MaxPool MaxUnpool ReduceMax ReduceMin Reshape
+        ReverseSequence Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze"""),
         (0,),
     ),
     **dict.fromkeys(("Pad", "Scatter", "ScatterElements", "ScatterND"), (0, 2)),
@@ -48,8 +48,8 @@ _SUMS = {
     **dict.fromkeys(_names("Conv ConvTranspose DequantizeLinear Einsum Gemm MatMul Mean Sum"), 9),
 }
 # These give positions or counts, so they need exact arguments, in which no NaN is to be ordered.
-_DISCRETE = _names("""ArgMax ArgMin BitCast ConstantOfShape ConvInteger Hardmax MatMulInteger
-    NonZero Range TopK Unique""")
+_DISCRETE = _names("""ArgMax ArgMin ConstantOfShape ConvInteger Hardmax MatMulInteger
+    NonMaxSuppression NonZero Range TopK Unique""")
 _OF_SHAPES = _names("EyeLike Shape Size")
 KEEP_ZEROS = _names("Abs Add Cast Div Mul Neg Reciprocal Sub Where") | {
     name for name in _MOVES if "Max" not in name and "Min" not in name and "Scatter" not in name
@@ -67,6 +67,14 @@ def error_rule(node, run, args, dtypes):
         return _elementwise(name, attrs, run, args, values[0], dtypes[0], eps)
     if name == "QuantizeLinear":
         return values, [_quantised(run, args, values[0])]
+    if name.endswith("Window"):
+        return values, [8 * 2.0**-23]
+    if name == "BitCast":
+        x, result = args[0], args[0].array.view(dtypes[0])
+        vague = (x.radius > 0) | (x.value != x.value) | ((x.value == 0) & (not x.signed))
+        return [result], [np.where(vague, np.inf, 0)]
+    if name == "DynamicQuantizeLinear":
+        return values, _ranged(args[0], *values)
     if name in _DISCRETE:
         if not all(arg.is_exact and not np.isnan(arg.value).any() for arg in args if arg):
             raise Unfit("the result depends on rounding, or on how NaN is ordered")
@@ -116,7 +124,8 @@ def _tainted(run, args, data):
 
 def _elementwise(name, attrs, run, args, value, dtype, eps):
     """The corners of the arguments' intervals bound the result, except around a pole or a jump."""
-    radius, given = np.zeros(value.shape), [arg for arg in args if arg]
+    radius = np.zeros(value.shape)
+    given = [arg for arg in args if arg][: 1 if name == "CastLike" else None]
     if name in ("Cast", "CastLike") and dtype.kind == "f":
         x = given[0]
         value, radius = x.value.astype("d"), np.where(_vague(x), np.inf, x.radius)
@@ -206,6 +215,14 @@ def _quantised(run, args, value):
     )
     radius = np.maximum(abs(low.astype("d") - value), abs(high.astype("d") - value))
     return np.where(x.unknown | np.isnan(x.value), np.inf, radius)
+
+
+def _ranged(x, _, scale, zero):
+    """An element or a zero point next to a tie may round either way."""
+    if not (x.is_exact and 1e-30 < scale < 1e30):
+        return [np.inf] * 3
+    own, low = (1 * (abs(v / scale % 1 - 0.5) < 1e-3) for v in (x.value, x.value.min(initial=0)))
+    return [own + low, scale * 2.0**-22, low]
 
 
 def _moved(run, args, values, data):

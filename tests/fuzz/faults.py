@@ -9,7 +9,29 @@ from tests.fuzz.case import Unfit
 
 # Where ONNX Runtime departs from the spec: operators, the arguments that show it, and how.
 RUNTIME_FAULTS = (
-    ("PRelu", lambda args: not np.isfinite(args[1].value).all(), "it multiplies x >= 0 too"),
+    ("PRelu", lambda x, slope: not np.isfinite(slope).all(), "it multiplies x >= 0 too"),
+    (
+        "Clip",
+        lambda x, *_: np.isinf(x).any(),
+        "unlike its function, it has default bounds",
+    ),
+    (
+        "GlobalMaxPool MaxPool ReduceMax ReduceMin ScatterElements ScatterND",
+        lambda *args: not all(np.isfinite(x).all() for x in args),
+        "its extremes drop NaN, and start from a finite number",
+    ),
+    ("MeanVarianceNormalization", lambda x: True, "it divides by the deviation with no epsilon"),
+    (
+        "Slice",
+        lambda x, *rest: len(rest) == 4 and ((rest[1] >= 2**31 - 1) & (rest[3] < 0)).any(),
+        "going backwards, it takes the largest end for the smallest",
+    ),
+    (
+        "GridSample",
+        lambda x, grid: (abs(grid) > 1 - 1 / min(x.shape[2:])).any(),
+        "it moves a cubic sample into the image, where the spec moves each of its taps",
+    ),
+    ("Einsum", lambda x, *_: x.dtype.kind == "i", "it sums integers as floats"),
 )
 
 
@@ -119,6 +141,41 @@ def _mean(name, opset, *parts):
     return sum(parts) / len(parts)
 
 
+def _prelu(name, opset, x, slope):
+    """It multiplies a zero too."""
+    return np.where(x < 0, x * slope, x)
+
+
+def _conv_transpose(name, opset, x, w, bias=None, *, group=1, auto_pad="NOTSET", **attrs):
+    """With groups it takes the wrong weights and biases."""
+    rank, sizes = x.ndim - 2, np.array(x.shape[2:])
+    strides, dilations = (np.array(attrs.get(key, [1] * rank)) for key in ("strides", "dilations"))
+    spans = (sizes - 1) * strides + 1
+    whole = spans + (np.array(w.shape[2:]) - 1) * dilations + attrs.get("output_padding", 0)
+    before, after = np.reshape(attrs.get("pads", [0] * 2 * rank), (2, rank))
+    if auto_pad.startswith("SAME"):
+        total = whole - sizes * strides
+        if total.min() < 0:
+            raise Unfit("the spec asks for negative pads")
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        after = total - before
+    result = np.zeros((len(x), group * w.shape[1], *whole))
+    x = x.reshape(len(x), group, len(w) // group, *sizes)
+    for tap in np.ndindex(w.shape[2:]):
+        own = w[:, :, *tap].reshape(group, -1, w.shape[1])
+        terms = np.einsum("ngc...,gcm->ngm...", x, own).reshape(*result.shape[:2], *sizes)
+        result[:, :, *map(slice, tap * dilations, tap * dilations + spans, strides)] += terms
+    result = result[:, :, *map(slice, before, whole - after)]
+    return result if bias is None else result + bias.reshape(-1, *[1] * rank)
+
+
+def _gemm(name, opset, a, b, c=0, transA=0, transB=0, **factors):
+    """It takes integers through float64."""
+    if a.dtype.kind == "f" or factors:
+        return None
+    return (a.T if transA else a) @ (b.T if transB else b) + c
+
+
 # Each function says what is wrong with the evaluator. One that gives None leaves the node to it.
 MENDED = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax),
@@ -126,8 +183,14 @@ MENDED = {
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantise),
     "GlobalMaxPool": _global_max,
     "Erf": _erf,
+    "Gemm": _gemm,
+    "PRelu": _prelu,
+    "ConvTranspose": _conv_transpose,
     "BatchNormalization": _batch_norm,
     "Mean": _mean,
     "Unsqueeze": _unsqueeze,
     "Pad": _pad,
 }
+# Attributes whose absence it fills in with the newest opset's default: from which opset that is
+# right, and what holds before.
+OLD_DEFAULTS = {"RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"})}

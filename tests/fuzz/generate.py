@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 from onnx import helper
 
+from tests.fuzz import sampling  # noqa: F401
 from tests.fuzz.bounds import exactly
 from tests.fuzz.case import Case, Unfit, declared, walk
 from tests.fuzz.draft import Draft
@@ -13,7 +14,7 @@ from tests.fuzz.patterns import PATTERNS
 from tunewell.compiler.frontend import converters  # noqa: F401
 from tunewell.compiler.frontend.onnx_node import CONVERTERS
 
-OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 16, 17, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27)
+OPSETS = (7, *range(9, 15), *range(16, 30), 13, 17, 29)
 # Each way of adding a node has a like chance, however many operators share it.
 _NAMES = sorted(name for name in STEPS if name in CONVERTERS)
 _WEIGHTS = [list(STEPS.values()).count(STEPS[name]) ** -0.5 for name in _NAMES]
@@ -43,7 +44,7 @@ def _grow(d, steps, depth):
     for _ in range(steps):
         with suppress(Unfit):  # Whatever a step has added up to then is valid.
             if depth and d.chance(0.04):
-                d.one(_branch, _loop)(d, depth - 1)
+                d.one(_branch, _loop, _branch, _loop, _scan)(d, depth - 1)
             elif d.chance(0.25):
                 d.one(*PATTERNS)(d)
             else:
@@ -68,7 +69,9 @@ def _branch(d, depth):
         with d.scope() as nodes:
             result = _result(d, x, depth, lambda _: True)
         branches[name] = helper.make_graph(nodes, name, [], _declared(result))
-    d.If(d.leaf([], "bool", 0.15), **branches)
+    by_size = d.opset >= 9 and d.chance(0.3)
+    condition = d.Greater(d.Size(x), np.array(d.size())) if by_size else d.leaf([], "bool", 0.15)
+    d.If(condition, **branches)
 
 
 def _loop(d, depth):
@@ -82,3 +85,17 @@ def _loop(d, depth):
         results = _declared(going, result, d.Identity(d.one(result, state, step)))
     body = helper.make_graph(nodes, "body", _declared(step, go_on, state), results)
     d.Loop(d.given(d.one(1, 2, 3)), np.array(True), x, body=body, outputs=2)
+
+
+def _scan(d, depth):
+    if d.opset < 9:
+        return
+    x = d.pick(ranks=range(4))
+    rows = d.leaf([d.one(1, 2, 3), *x.shape], x.dtype)
+    with d.scope() as nodes:
+        state, row = (d.bind(next(d.names), x.runs) for _ in range(2))
+        mixed = d.Xor(state, row) if x.dtype == "bool" else d.Sub(state, row)
+        result = _result(d, mixed, depth, lambda v: v.shapes == x.shapes)
+        results = _declared(result, d.Identity(d.one(result, state, row)))
+    body = helper.make_graph(nodes, "body", _declared(state, row), results)
+    d.Scan(x, rows, body=body, num_scan_inputs=1, scan_input_directions=d.maybe([1]), outputs=2)

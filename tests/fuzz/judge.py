@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.fuzz.bounds import evaluate
-from tests.fuzz.case import walk
 from tests.fuzz.faults import RUNTIME_FAULTS
 from tests.fuzz.runners import Stopped
 
@@ -88,12 +87,9 @@ def _agreement(case, runs, peer):
                 slack = _SLACK.get(known[name].dtype.itemsize, 0)
                 if not (complaint := _complaint(known[name], results[name], slack)):
                     continue
-                names, args = (
-                    {each.op_type for each in walk([node])},
-                    [known[n] for n in node.input if n],
-                )
+                args = [known[each].array for each in node.input if each]
                 for operators, applies, reason in RUNTIME_FAULTS:
-                    if names.intersection(operators.split()) and applies(args):
+                    if node.op_type in operators.split() and applies(*args):
                         return "reference", reason
                 return "undecided", f"{node.op_type}: ONNX Runtime's {name} {complaint}"
     return "both", ""

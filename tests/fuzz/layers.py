@@ -87,6 +87,12 @@ def _global_pool(d, name):
     d.op(name, image(d, name), p=d.maybe(1, 3))
 
 
+@step("MeanVarianceNormalization")
+def _standardise(d, name):
+    x = d.pick(name, SOME)
+    d.op(name, x, axes=sorted(axis % x.rank for axis in d.axes(x.rank)))
+
+
 @step("LRN")
 def _lrn(d, name):
     d.LRN(
@@ -106,43 +112,6 @@ def _blocks(d, name):
     if name == "SpaceToDepth":
         x = d.Tile(x, np.array([1, 1, 1 + x.shape[2] % 2, 1 + x.shape[3] % 2]))
     d.op(name, x, blocksize=2, mode=d.maybe("CRD"))
-
-
-@step("Resize")
-def _resize(d, name):
-    x, mode = image(d, name, [3, 4, 4]), d.one("nearest", "linear", "cubic")
-    if d.opset < 13 or max(np.prod(shape) for shape in x.shapes) > 300:  # The reference is slow.
-        x = d.leaf([1, 2, d.size(7) or 1, d.size(9) or 1], "float32")
-    if x.dtype not in FLOATS or d.opset < 11:
-        return
-    # With these scales, float32 finds each position exactly, so that no tie is in doubt.
-    scales = np.array(
-        [1, 1, *(d.one(0.5, 1, 2, 2, 4) if min(s.each) > 1 else 2 for s in x.shape[2:])], "f"
-    )
-    ways = ["half_pixel", "asymmetric", "pytorch_half_pixel"] + ["align_corners"] * (
-        mode != "nearest"
-    )
-    d.Resize(
-        x,
-        np.zeros(0, "f") if d.opset < 13 else None,
-        scales,
-        mode=mode,
-        coordinate_transformation_mode=d.maybe(*ways),
-        nearest_mode=d.maybe("floor", "ceil", "round_prefer_ceil"),
-        exclude_outside=d.maybe(1) if mode == "cubic" else None,
-    )
-
-
-@step("GridSample")
-def _grid_sample(d, name):
-    x = d.leaf([1, d.size(3) or 1, 1 + d.size(6), 2 + d.size(6)], "float32")
-    grid = d.leaf(
-        [1, d.size(3), d.size(5), 2], "float32", make=lambda s: d.noise.uniform(-1.3, 1.3, s)
-    )
-    mode = d.maybe("cubic") if d.opset >= 20 else None
-    d.GridSample(
-        x, grid, mode=mode, align_corners=d.maybe(1), padding_mode=d.maybe("border", "reflection")
-    )
 
 
 @step("MatMul")
@@ -208,15 +177,18 @@ def _recurrent(d, name):
         x = d.leaf([d.size(5) or 1, d.size(5) or 1, d.size(33) or 1], "float32")
     hidden = d.size(33) or 1
     rows = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[name]
-    shapes = [1, rows, x.shape[2]], [1, rows, hidden], [1, 2 * rows]
+    way = d.one("forward", "forward", "reverse", "bidirectional")
+    count = 1 + (way == "bidirectional")
+    shapes = [count, rows, x.shape[2]], [count, rows, hidden], [count, 2 * rows]
     weights = [d.weight(shape, "float32", -0.4, 0.4) for shape in shapes]
-    first = d.maybe(d.leaf([1, x.shape[1], hidden], "float32"))
+    first = d.maybe(d.leaf([count, x.shape[1], hidden], "float32"))
     d.op(
         name,
         x,
         *weights,
         initial_h=first,
         hidden_size=hidden,
+        direction=way,
         linear_before_reset=d.maybe(1),
         outputs=2,
     )
@@ -226,9 +198,16 @@ def _recurrent(d, name):
 def _attention(d, name):
     batch, heads, rows, keys, width = (d.size(most) or 1 for most in (2, 3, 17, 33, 17))
     shapes = [batch, heads * d.one(1, 2), rows, width], *[[batch, heads, keys, width]] * 2
-    mask = d.maybe(d.leaf([rows, keys], "float32"))
+    before, counts = d.maybe(d.size(5)), {}
+    past = [d.leaf([batch, heads, before, width], "float32") for _ in range(2 * bool(before))]
+    total = keys + (before or 0)
+    mask = d.maybe(d.leaf([*d.within(shapes[0][:2]), rows, total], d.one("float32", "bool")))
+    if d.chance(0.3):
+        counts = {"q_num_heads": shapes[0][1], "kv_num_heads": heads}
+        shapes = [[batch, length, count * width] for _, count, length, _ in shapes]
     args = (d.leaf(shape, "float32", 0.1) for shape in shapes)
-    d.Attention(*args, mask, is_causal=d.maybe(1), scale=d.maybe(0.25), softcap=d.maybe(2.0))
+    attrs = {"is_causal": d.maybe(1), "scale": d.maybe(0.25), "softcap": d.maybe(2.0)}
+    d.Attention(*args, mask, *past, **attrs, **counts, outputs=1 + len(past))
 
 
 @step("RotaryEmbedding")
@@ -271,3 +250,36 @@ def _integer_layer(d, name):
         d.op(name, x, w, own[1], other[1], **attrs)
     else:
         d.op(name, x, *own, w, *other, *scale_and_zero(d, x.dtype), **attrs)
+
+
+@step("DynamicQuantizeLinear")
+def _quantise_by_range(d, name):
+    d.op(name, d.pick(name, SOME), outputs=3)
+
+
+@step("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def _loss(d, name):
+    x = image(d, name, [2, 3, 4])
+    classes = x.shape[1]
+    labels = d.leaf(
+        x.shape[:1] + x.shape[2:], "int64", make=lambda s: d.noise.integers(0, classes, s)
+    )
+    weights = d.maybe(d.weight([classes], x.dtype, 0.1, 2))
+    d.op(name, x, labels, weights, reduction=d.maybe("none", "sum"), ignore_index=d.maybe(0, -1))
+
+
+@step("GroupedMatMul")
+def _experts(d, name):
+    x, count, columns, flip = d.pick(name, [2]), d.one(1, 3), d.size(33), d.one(1, -1)
+    weights = d.weight([count, *[x.shape[1], columns][::flip]], x.dtype)
+    chosen = d.leaf([x.shape[0], d.size(3)], "int64", make=lambda s: d.noise.integers(0, count, s))
+    bias = d.maybe(d.weight([count, columns], x.dtype))
+    d.GroupedMatMul(x, weights, chosen, bias, transB=int(flip < 0))
+
+
+@step("CausalConvWithState")
+def _causal_conv(d, name):
+    x, taps = image(d, name, [3]), d.one(2, 4)
+    past = d.maybe(d.leaf([*x.shape[:2], taps - 1], x.dtype))
+    weights = d.weight([x.shape[1], 1, taps], x.dtype), d.maybe(d.weight(x.shape[1:2], x.dtype))
+    d.op(name, x, *weights, past, activation=d.maybe("silu"), outputs=2)

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 from onnx import helper, numpy_helper
 
+from tests.fuzz.case import Unfit
 from tests.fuzz.draft import DTYPES, FLOATS, varies
 
 STEPS = {}
@@ -28,9 +29,9 @@ def code(dtype):
 
 
 @step("""Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Dropout Elu Erf Exp
-    Expm1 Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not
-    Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Swish Tan
-    Tanh ThresholdedRelu""")
+    Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu
+    Round Selu Shrink Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Swish Tan Tanh
+    ThresholdedRelu""")
 def unary(d, name, x=None):
     x = x or d.pick(name)
     numbers = {key: d.maybe(0.25, 1.0, 1.5) for key in ("alpha", "beta", "gamma", "lambd", "bias")}
@@ -45,6 +46,19 @@ def binary(d, name, x=None):
     args = d.one(1, 1, -1)
     fmod = 1 if x.dtype in FLOATS else d.maybe(1)
     return d.op(name, *[x, d.partner(x)][::args], fmod=fmod, direction=d.one("LEFT", "RIGHT"))
+
+
+@step("GeGLU SwiGLU")
+def _gated(d, name):
+    x = d.pick(name)
+    d.op(name, x, d.leaf(x.shape, x.dtype), alpha=d.maybe(0.5), approximate=d.maybe("tanh"))
+
+
+@step("BitCast")
+def _bit_cast(d, name):
+    x = d.pick(DTYPES[:-1], fits=_is_exact)
+    width = np.dtype(x.dtype).itemsize
+    d.BitCast(x, to=code(d.one(*(t for t in DTYPES[:-1] if np.dtype(t).itemsize == width))))
 
 
 @step("Pow")
@@ -102,7 +116,7 @@ def _position(d, name):
     d.op(name, x, axis=d.axis(x.rank), keepdims=d.maybe(0), select_last_index=d.maybe(1))
 
 
-@step("Softmax LogSoftmax LpNormalization Flatten")
+@step("Softmax LogSoftmax LogCumSumExp LpNormalization Flatten")
 def _along(d, name):
     x = d.pick(name, SOME)
     d.op(name, x, axis=d.axis(x.rank) if x.rank < 2 or d.chance(0.8) else None, p=d.maybe(1))
@@ -259,16 +273,9 @@ def pad(d, name, x=None, first=0):
 def _indices(d, shape, size, dtype=None):
     size, dtype = min(size.each), dtype or d.one("int64", "int32")
     low = -size if d.opset >= 11 else 0
-    return (
-        d.leaf(
-            shape if size else [0] * len(shape),
-            dtype,
-            0.5,
-            lambda s: d.noise.integers(low, size or 1, s) * (size > 0),
-        )
-        if size
-        else None
-    )
+    if not size:
+        raise Unfit("there is nothing to index")
+    return d.leaf(shape, dtype, 0.5, lambda own: d.noise.integers(low, size, own))
 
 
 @step("Gather GatherElements")
@@ -278,15 +285,7 @@ def _gather(d, name):
     shape = d.sizes(d.one(0, 1, 1, 2), 20) if name == "Gather" else x.shape
     if name != "Gather":
         shape[axis] = d.dimension(9)
-    if indices := _indices(d, shape, x.shape[axis]):
-        d.op(name, x, indices, axis=axis)
-
-
-def _distinct(d, size, count):
-    """Positions that do not repeat, counted from either end."""
-    return d.noise.permutation(size)[:count] - size * d.noise.integers(
-        0, 1 + (d.opset >= 11), count
-    )
+    d.op(name, x, _indices(d, shape, x.shape[axis]), axis=axis)
 
 
 @step("Scatter ScatterElements")
@@ -326,6 +325,17 @@ def _nd(d, name):
     )
     updates = [d.leaf([count, *x.shape[depth:]], x.dtype)] if name == "ScatterND" else []
     d.op(name, x, indices, *updates, batch_dims=batch, reduction=_reduction(d, x))
+
+
+@step("TensorScatter")
+def _cache(d, name):
+    x = d.pick(name, range(2, 5))
+    axis, shape, mode = d.rng.randrange(1, x.rank), x.shape, d.maybe("circular")
+    size = min(shape[axis].each)
+    shape[axis] = d.rng.randint(0, size)
+    last = 2 * size if mode else size - shape[axis]
+    starts = d.leaf(shape[:1], "int64", make=lambda s: d.noise.integers(0, last + 1, s))
+    d.TensorScatter(x, d.leaf(shape, x.dtype), d.maybe(starts), axis=axis, mode=mode)
 
 
 @step("OneHot")

@@ -106,6 +106,36 @@ def moves(d):
         x = _move(d, x)
 
 
+def sizes(d):
+    """Arithmetic on one value's size decides another's, or is data."""
+    x, y = d.pick(ranks=range(1, 4)), d.pick(ranks=range(1, 4))
+    axis = d.rng.randrange(x.rank)
+
+    def size():
+        found = d.Gather(d.Shape(d.one(x, y)), np.array([d.one(0, -1) if d.opset >= 11 else 0]))
+        for _ in range(d.one(0, 1, 1, 2)):
+            name = d.one("Add", "Sub", "Sub", "Mul", "Div", "Mod", "Min", "Max")
+            found = d.op(name, *[found, np.array([d.one(1, 2, 3, -2)])][:: d.one(1, 1, -1)])
+        return found
+
+    def end():
+        return d.one(size, size, lambda: np.array([d.one(0, 1, -1, 2**63 - 1, -(2**63))]))()
+
+    def counts():
+        parts = [np.array([1])] * x.rank
+        parts[axis] = d.Min(d.Abs(size()), np.array([3]))
+        return d.Concat(*parts, axis=0)
+
+    d.one(
+        lambda: d.Slice(x, starts=end(), ends=end(), axes=[axis], steps=[d.one(1, 1, 2, -1, -3)]),
+        lambda: d.Slice(x, starts=end(), ends=end(), axes=[axis]),
+        lambda: d.Tile(x, counts()),
+        lambda: d.Pad(x, pads=d.Concat(counts(), counts(), axis=0)),
+        lambda: d.Range(*(d.Squeeze(size()) for _ in range(2)), np.array(d.one(1, 2, -1))),
+        lambda: d.Add(x, d.Cast(size(), to=operators.code(x.dtype))),
+    )()
+
+
 def parallel(d):
     is_conv = d.chance(0.5)
     x = image(d, "Conv", [4]) if is_conv else d.pick(FLOATS, [2, 3])
@@ -242,6 +272,8 @@ PATTERNS = [
     padded_window,
     network,
     moves,
+    sizes,
+    sizes,
     parallel,
     layer_norm,
     gelu,

@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from tests.fuzz.case import Unfit, attributes, declared
-from tests.fuzz.faults import MENDED
+from tests.fuzz.faults import MENDED, OLD_DEFAULTS
 
 
 def result_types(node, opset, arrays):
@@ -38,7 +38,8 @@ def evaluator(node, opset, arrays):
 
     def plain(*args):
         if not made:
-            own = helper.make_node(node.op_type, names, node.output)
+            since, old = OLD_DEFAULTS.get(node.op_type, (0, {}))
+            own = helper.make_node(node.op_type, names, node.output, **old if opset < since else {})
             own.attribute.extend(node.attribute)
             inputs = [
                 declared(n, a.dtype, a.shape) for n, a in zip(names, arrays, strict=True) if n

@@ -76,7 +76,9 @@ class Apart:
         if not self._process:
             context = multiprocessing.get_context("spawn")
             self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(self._function, theirs))
+            self._process = context.Process(
+                target=_serve, args=(self._function, theirs), daemon=True
+            )
             self._process.start()
             theirs.close()
         try:

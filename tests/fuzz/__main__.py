@@ -1,6 +1,7 @@
 """python -m tests.fuzz --seconds N [--seed S], or --case N to repeat one."""
 
 import argparse
+import os
 import random
 import sys
 from itertools import count
@@ -14,6 +15,7 @@ parser.add_argument("--case", type=int, nargs="+", help="only these, shrunk even
 parser.add_argument("--shrink", type=float, default=60, help="seconds for each failure")
 options = parser.parse_args()
 
+os.environ["TUNEWELL_CACHE_LIMIT"] = "0"  # These kernels would only push useful ones out.
 if options.case:
     kinds = ("wrong", "refused", "crash", "undecided", "limit")
     summary = fuzz(options.case, float("inf"), options.shrink, kinds)

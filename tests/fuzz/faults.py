@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from tests.fuzz.case import Unfit
+from tunewell.compiler.host import host_target
 
 # Where ONNX Runtime departs from the spec: operators, the arguments that show it, and how.
 RUNTIME_FAULTS = (
@@ -30,6 +31,11 @@ RUNTIME_FAULTS = (
         "GridSample",
         lambda x, grid: (abs(grid) > 1 - 1 / min(x.shape[2:])).any(),
         "it moves a cubic sample into the image, where the spec moves each of its taps",
+    ),
+    (
+        "MatMulInteger QLinearMatMul",
+        lambda *args: not host_target().has_dot("uint8", "int8"),
+        "without VNNI, its sums of two products saturate at 16 bits",
     ),
     ("Einsum", lambda x, *_: x.dtype.kind == "i", "it sums integers as floats"),
 )

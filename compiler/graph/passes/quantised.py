@@ -110,9 +110,12 @@ def _moved(node: Call) -> Node | None:
     return None
 
 
-def _averaged(node: Call) -> Node | None:
+def _averaged(node: Call, is_rounded: bool = False) -> Node | None:
+    """Taking a zero point off an average costs digits, which a result that is rounded can spare."""
     real = _bytes(node.args[0])
     if not (real and real.is_per_tensor) or any(map(any, node.attrs["counted"])):
+        return None
+    if not is_rounded and not (isinstance(real.zero, Constant) and not real.zero.data.any()):
         return None
     return real.of(with_operands(node, [real.q]))
 
@@ -160,6 +163,8 @@ def _quantize(node: Call) -> Node | None:
     x, scale, zero = node.args
     if not isinstance(scale, Constant):
         return None
+    if is_call(x, "average_pool") and (mean := _averaged(x, is_rounded=True)):
+        return call("quantize", mean, scale, zero)
     if is_call(x, "relu", "clip"):  # Quantising keeps the order of values.
         inner = call("quantize", x.args[0], scale, zero)
         if result := _quantize(inner):

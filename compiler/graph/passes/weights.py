@@ -17,6 +17,7 @@ from tunewell.compiler.graph.passes.matching import (
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.window import CHANNELS_FIRST
 
+_EXTREME = 1e12
 _MAX_MOVES = 4  # How many reshapes and transposes one number is carried back through.
 
 
@@ -33,7 +34,7 @@ def _absorbed(node: Node, is_shared: IsShared) -> Node:
         x, constant = constant, x
     if not isinstance(constant, Constant) or x.type != node.type:
         return node
-    if tensor_type(node).dtype not in FLOATS or not _is_moderate(scalar(constant)):
+    if tensor_type(node).dtype not in FLOATS or not _is_moderate(constant, is_call(node, "divide")):
         return node
 
     def update(old: Node, operand: Node) -> Node:
@@ -62,9 +63,13 @@ def _absorbed(node: Node, is_shared: IsShared) -> Node:
     return result
 
 
-def _is_moderate(number: float | None) -> bool:
-    """Zero and infinity would turn into NaN inside a sum, and extremes would overflow in it."""
-    return number is None or 1e-12 < abs(number) < 1e12
+def _is_moderate(constant: Constant, divides: bool) -> bool:
+    """Infinity would turn into NaN inside a sum, and extremes would overflow in it. A channel may
+    well be dead in a trained model, so a tensor's small factors do not count."""
+    sizes = np.abs(constant.data)
+    if (number := scalar(constant)) is not None:
+        return 1 / _EXTREME < abs(number) < _EXTREME
+    return bool((sizes > 1 / _EXTREME if divides else sizes < _EXTREME).all())
 
 
 def _layer_and_bias(node: Node) -> tuple[Node, Node | None]:

@@ -58,7 +58,9 @@ def test_it_takes_operators_that_we_lack_and_the_program_saves(tmp_path, monkeyp
     nets.check(tunewell.load(tmp_path / "model.tw"), network)
 
 
-def test_its_failures_are_errors():
+def test_its_failures_are_errors(monkeypatch):
+    for name in "ScatterElements", "Pad":
+        monkeypatch.delitem(CONVERTERS, name)
     m = Model()
     x, picks = m.input(normal(2, 3)), m.input(np.array([[0, 1, 0]]), "picks")
     program = tunewell.compile(m.build(m.ScatterElements(x, picks, normal(1, 3))), **ORT)

@@ -245,3 +245,9 @@ def test_a_bad_scale_or_zero_point_names_the_node(op_type, args, message):
     model = m.build(getattr(m, op_type)(x, *args, name="culprit"))
     with pytest.raises(tunewell.Error, match=f"the {op_type} node 'culprit': .*{message}"):
         compiled(model)
+
+
+def test_an_average_near_the_zero_point_keeps_its_digits():
+    m = Model()
+    q = m.input(np.uint8([[[129] + [128] * 48]]))
+    m.check(m.AveragePool(m.DequantizeLinear(q, 1.0, np.uint8(128)), kernel_shape=[49]))

@@ -43,6 +43,13 @@ def test_other_scales_stay(scale):
     assert operators(m.check(y)) == ["matmul", "multiply"]
 
 
+@pytest.mark.parametrize(("operator", "extreme"), [("Div", 0), ("Mul", np.inf), ("Mul", 3e38)])
+def test_one_channels_huge_scale_does_not_go_into_the_sums(operator, extreme):
+    m = Model()
+    product = m.MatMul(m.input(np.float32([[1, 1]])), np.float32([[-10, 1], [10.5, 1]]))
+    m.check(getattr(m, operator)(product, np.float32([extreme, 2])))
+
+
 def test_a_shared_layer_is_not_repeated():
     m = Model()
     product = m.MatMul(m.input(normal(4, 5)), normal(5, 4))

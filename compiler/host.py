@@ -9,7 +9,7 @@ from numbers import Integral
 
 from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
-from tunewell.compiler.isa import FEATURES, cpu_features
+from tunewell.compiler.isa import BASELINES, FEATURES, cpu_features
 from tunewell.compiler.target import Target
 
 MAX_THREADS = 1024
@@ -51,7 +51,7 @@ def resolve_target(name: str, threads: int | None, stored: Sequence[Target]) -> 
 
     The name is "host", a target's id with or without its thread count, or an LLVM CPU name. That
     last means the one stored machine of that name, else that instruction set on this CPU model.
-    `threads` overrides an id's thread count.
+    An architecture's name stands for its baseline. `threads` overrides an id's thread count.
     """
     count = thread_count(threads)
     if not isinstance(name, str):
@@ -74,12 +74,17 @@ def resolve_target(name: str, threads: int | None, stored: Sequence[Target]) -> 
         )
     if fitting:
         return replace(machines[fitting[0]], threads=count)
-    if (features := cpu_features(name)) is None:
-        raise Error(
-            f"the target {name!r} is neither in the database nor an x86-64 CPU that LLVM knows; "
-            'give "host", an id from `tunewell targets`, or a name such as "x86-64-v3" or "znver4"'
-        )
-    return Target("x86_64", name, features, _host().cpu_model, count)
+    for arch in FEATURES:
+        cpu = BASELINES[arch] if name == arch else name
+        if (features := cpu_features(cpu, arch)) is not None:
+            # Nothing here is measured for another architecture, so any machine gives one target.
+            model = _host().cpu_model if arch == _host().arch else arch
+            return Target(arch, cpu, features, model, count)
+    raise Error(
+        f"the target {name!r} is neither in the database nor an x86-64 or AArch64 CPU that LLVM "
+        'knows; give "host", an id from `tunewell targets`, or a name such as "x86-64-v3" or '
+        '"neoverse-n1"'
+    )
 
 
 def cpu_model(cpuinfo: str) -> str:
@@ -96,8 +101,10 @@ def cpu_model(cpuinfo: str) -> str:
 def _host() -> Target:
     import llvmlite.binding as llvm  # Slow to load, and `tunewell --help` needs none of it.
 
+    if (arch := platform.machine()) not in FEATURES:
+        raise Error(f"this machine is {arch}; use an x86-64 or AArch64 one")
     present = llvm.get_host_cpu_features()
-    features = tuple(sorted(feature for feature in FEATURES if present.get(feature)))
+    features = tuple(sorted(feature for feature in FEATURES[arch] if present.get(feature)))
     with open("/proc/cpuinfo", errors="replace") as cpuinfo:
         model = cpu_model(cpuinfo.read(8192))
-    return Target(platform.machine(), llvm.get_host_cpu_name(), features, model, 1)
+    return Target(arch, llvm.get_host_cpu_name(), features, model, 1)

@@ -28,11 +28,7 @@ def lookup(workloads: Sequence[Workload], target: Target, store: Store) -> dict[
     """A schedule for every workload, by key. It takes one call of the store for each set of
     sizes, and a second if some workload's best record does not replay."""
     distinct = {workload.key: workload for workload in workloads}
-    matches = {
-        key: Match(Scheduled(workload.function, Trace(), {}), "external", None)
-        for key, workload in distinct.items()
-        if workload.outside
-    }
+    matches = {key: external_match(w) for key, w in distinct.items() if w.outside}
     refused: dict[str, dict[str, str]] = {key: {} for key in distinct}
     pending = [
         workload for workload in distinct.values() if workload.tunable and not workload.outside
@@ -56,6 +52,10 @@ def lookup(workloads: Sequence[Workload], target: Target, store: Store) -> dict[
                 stacklevel=2,
             )
     return {key: matches[key] for key in distinct}
+
+
+def external_match(workload: Workload) -> Match:
+    return Match(Scheduled(workload.function, Trace(), {}), "external", None)
 
 
 def _best(

@@ -5,17 +5,18 @@ Tuning and compiling share `prepare`, so a kernel that was tuned is always found
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from onnx import ModelProto
 
 from tunewell.compiler import te
+from tunewell.compiler.building.kernels import Order, build_kernels
 from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.codegen.kernel import build_kernel
+from tunewell.compiler.decisions import Decisions, decide
 from tunewell.compiler.dump import Dump
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.load import load_graph
@@ -25,18 +26,25 @@ from tunewell.compiler.graph.from_te import wrap
 from tunewell.compiler.graph.nodes import Function, everywhere
 from tunewell.compiler.graph.passes import PASSES
 from tunewell.compiler.graph.passes.bfloat import use_bfloat16
-from tunewell.compiler.lookup import lookup
-from tunewell.compiler.missing import announce_missing, check_mode
-from tunewell.compiler.partition.plan import Plan, at_stored_sizes, choose, make_plan, partitioned
+from tunewell.compiler.graph.passes.signed import use_signed_bytes
+from tunewell.compiler.lock.decisions import (
+    announce_changes,
+    code_digest,
+    follow,
+    lock_of,
+    with_locked_fields,
+)
+from tunewell.compiler.lock.file import Lock
+from tunewell.compiler.missing import check_mode
+from tunewell.compiler.partition.plan import Plan, make_plan
 from tunewell.compiler.precision import BF16, EXACT, check_precision, compare, offers_bf16
 from tunewell.compiler.records import Store, Workload
-from tunewell.compiler.repacking import PackedGraph, final_schedules, pack_weights, sharing_layouts
+from tunewell.compiler.repacking import final_schedules, pack_weights
 from tunewell.compiler.report import describe
 from tunewell.compiler.runtime.entry import Compiled
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.runtime.link import link
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir import nodes as tir
 from tunewell.compiler.tir.index import Index, dim, index
 from tunewell.compiler.workloads import kernel_calls
 
@@ -79,18 +87,27 @@ def prepare(
         dump.stage(name, [] if new is graph else [new])
         graph = new
 
-    exact = partial(make_plan, graph, external, sizes)
+    def planned(function: Function) -> Plan:
+        signed = everywhere(function, use_signed_bytes)
+        other = None if signed is function else partial(make_plan, signed, external, sizes)
+        return replace(make_plan(function, external, sizes), signed=other)
+
     if precision == BF16:
-        graph = everywhere(graph, use_bfloat16)
-        dump.stage("use bfloat16", [graph])
-    plan = replace(make_plan(graph, external, sizes), exact=exact if precision == BF16 else None)
+        rounded = everywhere(graph, use_bfloat16)
+        dump.stage("use bfloat16", [rounded])
+        plan = replace(planned(rounded), exact=partial(planned, graph))
+    else:
+        plan = planned(graph)
     dump.stage("lowering", (workload.function for workload in plan.workloads))
     return plan
 
 
 def for_target(plan: Plan, target: Target) -> Plan:
-    """The plan in float32, with a warning, if it asks for bfloat16 where there is none."""
-    return plan.exact() if plan.exact and not offers_bf16(target) else plan
+    """The plan with the dot products that the target has. It is in float32, with a warning, if it
+    asks for bfloat16 where there is none."""
+    if plan.exact and not offers_bf16(target):
+        plan = plan.exact()
+    return plan.signed() if plan.signed and target.has_dot("int8", "int8") else plan
 
 
 def extract_tasks(model: Model, dims: Dims = None, shapes: Shapes = None) -> list[Task]:
@@ -110,66 +127,72 @@ def compile_model(
     model: Model, dims: Dims, shapes: Shapes, target: Target, store: Store, missing: str = "default"
 ) -> Executable:
     """Give each kernel the best schedule that the store has, and link them into a program."""
+    return compile_and_lock(prepare(model, dims, shapes), target, store, missing)[0]
+
+
+def compile_and_lock(
+    plan: Plan, target: Target, store: Store, missing: str
+) -> tuple[Executable, Lock]:
+    """Also gives the lock that repeats this compile."""
     check_mode(missing)
-    plan = for_target(prepare(model, dims, shapes), target)
-    if not (exact := plan.exact):
-        return _build(plan, target, store, missing)
-    executable = _build(plan, target, store, missing)
-    with warnings.catch_warnings(action="ignore"):
-        plain = _build(exact(), target, store, "default")
-    report = {**executable.report, "precision": compare(executable, plain, plan.points)}
-    return replace(executable, report=report)
+    asks_for_bf16, plan = bool(plan.exact), for_target(plan, target)
+    executable, lock = _build(partial(decide, plan, target, store, missing), target, store)
+    if not asks_for_bf16:
+        return executable, lock
+    precision: Mapping[str, object] = {"name": EXACT, "error": 0.0}
+    if plan.exact:
+        with warnings.catch_warnings(action="ignore"):
+            plain, _ = compile_and_lock(plan.exact(), target, store, "default")
+        precision = compare(executable, plain, plan.points)
+    report = {**executable.report, "precision": precision}
+    return replace(executable, report=report), replace(lock, precision=precision)
 
 
-def _build(plan: Plan, target: Target, store: Store, missing: str) -> Executable:
-    packed, dims_of, report = _choose_schedules(plan, target, store, missing)
+def compile_from_lock(plan: Plan, lock: Lock, store: Store) -> Executable:
+    """The store may be empty: it is asked nothing."""
+    decided = partial(follow, for_target(plan, lock.target), lock)
+    executable, rebuilt = _build(decided, lock.target, store)
+    announce_changes(lock, rebuilt)
+    report = with_locked_fields(executable.report, lock)
+    return replace(
+        executable, report=report | ({"precision": lock.precision} if lock.precision else {})
+    )
 
-    dump = Dump()
-    scheduled = final_schedules(packed, target, store)
-    dump.stage("final lowering", scheduled.values())
 
-    code = {
-        choice: choice.outside or build_kernel(function, target, f"kernel_{choice.workload[:16]}")
-        for choice, function in scheduled.items()
-    }
+def _build(
+    decided: Callable[[], Decisions], target: Target, store: Store
+) -> tuple[Executable, Lock]:
+    decisions, dump = decided(), Dump()
+    packed = pack_weights(decisions.graph, decisions.variants, decisions.matches, store)
+    dump.stage("layout rewrite", [] if packed.graph is decisions.graph else [packed.graph])
+    lowered = (pick.candidate.lowered for pick in decisions.picks.values())
+    dims_of = [each.dims if each else () for each in lowered]
+    report = describe(decisions, target)
+    lock = lock_of(decisions, report, target)
+    del decisions  # It holds the weights that were replaced.
+
+    orders = final_schedules(packed, target, store)
+    dump.stage("final lowering", (order.scheduled.function for order in orders.values()))
+
+    ours = {choice: order for choice, order in orders.items() if not choice.outside}
+    code = dict(zip(ours, build_kernels(list(ours.values()), target), strict=True))
+    code |= {choice: choice.outside for choice in orders if choice.outside}
     dump.stage("code generation")
 
     kernels = {
-        kernel: _compiled(own, {c.sizes: code[c] for c in choices}, scheduled[choices[0]])
+        kernel: _compiled(own, {c.sizes: code[c] for c in choices}, orders[choices[0]])
         for kernel, own in zip(kernel_calls(packed.graph), dims_of, strict=True)
         for choices in [packed.choices[kernel]]
     }
     executable = link(packed.graph, kernels, target, report)
     dump.stage("link")
-    return executable
-
-
-def _choose_schedules(
-    plan: Plan, target: Target, store: Store, missing: str
-) -> tuple[PackedGraph, list[tuple[Index, ...]], dict[str, Any]]:
-    """Also gives the model's dimensions for each kernel's symbols, and the report."""
-    dump = Dump()
-    plan = at_stored_sizes(plan, target, store)
-    graph, picked = partitioned(plan, choose(plan, target, store))
-    picks = {kernel: picked[kernel] for kernel in kernel_calls(graph)}
-    dump.stage("partitioning", [graph])
-
-    workloads = list(dict.fromkeys(w for pick in picks.values() for w in pick.candidate.variants))
-    matches = lookup(workloads, target, store)
-    untuned = [w for w in workloads if w.tunable and matches[w.key].kind == "default"]
-    announce_missing(untuned, missing, target, store)
-    dump.stage("lookup")
-
-    kernels = {k: sharing_layouts(list(p.candidate.variants), matches) for k, p in picks.items()}
-    packed = pack_weights(graph, kernels, matches, store)
-    dump.stage("layout rewrite", [] if packed.graph is graph else [packed.graph])
-    dims = [p.candidate.lowered.dims if p.candidate.lowered else () for p in picks.values()]
-    return packed, dims, describe(list(picks.values()), matches, target)
+    return executable, replace(lock, code={c.key: code_digest(own) for c, own in code.items()})
 
 
 def _compiled(
-    dims: tuple[Index, ...], variants: Mapping[tuple[int, ...], KernelCode], function: tir.Function
+    dims: tuple[Index, ...], variants: Mapping[tuple[int, ...], KernelCode], order: Order
 ) -> Compiled:
+    function = order.scheduled.function
     sizes = dict(zip(function.symbols, dims, strict=True))
     own = (shape for shape in function.shapes if sizes)
     shapes = [tuple(dim(index(size).substitute(sizes)) for size in shape) for shape in own]

@@ -23,7 +23,7 @@ def check_precision(precision: object) -> None:
 
 def offers_bf16(target: Target) -> bool:
     """Warns if not."""
-    if not (offered := "avx512bf16" in target.features):
+    if not (offered := target.has_dot("bfloat16", "bfloat16")):
         warnings.warn(
             f"the target {target.id} has no bfloat16 instructions, so precision={BF16!r} changes "
             "nothing: the model is computed in float32",

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from tunewell.compiler import te
+from tunewell.compiler.building.kernels import Order
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, everywhere, rewrite
@@ -30,16 +31,16 @@ from tunewell.compiler.workloads import WorkloadCache, kernel_calls
 class Choice:
     """What step 1 chose for one workload. It holds none of the weights that were replaced.
 
-    `scheduled` is the finished function where no weight was packed, and None elsewhere.
+    `order` is the finished kernel where no weight was packed, and None elsewhere.
     """
 
     name: str
-    workload: str
+    key: str
     sizes: tuple[int, ...]
     kind: Kind
     record: Record | None
     trace: Trace
-    scheduled: tir.Function | None
+    order: Order | None
     outside: KernelCode | None
 
 
@@ -97,15 +98,13 @@ def pack_weights(
     return PackedGraph(graph, choices, cache)
 
 
-def final_schedules(
-    packed: PackedGraph, target: Target, store: Store
-) -> dict[Choice, tir.Function]:
+def final_schedules(packed: PackedGraph, target: Target, store: Store) -> dict[Choice, Order]:
     """Step 2: a scheduled function for each distinct kernel, which takes its weights packed."""
     calls: dict[Choice, Call] = {}
     for kernel, call in kernel_calls(packed.graph).items():
         for choice in packed.choices[kernel]:
             calls.setdefault(choice, call)
-    done = {choice: choice.scheduled for choice in calls if choice.scheduled}
+    done = {choice: choice.order for choice in calls if choice.order}
     rewritten = {
         c: packed.cache.lower(call).at(c.sizes) for c, call in calls.items() if c not in done
     }
@@ -122,7 +121,7 @@ def final_schedules(
         inputs = enumerate(workload.function.inputs)
         layouts = {position: b.packing.layout for position, b in inputs if b.packing}
         assert scheduled.layouts == layouts, f"{choice.name} wants other layouts than were packed"
-        done[choice] = scheduled.function
+        done[choice] = Order(original, scheduled)
     return done
 
 
@@ -149,10 +148,10 @@ def restore(rewritten: tir.Function) -> tir.Function:
 
 def _choice(workload: Workload, match: Match) -> Choice:
     scheduled = match.scheduled
-    finished = None if scheduled.layouts else scheduled.function
+    finished = None if scheduled.layouts else Order(workload, scheduled)
     return Choice(
         workload.name,
-        workload.hash,
+        workload.key,
         workload.sizes,
         match.kind,
         match.record,

@@ -3,21 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tunewell.compiler.decisions import Decisions
 from tunewell.compiler.graph.lower import anchor
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lookup import Match
 from tunewell.compiler.partition.contests import Pick
 from tunewell.compiler.records import Workload
-from tunewell.compiler.repacking import sharing_layouts
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.index import Index
 
 
-def describe(picks: Sequence[Pick], matches: Mapping[str, Match], target: Target) -> dict[str, Any]:
-    """`picks` lists the kernels in execution order, and so does the report."""
-    kernels = [_kernel(pick, matches) for pick in picks]
-    subgraphs = [pick.candidate.subgraph for pick in picks]
+def describe(decisions: Decisions, target: Target) -> dict[str, Any]:
+    """It lists the kernels in execution order."""
+    picks, matches = decisions.picks, decisions.matches
+    kernels = [_kernel(pick, decisions.variants[kernel], matches) for kernel, pick in picks.items()]
+    subgraphs = [pick.candidate.subgraph for pick in picks.values()]
     makers = {node: position for position, each in enumerate(subgraphs) for node in each.exits}
     for kernel, subgraph in zip(kernels, subgraphs, strict=True):
         kernel["inputs"] = _inputs(subgraph, makers)
@@ -34,9 +35,10 @@ def _inputs(subgraph: SubGraph, makers: Mapping[int, int]) -> list[int]:
     return sorted({makers[node] for node in seen if node in makers})
 
 
-def _kernel(pick: Pick, matches: Mapping[str, Match]) -> dict[str, Any]:
-    candidate = pick.candidate
-    workload, *_ = variants = sharing_layouts(list(candidate.variants), matches)
+def _kernel(
+    pick: Pick, variants: Sequence[Workload], matches: Mapping[str, Match]
+) -> dict[str, Any]:
+    candidate, workload = pick.candidate, variants[0]
     match, operator = matches[workload.key], anchor(candidate.form.function)
     record = match.record
     runner_up = {

@@ -6,6 +6,14 @@ from dataclasses import dataclass
 
 from tunewell.compiler.dtypes import ITEMSIZE
 
+_VNNI = ("uint8", "int8"), ("int16", "int16")
+_DOT_INSTRUCTIONS = {
+    "avx512vnni": _VNNI,
+    "avxvnni": _VNNI,
+    "avx512bf16": (("bfloat16", "bfloat16"),),
+    "dotprod": (("int8", "int8"), ("uint8", "uint8")),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -39,6 +47,14 @@ class Target:
     @property
     def vector_registers(self) -> int:
         return 32 if "avx512f" in self.features or self.arch == "aarch64" else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or self.arch == "aarch64"
+
+    def has_dot(self, left: str, right: str) -> bool:
+        """Whether one instruction sums several products of these types into each lane."""
+        return any((left, right) in _DOT_INSTRUCTIONS.get(each, ()) for each in self.features)
 
     def lanes(self, dtype: str) -> int:
         """Elements in a vector. Narrow types go with float32, which they are mixed with."""

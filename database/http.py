@@ -197,8 +197,8 @@ class HttpStore:
         return list(map(codec.target_from_json, _items(pages)))
 
     def stats(self) -> Stats:
-        def counts(data: dict[str, int]) -> tuple[int, int, int]:
-            return data["workloads"], data["records"], data["failed"]
+        def counts(data: dict[str, int]) -> tuple[int, int, int, int]:
+            return data["workloads"], data["records"], data["failed"], data["stranded"]
 
         all = self._client.call("GET", "/v1/stats")
         each = (

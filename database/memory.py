@@ -17,6 +17,7 @@ from tunewell.compiler.records import (
     Workload,
     dummy_entry,
 )
+from tunewell.compiler.stranded import is_stranded
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import to_json
@@ -111,9 +112,10 @@ class MemoryStore:
         return _targets(self._all())
 
     def stats(self) -> Stats:
-        def count(records: list[Record]) -> tuple[int, int, int]:
+        def count(records: list[Record]) -> tuple[int, int, int, int]:
             workloads = {record.workload for record in records}
-            return len(workloads), len(records), len(records) - len(_ok(records))
+            stranded = sum(is_stranded(r, self._workloads[r.workload].name) for r in records)
+            return len(workloads), len(records), len(records) - len(_ok(records)), stranded
 
         records = self._all()
         targets = tuple(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from tunewell.compiler.records import TIMING_VERSION, Dims
+from tunewell.compiler.stranded import RELOWERED, name_parts
 from tunewell.database.codec import json_text
 from tunewell.database.tables import records, targets, workloads
 
@@ -125,11 +126,26 @@ def dummies(sources: Sequence[str]) -> Query:
 
 
 def counts() -> "sa.Select[*tuple[Any, ...]]":
-    """Of measurements: their workloads, themselves, and those that failed."""
+    """Of measurements: their workloads, themselves, those that failed, and the stranded."""
     count = sa.func.count
     failed = count() - count(records.c.seconds)
-    totals = sa.select(count(records.c.workload_key.distinct()), count(), failed)
+    totals = sa.select(
+        count(records.c.workload_key.distinct()), count(), failed, count().filter(_is_stranded())
+    )
     return totals.where(records.c.derived_from.is_(None))
+
+
+def _is_stranded() -> sa.ColumnElement[bool]:
+    """As `stranded.is_stranded`."""
+    relowered = (
+        (records.c.compiler_version == release)
+        & records.c.workload_key.in_(
+            sa.select(workloads.c.key).where(workloads.c.name.contains(part, autoescape=True))
+        )
+        for release in RELOWERED
+        for part in name_parts(release)
+    )
+    return sa.or_(records.c.timing_version != TIMING_VERSION, *relowered)
 
 
 def _of_pair(

@@ -172,14 +172,14 @@ class SqlStore:
         derived = tables.records.c.derived_from.is_not(None)
         with self.connector.transaction() as connection:
             targets = stored_targets(connection)
-            workloads, records, failed = connection.execute(queries.counts()).one()
+            workloads, records, failed, stranded = connection.execute(queries.counts()).one()
             grouped = connection.execute(queries.counts().add_columns(column).group_by(column))
             each = [TargetStats(targets[key], *counts) for *counts, key in grouped]
             dummies = connection.execute(sa.select(sa.func.count()).where(derived)).scalar_one()
             revision = connection.scalar(sa.select(tables.version.c.version_num))
         by_id = tuple(sorted(each, key=lambda stats: stats.target.id))
         location = self.connector.location
-        return Stats(location, revision, workloads, records, failed, dummies, by_id)
+        return Stats(location, revision, workloads, records, failed, stranded, dummies, by_id)
 
     def keys(self, hashes: Iterable[str]) -> dict[str, WorkloadKey]:
         """The stored workloads among these, without reading their functions."""

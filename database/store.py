@@ -34,12 +34,14 @@ class TargetStats:
     workloads: int
     records: int
     failed: int
+    stranded: int
 
 
 @dataclass(frozen=True, slots=True)
 class Stats:
     """Counts of measurements, and of the workloads that have some. Dummy entries count apart.
 
+    `stranded` records no longer apply in this release.
     `revision` is that of the tables, and None for a store that has none.
     """
 
@@ -48,6 +50,7 @@ class Stats:
     workloads: int
     records: int
     failed: int
+    stranded: int
     dummies: int
     targets: tuple[TargetStats, ...]
 

@@ -97,10 +97,10 @@ class UnionStore:
     def stats(self) -> Stats:
         """The members' sums, so what two of them hold counts twice."""
 
-        def sums(parts: Sequence[Stats | TargetStats]) -> tuple[int, int, int]:
-            counts = zip(*((p.workloads, p.records, p.failed) for p in parts), strict=True)
-            workloads, records, failed = map(sum, counts)
-            return workloads, records, failed
+        def sums(parts: Sequence[Stats | TargetStats]) -> tuple[int, int, int, int]:
+            rows = ((p.workloads, p.records, p.failed, p.stranded) for p in parts)
+            workloads, records, failed, stranded = map(sum, zip(*rows, strict=True))
+            return workloads, records, failed, stranded
 
         each = [member.stats() for member in self._members]
         by_target = defaultdict(list)

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.process import Child, Crashed, Failure, Hung, Message
 from tunewell.compiler.tir.hashing import digest
 from tunewell.database.browse import CursorError, Page
 from tunewell.database.codec import is_digest, json_text
@@ -19,7 +20,6 @@ from tunewell.database.sql import SqlStore
 from tunewell.service.blobs import Blobs, file_digest
 from tunewell.service.errors import Conflict
 from tunewell.service.settings import Settings, variable
-from tunewell.tuner.process import Child, Crashed, Failure, Hung, Message
 
 _PARSER = "tunewell.service.parse_child"
 

@@ -8,8 +8,8 @@ import onnx
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import external_tensors, read_model
+from tunewell.compiler.process import Message, serve
 from tunewell.compiler.records import storable
-from tunewell.tuner.process import Message, serve
 
 MAX_TENSORS_SHOWN = 1000
 _MAX_RANK_SHOWN = 32

@@ -213,6 +213,7 @@ class Counts(BaseModel):
     workloads: int
     records: int
     failed: int
+    stranded: int = Field(description="Records that no longer apply in this release")
 
 
 class TargetCounts(Counts):

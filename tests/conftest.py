@@ -17,6 +17,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--freeze", action="store_true", help="add what is new to tests/frozen")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _session_database(tmp_path_factory):
     """Keeps fixtures of a wider scope than one test away from the user's own database."""
@@ -27,6 +31,7 @@ def _session_database(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("TUNEWELL_DB", str(tmp_path_factory.mktemp("session") / "default.db"))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("TUNEWELL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

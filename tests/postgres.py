@@ -21,6 +21,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tests.programs import lacking
+
 NOT_INSTALLED = "PostgreSQL is not installed (on Debian: apt-get install postgresql)"
 
 
@@ -123,7 +125,7 @@ def running_server(**settings):
 def postgres():
     """The server. Data need not outlast the machine, so it does not wait for the disk."""
     if not binaries():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(NOT_INSTALLED)
+        lacking(NOT_INSTALLED)
     with running_server(fsync="off", max_connections=200) as server:
         yield server
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
+from tunewell.compiler.building.wire import encode_target, encode_workload
+from tunewell.compiler.process import Child, Failure, Pool
 from tunewell.compiler.records import Workload
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.tuner.features import Features
-from tunewell.tuner.process import Child, Failure, Pool
 from tunewell.tuner.space import Decision, Path, Wishes, path_of, wishes_of
-from tunewell.tuner.wire import Binary, decode_binary, encode_target, encode_workload
+from tunewell.tuner.wire import Binary, decode_binary
 
 T = TypeVar("T")
 

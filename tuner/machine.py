@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tunewell.compiler.errors import Error
-from tunewell.tuner.process import OutOfTime
+from tunewell.compiler.process import OutOfTime
 
 # Not the temporary folder of `tempfile`, which may differ from user to user.
 MACHINE_LOCK = Path("/tmp/tunewell-measure.lock")

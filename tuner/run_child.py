@@ -7,13 +7,14 @@ from random import Random
 from statistics import median
 from typing import Any
 
+from tunewell.compiler.building.wire import decode_target, decode_workload
+from tunewell.compiler.process import Message, serve
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.runtime.native import Context
 from tunewell.tuner.cold import Ring, ordinary_numbers
-from tunewell.tuner.process import Message, serve
 from tunewell.tuner.station import Contender, Station
 from tunewell.tuner.verdict import is_precise
-from tunewell.tuner.wire import decode_arrays, decode_binary, decode_target, decode_workload
+from tunewell.tuner.wire import decode_arrays, decode_binary
 from tunewell.tuner.yardstick import Yardstick
 
 _WARM_UP_BELOW = 0.05

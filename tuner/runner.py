@@ -9,10 +9,11 @@ from math import inf
 from statistics import median
 from typing import Protocol, TypeAlias
 
+from tunewell.compiler.building.wire import encode_target, encode_workload
+from tunewell.compiler.process import Child, Failure, Hung, Message, OutOfTime, Pool
 from tunewell.compiler.records import Status, Workload
 from tunewell.compiler.target import Target
-from tunewell.tuner.process import Child, Failure, Hung, Message, OutOfTime, Pool
-from tunewell.tuner.wire import Binary, encode_binary, encode_target, encode_workload
+from tunewell.tuner.wire import Binary, encode_binary
 from tunewell.tuner.yardstick import Limits
 
 RUN_MODULE = "tunewell.tuner.run_child"

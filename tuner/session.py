@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from tunewell.compiler.process import OutOfTime
 from tunewell.compiler.records import Record
 from tunewell.tuner.allocation import Allocation, Standing
 from tunewell.tuner.builder import Built, Refused
 from tunewell.tuner.guide import Guide
 from tunewell.tuner.ledger import Ledger
-from tunewell.tuner.process import OutOfTime
 from tunewell.tuner.progress import Progress, Stage, TuneResult
 from tunewell.tuner.runner import RACE_ROUNDS
 from tunewell.tuner.space import Wishes

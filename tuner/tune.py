@@ -13,6 +13,7 @@ from typing import Protocol
 from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target, missing_features
+from tunewell.compiler.process import Child, open_pool
 from tunewell.compiler.records import Precedent, Store, Workload, at_their_sizes
 from tunewell.compiler.target import Target
 from tunewell.tuner.allocation import Allocation, by_gain
@@ -20,7 +21,6 @@ from tunewell.tuner.builder import BUILD_MODULE, Builder, ProcessBuilder
 from tunewell.tuner.cost_model import BoostedRanker, CostModel
 from tunewell.tuner.ledger import Ledger
 from tunewell.tuner.machine import MACHINE_LOCK
-from tunewell.tuner.process import Child, open_pool
 from tunewell.tuner.progress import Progress, TuneResult
 from tunewell.tuner.runner import RUN_MODULE, ProcessRunner, Runner
 from tunewell.tuner.search import EvolutionarySearch, Search

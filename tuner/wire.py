@@ -1,27 +1,18 @@
-"""Workloads, code, arrays and targets, as they travel between the tuner and its children."""
+"""Binaries and arrays, as they travel between the tuner and its children."""
 
-import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, astuple, dataclass
-from functools import cached_property, lru_cache
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from hashlib import sha256
 from io import BytesIO
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.records import Workload
-from tunewell.compiler.target import Target
-from tunewell.compiler.tir.deserialize import from_json
+from tunewell.compiler.process import Message
 from tunewell.compiler.tir.layout import Layout
-from tunewell.compiler.tir.nodes import Function
-from tunewell.compiler.tir.serialize import to_json
-from tunewell.tuner.process import Message
-
-_encoded: WeakKeyDictionary[Workload, str] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -35,17 +26,6 @@ class Binary:
     def digest(self) -> str:
         """Equal for binaries that must behave alike."""
         return sha256(self.code.object_code + repr(self).encode()).hexdigest()
-
-
-def encode_workload(workload: Workload) -> str:
-    if workload not in _encoded:
-        _encoded[workload] = json.dumps([to_json(workload.function), workload.sizes])
-    return _encoded[workload]
-
-
-@lru_cache(maxsize=128)
-def decode_workload(text: str) -> Function:
-    return from_json(*json.loads(text))
 
 
 def encode_binary(binary: Binary) -> Message:
@@ -69,14 +49,6 @@ def decode_binary(
             for position, tiles, order in sorted(layouts)
         },
     )
-
-
-def encode_target(target: Target) -> Message:
-    return asdict(target)
-
-
-def decode_target(fields: Message) -> Target:
-    return Target(**{**fields, "features": tuple(fields["features"])})
 
 
 def encode_arrays(arrays: Iterable[Array]) -> bytes:

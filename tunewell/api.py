@@ -2,24 +2,33 @@
 
 import time
 import warnings
+from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
+from os import PathLike
+from typing import Any
 
+from tunewell.compiler.errors import Error
 from tunewell.compiler.external import wants_backend
 from tunewell.compiler.frontend import hub
 from tunewell.compiler.host import host_target, resolve_target, thread_count
+from tunewell.compiler.lock import file as lock_file
+from tunewell.compiler.lock.file import Lock
 from tunewell.compiler.missing import check_mode
+from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import (
     Dims,
     Model,
     Shapes,
-    compile_model,
+    compile_and_lock,
+    compile_from_lock,
     extract_tasks,
     for_target,
     prepare,
 )
 from tunewell.compiler.precision import EXACT
 from tunewell.compiler.runtime.program import Program
-from tunewell.database import DatabaseSpec, open_store
+from tunewell.database import DatabaseSpec, MemoryStore, open_store
 from tunewell.progress import show_progress
 from tunewell.tuner.progress import TuneResult
 from tunewell.tuner.tune import check_request, tune_tasks
@@ -48,12 +57,13 @@ def tune(
     Every dimension needs a size in `dims` or `shapes`. One with a list of sizes stays dynamic, and
     is tuned at each of them. The rest is as for `compile`.
     """
-    outside = wants_backend(external)
+    wants_backend(external)  # A wrong name must not wait for a download.
     check_request(host_target(threads), seconds=seconds, trials=trials, seed=seed)
     if isinstance(model, str) and model.startswith(hub.SCHEME):
         model = hub.download(model)
     started = time.monotonic()
-    plan = prepare(model, dims, shapes, outside, precision)
+    options = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
+    plan = _prepare(model, options)
     tasks = extract_tasks(plan)
 
     # A target that is refused must leave no new file behind.
@@ -95,6 +105,8 @@ def compile(
     missing: str = "default",
     external: list[str] | tuple[str, ...] | None = None,
     precision: str = EXACT,
+    lock: str | PathLike[str] | None = None,
+    write_lock: str | PathLike[str] | None = None,
 ) -> Program:
     """Compile the model with the best schedules in `db`. Nothing is measured.
 
@@ -115,12 +127,50 @@ def compile(
             it faster, and the operators that Tunewell lacks.
         precision: "bf16" lets float32 layers round their operands to bfloat16, where the CPU has
             dot products for it. `report["precision"]` then gives the error that this causes.
+        lock: A lock file, whose kernels, schedules and target are taken in place of `db`'s. It
+            also supplies the `dims`, `shapes`, `external` and `precision` that are left out.
+        write_lock: Where to write the lock file that repeats this compile.
     """
-    outside = wants_backend(external)
     check_mode(missing)
     thread_count(threads)
-    prepared = prepare(model, dims, shapes, outside, precision)
+    given = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
+    options = {name: value for name, value in given.items() if not _is_default(value)}
+    if lock is not None:
+        if write_lock is not None:
+            raise Error("a lock cannot be both read and written; give only one of the two")
+        return _from_lock(model, lock_file.read_lock(lock), options, target, threads)
+    plan = _prepare(model, options)
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
-        executable = compile_model(prepared, None, None, chosen, store, missing)
+        executable, made = compile_and_lock(plan, chosen, store, missing)
+    if write_lock is not None:
+        lock_file.write_lock(replace(made, options=options), write_lock)
     return Program(executable)
+
+
+def _is_default(option: object) -> bool:
+    return option is None or (isinstance(option, str | dict | list) and option in (EXACT, {}, []))
+
+
+def _prepare(model: Model, options: Mapping[str, Any]) -> Plan:
+    outside, precision = wants_backend(options.get("external")), options.get("precision", EXACT)
+    try:
+        return prepare(model, options.get("dims"), options.get("shapes"), outside, precision)
+    except MemoryError:
+        raise Error("the model's constants do not fit in memory; use smaller tensors") from None
+
+
+def _from_lock(
+    model: Model, lock: Lock, options: Mapping[str, Any], target: str, threads: int | None
+) -> Program:
+    own = lock.target
+    asked = resolve_target(
+        own.machine if target == "host" else target, threads or own.threads, [own]
+    )
+    if asked != own:
+        raise Error(
+            f"the lock is for {own.id}, not for {asked.id}; leave out the target and the threads, "
+            "or write a lock for those"
+        )
+    plan = _prepare(model, {**lock.options, **options})
+    return Program(compile_from_lock(plan, lock, MemoryStore()))

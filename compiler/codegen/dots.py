@@ -6,6 +6,7 @@ from tunewell.compiler.codegen import memory
 from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type
 from tunewell.compiler.codegen.indexing import address
 from tunewell.compiler.codegen.values import Point
+from tunewell.compiler.dtypes import SIGNED
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.dots import Dot, find_dot
 from tunewell.compiler.tir.expr import Load
@@ -21,8 +22,7 @@ def emit_dot(point: Point, steps: Var) -> bool:
     found = find_dot(block)
     assert found
     wide = width == 4 or {8: "avx2", 16: "avx512bw"}.get(width) in frame.target.features
-    known = found[0].result == "int32" or "avx512bf16" in frame.target.features
-    if frame.target.arch != "x86_64" or not (wide and known):
+    if not (wide and (found[0].result == "int32" or frame.target.has_dot("bfloat16", "bfloat16"))):
         return False
     if not ((left := _words(point, found[1], steps)) and (right := _words(point, found[2], steps))):
         return False
@@ -67,23 +67,34 @@ def _accumulate(
     lanes = sums.lanes
     if dot.result == "float32":
         halves = [_cut(b, word, "bfloat", 2) for word in (left, right)]
-        return _call(b, f"avx512bf16.dpbf16ps.{32 * lanes}", sums, [sums, *halves])
-    if "avx512vnni" in target.features or ("avxvnni" in target.features and lanes <= 8):
-        name = f"avx512.{'vpdpbusd' if dot.depth == 4 else 'vpdpwssd'}.{32 * lanes}"
+        return _call(b, f"x86.avx512bf16.dpbf16ps.{32 * lanes}", sums, [sums, *halves])
+    if target.has_dot(dot.left, dot.right):
         operands = [_cut(b, word, dot.right, dot.depth) for word in (left, right)]
-        return _call(b, name, sums, [sums, *operands])
-    a, w = (_cut(b, word, "int16", 2) for word in (left, right))
-    pairs = [(a, w)]
-    if dot.depth == 4:  # The instruction for bytes saturates, so even and odd ones are widened.
-        eight = literal(8, "int16")
-        even = (
-            b.binary("and", a, literal(255, "int16")),
-            b.binary("ashr", b.binary("shl", w, eight), eight),
-        )
-        pairs = [even, (b.binary("lshr", a, eight), b.binary("ashr", w, eight))]
-    for pair in pairs:
-        sums = b.binary("add", sums, _call(b, _PMADDWD[lanes], sums, list(pair)))
+        if target.arch == "aarch64":
+            name = f"aarch64.neon.{'s' if dot.left in SIGNED else 'u'}dot.v4i32.v16i8"
+            return _call(b, name, sums, [sums, *operands[::-1]])
+        if "avx512vnni" in target.features or lanes <= 8:
+            name = f"x86.avx512.{'vpdpbusd' if dot.depth == 4 else 'vpdpwssd'}.{32 * lanes}"
+            return _call(b, name, sums, [sums, *operands])
+    # x86's instruction for bytes saturates, so even and odd ones are widened.
+    for pair in zip(_widened(b, left, dot.left), _widened(b, right, dot.right), strict=True):
+        if target.arch == "aarch64":
+            products = b.binary("mul", *(b.convert("sext", side, "int32") for side in pair))
+            even, odd = (b.shuffle(products, range(start, 2 * lanes, 2)) for start in range(2))
+            sums = b.binary("add", sums, b.binary("add", even, odd))
+        else:
+            sums = b.binary("add", sums, _call(b, f"x86.{_PMADDWD[lanes]}", sums, list(pair)))
     return sums
+
+
+def _widened(b: Builder, words: Value, dtype: str) -> list[Value]:
+    """The operands in 16 bits, two to a word."""
+    halves, eight = _cut(b, words, "int16", 2), literal(8, "int16")
+    if dtype == "int16":
+        return [halves]
+    if dtype == "uint8":
+        return [b.binary("and", halves, literal(255, "int16")), b.binary("lshr", halves, eight)]
+    return [b.binary("ashr", each, eight) for each in (b.binary("shl", halves, eight), halves)]
 
 
 def _cut(b: Builder, words: Value, dtype: str, parts: int) -> Value:
@@ -92,4 +103,4 @@ def _cut(b: Builder, words: Value, dtype: str, parts: int) -> Value:
 
 
 def _call(b: Builder, name: str, like: Value, args: list[Value]) -> Value:
-    return b.pure(b.callee(f"llvm.x86.{name}", like.type, args), like.dtype, like.lanes, *args)
+    return b.pure(b.callee(f"llvm.{name}", like.type, args), like.dtype, like.lanes, *args)

@@ -6,9 +6,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tunewell.compiler.isa import BASELINES
 from tunewell.compiler.target import Target
 
-_BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 # A target machine is shared, and is not safe to use from two threads.
 _lock = Lock()
 
@@ -30,7 +30,7 @@ def _machine(arch: str, features: tuple[str, ...]) -> Any:
     llvm.initialize_all_asmprinters()
     triple = "-".join((arch, *llvm.get_process_triple().split("-")[1:]))
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=_BASELINES[arch],
+        cpu=BASELINES[arch],
         features=",".join(f"+{feature}" for feature in features),
         opt=2,
         reloc="pic",

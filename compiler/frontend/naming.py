@@ -14,5 +14,3 @@ def naming(place: str) -> Iterator[None]:
     except Error as error:
         error.args = (f"{place}: {error}",)
         raise
-    except MemoryError:
-        raise Error(f"{place}: it does not fit in memory; use smaller tensors") from None

@@ -58,12 +58,12 @@ class Contest:
     def decide(self, timings: Mapping[str, Timing]) -> list[Pick]:
         """A measured cover always beats one that needs an estimate."""
         options = self._options(timings)
-        chosen = cheapest_cover(options, self._all)
+        chosen = cheapest_cover(options, self.all_units)
         assert chosen is not None
         picks = []
         for n in chosen:
             rest = [Option(0, 0) if m == n else option for m, option in enumerate(options)]
-            second = cheapest_cover(rest, self._all) or chosen
+            second = cheapest_cover(rest, self.all_units) or chosen
             rivals = (m for m in second if m != n and self.units[m] & self.units[n])
             margin = self._seconds(second, timings) - self._seconds(chosen, timings)
             runner_up = tuple(self.candidates[m] for m in rivals)
@@ -78,13 +78,13 @@ class Contest:
     def stakes(self, timings: Mapping[str, Timing]) -> list[Stake]:
         """Each candidate's. A loser's weight falls with the gain that it would need to win."""
         options = self._options(timings)
-        chosen = cheapest_cover(options, self._all) or []
+        chosen = cheapest_cover(options, self.all_units) or []
         best = self._seconds(chosen, timings)
         stakes = []
         for n, candidate in enumerate(self.candidates):
             weight = 1.0
             if n not in chosen and _timing(candidate, timings).doubt < _ESTIMATED:
-                around = cheapest_cover(options, self._all & ~self.units[n]) or []
+                around = cheapest_cover(options, self.all_units & ~self.units[n]) or []
                 room = max(best - self._seconds(around, timings), 1e-12)
                 needed = self._seconds([n], timings) / room
                 weight = min(max((_HOPELESS - needed) / (_HOPELESS - 1), 0), 1) ** 2
@@ -92,7 +92,7 @@ class Contest:
         return stakes
 
     @property
-    def _all(self) -> int:
+    def all_units(self) -> int:
         return (1 << max(self.units).bit_length()) - 1
 
     def _options(self, timings: Mapping[str, Timing]) -> list[Option]:

@@ -27,6 +27,7 @@ from tunewell.compiler.partition.points import Points, points_for, weighed
 from tunewell.compiler.records import Store, Workload, sizes_of
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.index import MAX_DIMENSION
+from tunewell.compiler.workloads import kernel_calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,7 @@ class Plan:
     originals: Mapping[Node, Node]
     points: Points
     exact: Callable[[], Plan] | None = None  # If it rounds to bfloat16, one that does not.
+    signed: Callable[[], Plan] | None = None  # If it has any, one with no mixed dots of bytes.
 
     @property
     def workloads(self) -> list[Workload]:
@@ -108,7 +110,7 @@ def choose(plan: Plan, target: Target, store: Store) -> list[Pick]:
 
 
 def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Function, Pick]]:
-    """The graph as calls of kernels, and the pick behind each kernel."""
+    """The graph as calls of kernels, and the pick behind each kernel, in execution order."""
     parts: dict[Dataflow, list[SubGraph]] = defaultdict(list)
     for n, pick in enumerate(picks):
         subgraph = pick.candidate.subgraph
@@ -136,7 +138,8 @@ def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Funct
         kernels[call.callee] = pick
         return value
 
-    return split(plan.graph), kernels
+    graph = split(plan.graph)
+    return graph, {kernel: kernels[kernel] for kernel in kernel_calls(graph)}
 
 
 def _workloads(among: Sequence[Contest]) -> list[Workload]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.runtime.mapping import MappedFile
 from tunewell.compiler.target import Target
 
 WEIGHTS, ARENA, FIRST_INPUT = range(3)
@@ -58,6 +59,7 @@ class Executable:
     It has `steps` places that call a kernel, imports `kernels[n]` as `kernel_symbol(n)`, and asks
     for enough scratch memory for any of them. `checks` has the complaint of each of its checks.
     `externs` are the users' functions that kernels import; a file holds only their names.
+    `source` is the file that the weights lie in, if they are mapped.
     """
 
     target: Target
@@ -73,6 +75,7 @@ class Executable:
     words: int
     checks: tuple[tuple[str, str], ...] = field(repr=False)
     externs: Mapping[str, Callable[..., object] | None]
+    source: MappedFile | None = None
 
 
 def kernel_symbol(position: int) -> str:

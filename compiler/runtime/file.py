@@ -1,13 +1,11 @@
-"""The .tw file format, which docs/runtime.md describes."""
+"""The .tw file format, which docs/formats.md describes."""
 
 import hashlib
 import json
 import os
 import struct
 import sys
-import uuid
-from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,9 @@ from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
+from tunewell.compiler.runtime.mapping import MappedFile
 from tunewell.compiler.runtime.memory import aligned_empty, check_fits, round_up
+from tunewell.compiler.saving import checked_path, replacing
 from tunewell.compiler.target import Target
 
 FORMAT_VERSION = 2
@@ -27,23 +27,21 @@ _MAGIC = b"\x89TWL\r\n\x1a\n"
 _PREAMBLE = struct.Struct("<8s32sQQQ")
 _HASHED_FROM = 40
 _PAGE = 4096
+_LEAST_MAPPED = 1 << 20  # Checking a mapped file before each run would slow a tiny model down.
 
 
 def write_executable(executable: Executable, path: str | os.PathLike[str]) -> None:
     """The same executable always gives the same bytes."""
-    file = _path(path)
-    try:
-        _replace(file, _encode(executable))
-    except OSError as error:
-        raise Error(
-            f"cannot write {file}: {error.strerror}; choose a folder that you can write to"
-        ) from error
+    if executable.source:
+        executable.source.check()
+    with replacing(checked_path(path, ".tw")) as file:
+        file.writelines(_encode(executable))
 
 
 def read_executable(path: str | os.PathLike[str]) -> Executable:
-    file = _path(path)
+    file = checked_path(path, ".tw")
     try:
-        content, header_size = _verified(file)
+        content, header_size, source = _verified(file)
     except FileNotFoundError:
         raise Error(f"{file} does not exist; make it with `tunewell compile -o`") from None
     except OSError as error:
@@ -57,13 +55,7 @@ def read_executable(path: str | os.PathLike[str]) -> Executable:
         raise Error(f"{file} has a malformed header ({error!r}); compile it again") from error
     if system != sys.platform:
         raise Error(f"{file} was compiled for {system}; compile the model on {sys.platform}")
-    return executable
-
-
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise Error(f"{path!r:.80} is not a path; give the path of a .tw file")
-    return Path(path)
+    return replace(executable, source=source)
 
 
 def _encode(executable: Executable) -> list[bytes | memoryview]:
@@ -170,7 +162,7 @@ def _text(data: object) -> str:
     return data
 
 
-def _verified(file: Path) -> tuple[Array, int]:
+def _verified(file: Path) -> tuple[Array, int, MappedFile | None]:
     """The whole file, in memory that the weights can stay in, and the size of its header."""
     again = "copy it again, or compile the model again"
     with file.open("rb") as stream:
@@ -184,9 +176,12 @@ def _verified(file: Path) -> tuple[Array, int]:
         if actual < size:
             raise Error(f"{file} is cut short: it has {actual:,} of {size:,} bytes; {again}")
         check_fits(actual, str(file))
-        content = aligned_empty((actual,), "uint8")
-        stream.seek(0)
-        stream.readinto(content.data)
+        if source := MappedFile(file, stream.fileno()) if actual >= _LEAST_MAPPED else None:
+            content = source.content
+        else:
+            content = aligned_empty((actual,), "uint8")
+            stream.seek(0)
+            stream.readinto(content.data)
     if hashlib.sha256(content[_HASHED_FROM:].data).digest() != checksum:
         raise Error(f"{file} is damaged: its checksum does not match; {again}")
     if version > FORMAT_VERSION:
@@ -196,20 +191,4 @@ def _verified(file: Path) -> tuple[Array, int]:
         )
     if version < FORMAT_VERSION:
         raise Error(f"{file} comes from an older release, in format {version}; compile it again")
-    return content, header_size
-
-
-def _replace(file: Path, pieces: Iterable[bytes | memoryview]) -> None:
-    # A rename would put a file in the place of a symbolic link, or of a device such as /dev/null.
-    destination = Path(os.path.realpath(file))
-    if destination.exists() and not destination.is_file():
-        raise Error(f"cannot write {file}: it is not a regular file; give a file's path")
-    temporary = destination.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as stream:
-            stream.writelines(pieces)
-            stream.flush()
-            os.fsync(stream.fileno())
-        temporary.replace(destination)
-    finally:
-        temporary.unlink(missing_ok=True)
+    return content, header_size, source

@@ -49,6 +49,8 @@ class Machine:
     ) -> list[Array]:
         """`sizes` are those of the inputs' dimensions, in order. `readings` has an entry for the
         clock, and then one for each step, to which that step's nanoseconds are added."""
+        if source := self._executable.source:
+            source.check()
         try:
             frame, used = self._idle.pop(), True
         except IndexError:

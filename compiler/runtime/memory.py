@@ -72,7 +72,11 @@ def _huge_pages(size: int) -> Array:
         raise Error(
             f"cannot allocate {size:,} bytes; use smaller shapes or a machine with more memory"
         ) from None
+    ask_for_huge_pages(region)
+    return np.frombuffer(region, np.uint8)
+
+
+def ask_for_huge_pages(region: mmap.mmap) -> None:
     if sys.platform == "linux":
         with suppress(OSError):  # Only advice: a kernel built without huge pages refuses it.
             region.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(region, np.uint8)

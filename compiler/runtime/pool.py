@@ -9,6 +9,8 @@ back the posts that were not picked up, so a sleeping or descheduled worker dela
 
     IDLE --caller posts--> POSTED --worker accepts--> RUNNING --worker is done--> IDLE
                            POSTED --caller revokes--> IDLE
+
+A post with no task ends the worker.
 """
 
 from tunewell.compiler.host import MAX_THREADS
@@ -22,7 +24,7 @@ _STACK_BYTES = 8 << 20
 
 # Each part of a seat takes two cache lines, which processors fetch as a pair. That is also room
 # for any system's mutex and condition variable.
-_SEAT = {"mailbox": 0, "asleep": 4, "range": 128, "mutex": 256, "condition": 384}
+_SEAT = {"mailbox": 0, "asleep": 4, "handle": 8, "range": 128, "mutex": 256, "condition": 384}
 
 
 def _seat(part: str, thread: str) -> str:
@@ -34,6 +36,7 @@ declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)
 declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -231,7 +234,13 @@ rest:
 accept:
   %swap = cmpxchg ptr %mailbox, i32 {_POSTED}, i32 {_RUNNING} acquire monotonic
   %accepted = extractvalue {{i32, i1}} %swap, 1
-  br i1 %accepted, label %run, label %wait
+  br i1 %accepted, label %read, label %wait
+read:
+  %task = load ptr, ptr @loop
+  %ends = icmp eq ptr %task, null
+  br i1 %ends, label %end, label %run
+end:
+  ret ptr null
 run:
   call void @work(i64 %thread)
   store atomic i32 {_IDLE}, ptr %mailbox release, align 4
@@ -244,7 +253,6 @@ _CALLING = f"""
 ; only when the system refuses one.
 define internal i64 @grow(i64 %wanted) #0 {{
   %attributes = alloca [128 x i8], align 16
-  %handle = alloca i64
   br label %check
 check:
   %thread = load i64, ptr @seated
@@ -255,6 +263,7 @@ start:
   %asleep = {_seat("asleep", "%thread")}
   %mutex = {_seat("mutex", "%thread")}
   %condition = {_seat("condition", "%thread")}
+  %handle = {_seat("handle", "%thread")}
   store i32 {_IDLE}, ptr %mailbox
   store i32 0, ptr %asleep
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
@@ -315,6 +324,31 @@ workers:
   store atomic i32 0, ptr @busy release, align 4
   br label %done
 done:
+  ret void
+}}
+
+; Waits for the loop that is under way. A later one starts new workers.
+define void @tunewell_stop_workers() #0 {{
+  br label %claim
+claim:
+  call i32 @sched_yield()
+  %swap = cmpxchg ptr @busy, i32 0, i32 1 acquire monotonic
+  %claimed = extractvalue {{i32, i1}} %swap, 1
+  br i1 %claimed, label %stop, label %claim
+stop:
+  %threads = load i64, ptr @seated
+  store ptr null, ptr @loop
+  call void @each_worker(ptr @post, i64 %threads)
+  call void @each_worker(ptr @join, i64 %threads)
+  store i64 1, ptr @seated
+  store atomic i32 0, ptr @busy release, align 4
+  ret void
+}}
+
+define internal void @join(i64 %thread) #0 {{
+  %handle.at = {_seat("handle", "%thread")}
+  %handle = load i64, ptr %handle.at
+  call i32 @pthread_join(i64 %handle, ptr null)
   ret void
 }}
 

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,15 @@ class Program:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .tw file. Readers see the old file or the new one, never a part."""
         write_executable(self._executable, path)
+
+    def export(self, folder: str | os.PathLike[str], name: str = "model") -> list[Path]:
+        """Write a C library that needs no Python: NAME.h, NAME.o, libNAME.so and NAME.weights.
+
+        Its symbols begin with `name`. Without a system linker it warns, and leaves out the .so.
+        """
+        from tunewell.compiler.export.library import export_library  # Running needs none of it.
+
+        return export_library(self._executable, folder, name)
 
     def __repr__(self) -> str:
         inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))

@@ -52,6 +52,10 @@ def from_json(data: object, sizes: Sequence[int] = ()) -> Function:
     return workload
 
 
+def size_from_json(data: object, symbols: Sequence[Symbol]) -> Dim:
+    return ix.dim(_index(data, _Scope(symbols)))
+
+
 def _check_size(data: object) -> None:
     level, count = [data], 1
     for _ in range(MAX_NESTING):

@@ -21,6 +21,8 @@ DOTS = {
     dot.name: dot
     for dot in (
         Dot("dot_u8s8", "uint8", "int8", "int32", 4),
+        Dot("dot_s8", "int8", "int8", "int32", 4),
+        Dot("dot_u8", "uint8", "uint8", "int32", 4),
         Dot("dot_s16", "int16", "int16", "int32", 2),
         Dot("dot_bf16", "bfloat16", "bfloat16", "float32", 2),
     )

@@ -45,6 +45,11 @@ def to_json(workload: Function) -> dict[str, Any]:
     return {"version": FORMAT_VERSION, "names": names, "structure": lists_only}
 
 
+def size_to_json(size: Dim, symbols: Sequence[ix.Symbol]) -> object:
+    """A formula in a function's symbols."""
+    return _index(ix.index(size), {symbol: n for n, symbol in enumerate(symbols)})
+
+
 def structure(workload: Function) -> dict[str, Any]:
     """All that the exact hash depends on."""
     numbers = {buffer: n for n, buffer in enumerate(workload.buffers)}

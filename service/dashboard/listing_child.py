@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tunewell.compiler.codegen.kernel import kernel_text
 from tunewell.compiler.codegen.llvm import assembly
 from tunewell.compiler.lookup import apply_trace
+from tunewell.compiler.process import Message, serve
 from tunewell.compiler.records import Workload
 from tunewell.compiler.repacking import restore
 from tunewell.compiler.schedule.trace import Trace
@@ -14,7 +15,6 @@ from tunewell.compiler.tir.nodes import Function
 from tunewell.compiler.tir.printer import format_function
 from tunewell.database.codec import target_from_json
 from tunewell.service.jobs.children import confine
-from tunewell.tuner.process import Message, serve
 
 
 @dataclass(slots=True)

@@ -7,13 +7,13 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tunewell.compiler.process import Child, Crashed, Failure, Hung
 from tunewell.compiler.records import Record, sizes_of
 from tunewell.database import browse
 from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.children import settings_to_json
 from tunewell.service.settings import Settings
-from tunewell.tuner.process import Child, Crashed, Failure, Hung
 
 _CHILD = "tunewell.service.dashboard.listing_child"
 _SECONDS = 30

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.process import Child, Crashed, Failure, Message
 from tunewell.database.connection import DatabaseError, ReadOnlyError
 from tunewell.database.http import Unavailable
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.board import announce
 from tunewell.service.settings import Settings, variable
-from tunewell.tuner.process import Child, Crashed, Failure, Message
 
 T = TypeVar("T")
 Call: TypeAlias = Callable[[str, Message], Awaitable[Message]]

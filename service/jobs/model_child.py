@@ -9,6 +9,7 @@ from pathlib import Path
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import compile_model, extract_tasks, for_target, prepare
+from tunewell.compiler.process import Message, serve
 from tunewell.compiler.records import Workload
 from tunewell.compiler.runtime.file import write_executable
 from tunewell.database import open_sql
@@ -26,7 +27,6 @@ from tunewell.service.jobs.children import (
 from tunewell.service.jobs.types import JobRequest, State
 from tunewell.service.settings import Settings
 from tunewell.tuner.machine import MACHINE_LOCK, take_turn
-from tunewell.tuner.process import Message, serve
 
 
 @dataclass(slots=True)

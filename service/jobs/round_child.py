@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tunewell.compiler.process import Message, serve
 from tunewell.compiler.records import Record, Workload
 from tunewell.database import open_sql
 from tunewell.database.codec import workload_from_json
@@ -16,7 +17,6 @@ from tunewell.service.jobs.children import (
 )
 from tunewell.service.jobs.rounds import Attempt, Superseded, begin_attempt, finish_round, report
 from tunewell.service.settings import Settings
-from tunewell.tuner.process import Message, serve
 from tunewell.tuner.progress import Progress
 from tunewell.tuner.tune import tune_tasks
 

@@ -55,7 +55,17 @@ def test_a_cpu_name_is_that_instruction_set_on_this_model(cpu, features):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["znver99", "i686", "neoverse-n1", "", 'a"b', HERE.id, None])
+@pytest.mark.parametrize(
+    ("name", "cpu", "features"),
+    [("neoverse-n1", "neoverse-n1", ("dotprod",)), ("aarch64", "generic", ())],
+)
+def test_an_arm_cpu_is_a_target(name, cpu, features):
+    target = resolve_target(name, 2, [HERE])
+    assert (target.arch, target.cpu, target.features) == ("aarch64", cpu, features)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["znver99", "i686", "", 'a"b', HERE.id, None])
 def test_unknown_targets(name):
     with pytest.raises(Error, match="target"):
         resolve_target(name, 1, [])

@@ -25,6 +25,11 @@ X, W = noise(8, 64), noise(64, 1000)
 EXPECTED = np.maximum(X @ W, 0)
 
 
+def second_step(packed, target, store):
+    [order] = final_schedules(packed, target, store).values()
+    return order.scheduled.function
+
+
 def first_step(model, store):
     plan = prepare(model)
     graph, picks = partitioned(plan, choose(plan, TARGET, store))
@@ -79,9 +84,9 @@ def test_a_rewritten_workload_computes_the_same_from_packed_weights(store):
 def test_final_lowering_takes_its_trace_from_the_dummy_entry(store):
     record_all(dense(W), store)
     packed = first_step(dense(W), store)
-    [expected] = final_schedules(packed, TARGET, store).values()
+    expected = second_step(packed, TARGET, store)
     forgetful = {kernel: [replace(c, trace=Trace())] for kernel, [c] in packed.choices.items()}
-    [function] = final_schedules(replace(packed, choices=forgetful), TARGET, store).values()
+    function = second_step(replace(packed, choices=forgetful), TARGET, store)
     assert function.inputs[1].packing == expected.inputs[1].packing is not None
 
     with pytest.raises(Error, match="left the database"):
@@ -91,7 +96,7 @@ def test_final_lowering_takes_its_trace_from_the_dummy_entry(store):
 def test_the_compiled_kernel_holds_no_weight_copy(store):
     record_all(dense(W), store)
     packed = first_step(dense(W), store)
-    [function] = final_schedules(packed, TARGET, store).values()
+    function = second_step(packed, TARGET, store)
     weight = function.inputs[1]
     [reader] = [block for block in function.blocks if weight.name in [b.name for b in block.reads]]
     assert reader.reduce_axes
@@ -140,7 +145,7 @@ def test_a_commit_between_the_two_steps_changes_nothing(store):
     faster = record_layouts(dense(W), store, panels(32), seconds=1.0)
     assert compiled(dense(W), store).report["kernels"][0]["record"] == faster.id
 
-    [function] = final_schedules(packed, TARGET, store).values()
+    function = second_step(packed, TARGET, store)
     assert function.inputs[1].shape == (63, 64, 16)
 
 

@@ -23,10 +23,12 @@ from tunewell.compiler.records import (
     MAX_STORED_SIZES,
     TIMING_VERSION,
     Status,
+    Workload,
     dummy_entry,
     new_record,
 )
 from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.stranded import RELOWERED
 from tunewell.database import TargetStats
 
 PLAIN, FUSED, UNRELATED = matmul(), matmul(relu=True), matmul(m=8)
@@ -239,7 +241,17 @@ def test_stats(store):
     commit(store, record(PLAIN, 1, threads(1)))
     stats = store.stats()
     assert (stats.workloads, stats.records, stats.failed, stats.dummies) == (2, 3, 1, 0)
-    assert stats.targets == (TargetStats(threads(1), 1, 1, 0), TargetStats(HERE, 2, 2, 1))
+    assert stats.targets == (TargetStats(threads(1), 1, 1, 0, 0), TargetStats(HERE, 2, 2, 1, 0))
+
+
+def test_stats_count_the_records_that_no_longer_apply(store, monkeypatch):
+    kernel = Workload(replace(PLAIN.function, name="fused_matmul_add"))
+    older = [record(kernel, 1.0, compiler_version=release) for release in ("0.0.1", "0.0.2")]
+    store.commit([kernel], [record(kernel, 1.0), record(kernel, 1.0, timing_version=0), *older])
+    assert store.stats().stranded == 1
+    monkeypatch.setitem(RELOWERED, "0.0.1", ("matmul",))
+    monkeypatch.setitem(RELOWERED, "0.0.2", ("conv", "m%"))
+    assert store.stats().stranded == store.stats().targets[0].stranded == 2
 
 
 def test_threads_share_a_store(store):

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tunewell import Error
+from tunewell.compiler.process import OutOfTime
 from tunewell.tuner.machine import take_turn
-from tunewell.tuner.process import OutOfTime
 
 
 def soon(seconds=30):

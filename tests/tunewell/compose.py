@@ -8,11 +8,11 @@ import subprocess
 from contextlib import ExitStack
 
 import psycopg
-import pytest
 import yaml
 from psycopg import sql
 
 from tests import postgres
+from tests.programs import lacking
 from tests.services import PATIENCE, Processes, free_port, wait_for
 from tests.tunewell.manual import PATH, ROOT
 
@@ -29,8 +29,7 @@ def config(folder):
             and not subprocess.run([*client, "version"], **options).returncode
         ):
             return subprocess.run([*client, "config"], **options)
-    missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    missing("Docker Compose is not installed (on Debian: apt-get install docker-compose)")
+    lacking("Docker Compose is not installed (on Debian: apt-get install docker-compose)")
 
 
 class Project(ExitStack):

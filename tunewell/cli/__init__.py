@@ -16,8 +16,8 @@ _app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(models.tune, models.compile, programs.run, programs.bench, databases.targets),
-    *(jobs.submit, services.serve, services.worker),
+    *(models.tune, models.compile, programs.run, programs.bench, programs.export),
+    *(databases.targets, jobs.submit, services.serve, services.worker),
 ):
     _app.command()(_command)
 

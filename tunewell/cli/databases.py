@@ -61,6 +61,8 @@ def stats(db: Db = None, as_json: Json = False) -> None:
             f"{counts.records} records ({counts.failed} failed), {counts.dummies} dummy entries"
         )
         print_table(rows)
+        advice = "; for the stranded ones, tune your models again" if counts.stranded else ""
+        print(f"{counts.records - counts.stranded} records still apply in this release{advice}")
 
 
 def _describe(target: "Target") -> dict[str, object]:

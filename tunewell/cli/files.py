@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import TYPE_CHECKING, BinaryIO
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
 
 from tunewell.compiler.errors import Error
 
@@ -28,22 +27,6 @@ def check_output(path: Path, *sources: str | Path | None) -> None:
         raise Error(
             f"cannot write {path}: {error.strerror}; name a file in a folder that you may write to"
         ) from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    # A rename would put a file in the place of a symbolic link, or of a device.
-    real = Path(os.path.realpath(path))
-    if real.exists() and not real.is_file():
-        raise Error(f"cannot write {path}: it is a device or a pipe; name a file")
-    try:
-        with TemporaryDirectory(dir=real.parent, prefix=".tunewell-") as folder:
-            with (draft := Path(folder, "draft")).open("wb") as file:
-                yield file
-            draft.replace(real)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}; name another file") from None
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

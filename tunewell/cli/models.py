@@ -76,13 +76,22 @@ def compile(
     missing: Annotated[
         Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
     ] = "default",
+    write_lock: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the chosen kernels and schedules")
+    ] = None,
+    lock: Annotated[
+        Path | None, Option(metavar="FILE", help="Take those from this file, with no database")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Compile a model with the best schedules in the database."""
     common = _common(db, dims, shapes, threads, target, external)
     common["precision"] = precision
-    check_output(output, model, db)
-    summary = _save(tunewell.compile(model, **common, missing=missing), output, as_json)
+    check_output(output, model, db, lock, write_lock)
+    if write_lock:
+        check_output(write_lock, model, db)
+    program = tunewell.compile(model, **common, missing=missing, lock=lock, write_lock=write_lock)
+    summary = _save(program, output, as_json)
     if as_json:
         print_json(summary)
 

@@ -74,6 +74,23 @@ def bench(
         print(f"Median of {repeats} runs: {latency * 1e3:.3f} ms (threads: {program.threads})")
 
 
+def export(
+    file: ProgramFile,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write")],
+    name: Annotated[str, Option(metavar="NAME", help="Begins its files and symbols")] = "model",
+    as_json: Json = False,
+) -> None:
+    """Write a program as a C library that needs no Python."""
+    from tunewell.compiler.export.library import export_library
+    from tunewell.compiler.runtime.file import read_executable
+
+    files = [str(path) for path in export_library(read_executable(file), output, name)]
+    if as_json:
+        print_json({"files": files})
+    else:
+        print(f"Wrote {', '.join(files)}")
+
+
 def _made_up_inputs(
     program: "tunewell.Program", dims: Mapping[str, int | list[int]]
 ) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tunewell.cli.files import check_output, replacing
+from tunewell.cli.files import check_output
 from tunewell.cli.options import Json
 from tunewell.cli.output import print_json
 from tunewell.compiler.errors import Error
+from tunewell.compiler.saving import replacing
 
 SqlDb = Annotated[
     str | None,

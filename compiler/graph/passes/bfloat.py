@@ -2,7 +2,7 @@
 
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite, with_operands
 from tunewell.compiler.graph.passes.fold import fold
-from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
+from tunewell.compiler.graph.passes.matching import before_views, is_call, shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.tir.index import size_of
 
@@ -11,18 +11,7 @@ _LEAST_DEPTH = 16
 
 def use_bfloat16(function: Function) -> Function:
     """Round both operands of each float32 layer with constant weights. Sums stay float32."""
-    rounded: dict[Node, Node] = {}
-
-    def narrow(node: Node) -> Node:
-        if node not in rounded:
-            # Before a view or a transpose, the cast joins the kernel that makes the value.
-            moves = is_call(node, "reshape", "transpose") and node.args
-            rounded[node] = (
-                with_operands(node, [narrow(moves[0])])
-                if moves
-                else fold(call("cast", node, dtype="bfloat16"))
-            )
-        return rounded[node]
+    narrow = before_views(lambda node: fold(call("cast", node, dtype="bfloat16")))
 
     def rule(node: Node) -> Node:
         if is_call(node, "matmul", "conv") and _gains(node):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import TypeAlias, TypeGuard
 
 from tunewell.compiler.graph.nodes import (
@@ -12,6 +13,7 @@ from tunewell.compiler.graph.nodes import (
     operands,
     post_order,
     rewrite,
+    with_operands,
 )
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.registry import Operator
@@ -66,3 +68,16 @@ def rewrite_with_uses(function: Function, rule: Callable[[Node, IsShared], Node]
         return result
 
     return rewrite(function, counted)
+
+
+def before_views(convert: Callable[[Node], Node]) -> Callable[[Node], Node]:
+    """An elementwise conversion that is made once for each value, ahead of any view or transpose,
+    so that it joins the kernel that makes the value."""
+
+    @cache
+    def converted(node: Node) -> Node:
+        if is_call(node, "reshape", "transpose"):
+            return with_operands(node, [converted(node.args[0])])
+        return convert(node)
+
+    return converted

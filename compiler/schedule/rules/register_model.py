@@ -82,12 +82,11 @@ def ranked_tiles(
     budget = accumulators(ctx, stage, extra_operations)
     if is_window(reads, axis):
         budget = min(budget, 2 * _IN_FLIGHT)
-    spare = ctx.target.vector_registers - (1 if "fma" in ctx.target.features else 2)
+    spare = ctx.target.vector_registers - (1 if ctx.target.has_fma else 2)
     steps = prod(each.typical for each in block.reduce_axes)
     if dot := find_dot(block):
         steps = -(-steps // dot[0].depth)
-        has_one = not {"avx512vnni", "avxvnni"}.isdisjoint(ctx.target.features)
-        spare -= 0 if has_one else _WIDENING_REGISTERS
+        spare -= 0 if ctx.target.has_dot(dot[0].left, dot[0].right) else _WIDENING_REGISTERS
 
     fixed = [read for read in reads if not _is_staggered(ctx, read)]
 

@@ -4,11 +4,14 @@ import json
 import os
 import struct
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tunewell
 from tests.compiler.runtime.graphs import add, multiply, program, var
+from tests.compiling import compiled, dense, noise
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant
 from tunewell.compiler.runtime.program import load
@@ -173,3 +176,19 @@ def test_a_target_that_is_not_unicode(path):
     rewrite(path, target=parse(path.read_bytes())[0]["target"] | {"cpu_model": "\ud800"})
     with pytest.raises(Error, match="has a malformed header"):
         load(path)
+
+
+def test_large_weights_are_mapped_and_a_write_into_their_file_is_noticed(tmp_path):
+    path, x = tmp_path / "large.tw", {"x": noise(8, 512)}
+    first, second = (compiled(dense(noise(512, 640, seed=seed))) for seed in range(2))
+    first.save(path)
+    loaded = tunewell.load(path)
+    assert str(path) in Path("/proc/self/maps").read_text()
+    second.save(path)
+    np.testing.assert_array_equal(loaded.run(x)["y"], first.run(x)["y"])
+
+    loaded = tunewell.load(path)
+    path.write_bytes(b"")
+    for use in (lambda: loaded.run(x), lambda: loaded.save(tmp_path / "copy.tw")):
+        with pytest.raises(Error, match="written to after it was loaded"):
+            use()

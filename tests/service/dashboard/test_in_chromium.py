@@ -1,7 +1,6 @@
 """The dashboard as its users meet it. Every test also fails on an error in the console, or on a
 request to another origin."""
 
-import os
 import re
 from urllib.parse import urlsplit
 
@@ -13,6 +12,7 @@ from playwright.sync_api import expect
 from tests import browsers
 from tests.database.samples import matmul, record
 from tests.onnx_graphs import Model, normal
+from tests.programs import lacking
 from tests.service.dashboard.scene import markup, set_scene
 from tests.service.jobs.team import LONG, Network, Team
 from tests.service.live import running
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 def browser():
     """It lasts for this file only, since Playwright keeps an event loop in the main thread."""
     if not browsers.program():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(browsers.NOT_INSTALLED)
+        lacking(browsers.NOT_INSTALLED)
     expect.set_options(timeout=PATIENCE * 1000)
     with browsers.chromium() as chromium:
         yield chromium

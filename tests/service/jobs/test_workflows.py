@@ -134,7 +134,8 @@ def test_a_job_tunes_a_quantised_model(team):
 @on_sqlite
 def test_a_job_takes_a_precision(team):
     job = team.ended(team.submit(Network(team.folder, 28), "compile", precision="bf16"))
-    assert job["report"]["precision"]["name"] == "bf16"
+    offered = "bf16" if "avx512bf16" in host_target().features else "fp32"
+    assert job["report"]["precision"]["name"] == offered
 
 
 @on_sqlite

@@ -1,0 +1,79 @@
+"""Machine code on disk. It only saves time, so a folder that cannot be used is no error."""
+
+import os
+import uuid
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import llvmlite
+from platformdirs import user_cache_path
+
+from tunewell.compiler.errors import Error
+
+FOLDER_VARIABLE, LIMIT_VARIABLE = "TUNEWELL_CACHE", "TUNEWELL_CACHE_LIMIT"
+_USUAL_LIMIT = 256 << 20
+_SUFFIX = ".kernel"
+
+
+class CodeCache:
+    """Each entry is a file that starts with the SHA-256 of its name and its content. Processes may
+    share a folder: a file appears whole, by a rename, and its time says when it was last used."""
+
+    def __init__(self) -> None:
+        self._folder = Path(os.environ.get(FOLDER_VARIABLE) or user_cache_path("tunewell"))
+        limit = os.environ.get(LIMIT_VARIABLE) or str(_USUAL_LIMIT)
+        if not (limit.isascii() and limit.isdigit()):
+            raise Error(f"{LIMIT_VARIABLE} is {limit!r}; give a whole number of bytes, or 0")
+        self._limit = int(limit)
+
+    def get(self, key: str) -> bytes | None:
+        """None for an entry that is missing or damaged."""
+        with suppress(OSError):
+            if self._limit and (stored := (path := self._path(key)).read_bytes()):
+                with suppress(OSError):
+                    path.touch()
+                return stored[32:] if stored[:32] == _seal(path, stored[32:]) else None
+        return None
+
+    def put(self, entries: dict[str, bytes]) -> None:
+        """Then the entries that were used longest ago go, until all fit the limit."""
+        if not (self._limit and entries):
+            return
+        with suppress(OSError):
+            # Whoever can write here can have code run.
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            for key, content in entries.items():
+                path, draft = self._path(key), self._folder / f"{uuid.uuid4().hex}{_SUFFIX}"
+                draft.write_bytes(_seal(path, content) + content)
+                draft.replace(path)
+        with suppress(OSError):
+            self._trim()
+
+    def _trim(self) -> None:
+        files = []
+        for entry in os.scandir(self._folder):
+            with suppress(FileNotFoundError):
+                if entry.name.endswith(_SUFFIX):
+                    files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+        room = self._limit
+        for _, size, path in sorted(files, reverse=True):
+            if (room := room - size) < 0:
+                Path(path).unlink(missing_ok=True)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / (sha256(f"{_compiler()}\n{key}".encode()).hexdigest() + _SUFFIX)
+
+
+def _seal(path: Path, content: bytes) -> bytes:
+    return sha256(path.name.encode() + content).digest()
+
+
+@cache
+def _compiler() -> str:
+    """A version number would not tell two checkouts apart, so this digests the source."""
+    digest = sha256(llvmlite.__version__.encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

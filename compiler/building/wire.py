@@ -1,0 +1,51 @@
+"""Workloads, targets and machine code, as they travel to a child process or into the cache."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from tunewell.compiler.codegen.abi import KernelCode
+from tunewell.compiler.process import Message
+from tunewell.compiler.records import Workload
+from tunewell.compiler.target import Target
+from tunewell.compiler.tir.deserialize import from_json, size_from_json
+from tunewell.compiler.tir.index import Symbol
+from tunewell.compiler.tir.nodes import Function
+from tunewell.compiler.tir.serialize import size_to_json, to_json
+
+_encoded: WeakKeyDictionary[Workload, str] = WeakKeyDictionary()
+
+
+def encode_workload(workload: Workload) -> str:
+    if workload not in _encoded:
+        _encoded[workload] = json.dumps([to_json(workload.function), workload.sizes])
+    return _encoded[workload]
+
+
+@lru_cache(maxsize=128)
+def decode_workload(text: str) -> Function:
+    return from_json(*json.loads(text))
+
+
+def encode_target(target: Target) -> Message:
+    return asdict(target)
+
+
+def decode_target(fields: Message) -> Target:
+    return Target(**{**fields, "features": tuple(fields["features"])})
+
+
+def encode_code(code: KernelCode, symbols: Sequence[Symbol]) -> bytes:
+    """A line of JSON, and then the object file. `symbols` are the kernel's."""
+    formulas = code.scratch and [size_to_json(size, symbols) for size in code.scratch]
+    fields = [code.symbol, code.shared_scratch, code.thread_scratch, formulas]
+    return json.dumps(fields).encode() + b"\n" + code.object_code
+
+
+def decode_code(data: bytes, symbols: Sequence[Symbol]) -> KernelCode:
+    line, _, object_code = data.partition(b"\n")
+    symbol, shared, each, formulas = json.loads(line)
+    scratch = formulas and tuple(size_from_json(size, symbols) for size in formulas)
+    return KernelCode(symbol, object_code, shared, each, None, scratch)

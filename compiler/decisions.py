@@ -1,0 +1,42 @@
+"""All that a compile decides: the kernels, and a schedule for each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tunewell.compiler.dump import Dump
+from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.lookup import Match, lookup
+from tunewell.compiler.missing import announce_missing
+from tunewell.compiler.partition.contests import Pick
+from tunewell.compiler.partition.plan import Plan, at_stored_sizes, choose, partitioned
+from tunewell.compiler.records import Store, Workload
+from tunewell.compiler.repacking import sharing_layouts
+from tunewell.compiler.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    """`picks` has the graph's kernels in execution order. A kernel's `variants` all want the same
+    layouts, and each has its schedule in `matches`, under its key."""
+
+    graph: Function
+    picks: Mapping[Function, Pick]
+    variants: Mapping[Function, Sequence[Workload]]
+    matches: Mapping[str, Match]
+
+
+def decide(plan: Plan, target: Target, store: Store, missing: str) -> Decisions:
+    """By the store's records."""
+    dump = Dump()
+    plan = at_stored_sizes(plan, target, store)
+    graph, picks = partitioned(plan, choose(plan, target, store))
+    dump.stage("partitioning", [graph])
+
+    workloads = list(dict.fromkeys(w for pick in picks.values() for w in pick.candidate.variants))
+    matches = lookup(workloads, target, store)
+    untuned = [w for w in workloads if w.tunable and matches[w.key].kind == "default"]
+    announce_missing(untuned, missing, target, store)
+    dump.stage("lookup")
+
+    variants = {k: sharing_layouts(list(p.candidate.variants), matches) for k, p in picks.items()}
+    return Decisions(graph, picks, variants, matches)

@@ -1,0 +1,132 @@
+"""The C header of an exported model, and the layout of the types that it declares."""
+
+import json
+from collections.abc import Sequence
+from enum import IntEnum
+from string import Template
+
+from tunewell.compiler.runtime.executable import Executable, TensorSpec
+
+FUNCTIONS = ("open", "run", "close", "message")
+TABLES = ("inputs", "outputs")
+# The words of a tensor.
+DATA, BYTES, SHAPE = range(3)
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_ARGUMENT = 1
+    BAD_SHAPE = 2
+    BAD_INDEX = 3
+    OUT_OF_MEMORY = 4
+    NO_WEIGHTS = 5
+    BAD_WEIGHTS = 6
+    WRONG_CPU = 7
+
+
+MESSAGES = {
+    Status.OK: "success",
+    Status.BAD_ARGUMENT: "a pointer is null or unaligned, or the thread count is out of range",
+    Status.BAD_SHAPE: "the model does not take these shapes, or a tensor's bytes do not fit it",
+    Status.BAD_INDEX: "an index is out of range; check the values of the integer inputs",
+    Status.OUT_OF_MEMORY: "out of memory",
+    Status.NO_WEIGHTS: "the weights file cannot be opened",
+    Status.BAD_WEIGHTS: "the weights file is damaged, or comes from another export",
+    Status.WRONG_CPU: "this CPU lacks instructions that the model was compiled for",
+}
+
+_HEADER = Template("""\
+/* A model that Tunewell compiled for $cpu. Link with -lm -lpthread.
+ *
+ * Inputs:
+$inputs
+ * Outputs:
+$outputs
+ */
+#ifndef ${NAME}_TUNEWELL_H
+#define ${NAME}_TUNEWELL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { ${NAME}_INPUTS = $input_count, ${NAME}_OUTPUTS = $output_count, ${NAME}_MAX_RANK = $rank };
+
+enum {
+$statuses
+};
+
+/* An input or an output. The dtype is NumPy's name. A size that varies is -1. */
+typedef struct {
+    const char *name, *dtype;
+    int64_t item_size, rank, shape[${NAME}_MAX_RANK];
+} ${name}_spec;
+
+extern const ${name}_spec ${name}_inputs[], ${name}_outputs[];
+
+/* Dense, row-major and aligned to its element type. Sizes past its rank are ignored. */
+typedef struct {
+    void *data;
+    size_t bytes;
+    int64_t shape[${NAME}_MAX_RANK];
+} ${name}_tensor;
+
+typedef struct ${name}_handle ${name}_handle;
+
+/* Maps the weights file, which must not change while it is open. A run uses at most `threads`
+ * threads; 0 means the $threads that the model was compiled for. */
+int ${name}_open(const char *weights, int threads, ${name}_handle **handle);
+
+/* Takes ${NAME}_INPUTS tensors, and fills in ${NAME}_OUTPUTS. Release each output's data with
+ * free(); after a failure it is null. Several threads may run one handle at once. */
+int ${name}_run(${name}_handle *handle, const ${name}_tensor *inputs, ${name}_tensor *outputs);
+
+/* Call it once no run is under way. It takes null too. */
+void ${name}_close(${name}_handle *handle);
+
+/* What a status means. */
+const char *${name}_message(int status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+""")
+
+
+def max_rank(executable: Executable) -> int:
+    return max([1, *(len(spec.shape) for spec in (*executable.inputs, *executable.outputs))])
+
+
+def header_text(executable: Executable, name: str) -> str:
+    statuses = (f"    {name.upper()}_{s.name} = {s.value} /* {MESSAGES[s]} */" for s in Status)
+    return _HEADER.substitute(
+        name=name,
+        NAME=name.upper(),
+        cpu=_quoted(executable.target.cpu),
+        threads=executable.target.threads,
+        inputs=_listed(executable.inputs),
+        outputs=_listed(executable.outputs),
+        input_count=len(executable.inputs),
+        output_count=len(executable.outputs),
+        rank=max_rank(executable),
+        statuses=",\n".join(statuses),
+    )
+
+
+def _listed(specs: Sequence[TensorSpec]) -> str:
+    lines = (
+        f" *   {n}: {_quoted(spec.name)}, {spec.dtype} {_quoted(spec.shape)}"
+        for n, spec in enumerate(specs)
+    )
+    return "\n".join(lines) or " *   none"
+
+
+def _quoted(data: object) -> str:
+    """One line of ASCII that can neither open nor close a comment, and has no trigraph."""
+    text = json.dumps(data)
+    return text.replace("*/", "*\\u002f").replace("/*", "\\u002f*").replace("??", "\\u003f\\u003f")

@@ -1,0 +1,281 @@
+"""The functions that `header` declares, as LLVM assembly. They are to C what `Machine` is to
+Python: they check the inputs, keep a stack of idle frames, and call the entry point."""
+
+import mmap
+import os
+from collections.abc import Sequence
+
+from tunewell.compiler.codegen.abi import INDEX_OUT_OF_RANGE
+from tunewell.compiler.codegen.builder import Value, integer
+from tunewell.compiler.dtypes import ITEMSIZE
+from tunewell.compiler.export.cpu_check import cpu_check_text
+from tunewell.compiler.export.function import NULL, CFunction, c_int, c_string
+from tunewell.compiler.export.header import BYTES, DATA, MESSAGES, SHAPE, Status, max_rank
+from tunewell.compiler.export.weights import Fingerprint, check_fingerprint
+from tunewell.compiler.host import MAX_THREADS
+from tunewell.compiler.runtime import executable as words
+from tunewell.compiler.runtime.context import FAILED_CHECK, FIELDS, OUT_OF_MEMORY
+from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
+from tunewell.compiler.runtime.prelude import RESERVE
+
+# The words of a handle, which ends with room for any system's mutex.
+_WEIGHTS, _THREADS, _IDLE, _MUTEX = range(4)
+_HANDLE_WORDS = _MUTEX + 16
+# The words of a frame: a context, the next idle frame, two slots and the entry point's words.
+_NEXT = len(FIELDS)
+_ARENA, _SCRATCH, _WORDS = _NEXT + 1, _NEXT + 3, _NEXT + 5
+
+_STATUSES = {
+    INDEX_OUT_OF_RANGE: Status.BAD_INDEX,
+    FAILED_CHECK: Status.BAD_SHAPE,
+    OUT_OF_MEMORY: Status.OUT_OF_MEMORY,
+}
+_HANDLE, _FRAME = Value("%handle", "ptr"), Value("%frame", "ptr")
+_INPUTS, _OUTPUTS = Value("%inputs", "ptr"), Value("%outputs", "ptr")
+
+
+class Interface:
+    """`text` defines `open`, `run` and the rest as `public_open` and so on, so that no name of a
+    user's comes near LLVM. It imports the entry point and the native runtime."""
+
+    def __init__(self, executable: Executable, weights: Fingerprint) -> None:
+        self._executable, self._weights = executable, weights
+        self._layout = FrameLayout(executable.inputs, executable.outputs, executable.slots)
+        self._rank = max_rank(executable)
+        self._imports = dict.fromkeys(
+            f"declare void @{name}({parameters})"
+            for name, parameters in (
+                (executable.entry.symbol, "ptr, ptr"),
+                ("tunewell_parallel", "ptr, ptr, ptr, i64"),
+                ("tunewell_forget_workers", ""),
+            )
+        )
+        self._constants: dict[str, None] = {}
+        writers = (
+            *(self._open, self._close, self._message, self._run),
+            *(self._new_frame, self._free_frame, self._fill_outputs, self._watch_forks),
+        )
+        functions = [write() for write in writers]
+        tables = [
+            self._table("inputs", executable.inputs),
+            self._table("outputs", executable.outputs),
+        ]
+        imports = [line for line in self._imports if line not in RESERVE]
+        support = RESERVE, cpu_check_text(executable.target), "@once = internal global i64 0"
+        self.text = "\n".join((*imports, *self._constants, *tables, *support, *functions))
+
+    def _open(self) -> str:
+        f, size = CFunction(self._imports), integer(self._weights.size)
+        path, asked = Value("%path", "ptr"), Value("%threads", "int32")
+        result = Value("%result", "ptr")
+        f.fail_if(f.is_null(result), Status.BAD_ARGUMENT)
+        f.put(result, 0, NULL)
+        f.fail_if(f.is_null(path), Status.BAD_ARGUMENT)
+        f.fail_if(f.binary("icmp ugt", asked, c_int(MAX_THREADS)), Status.BAD_ARGUMENT)
+        f.fail_unless(f.call_own("cpu_fits", "bool"), Status.WRONG_CPU)
+
+        file = f.call("fopen", "ptr", path, c_string("re", self._constants))
+        f.fail_if(f.is_null(file), Status.NO_WEIGHTS)
+        descriptor = f.call("fileno", "int32", file)
+        length = f.call("lseek", "int64", descriptor, integer(0), c_int(os.SEEK_END))
+        how = c_int(mmap.PROT_READ), c_int(mmap.MAP_PRIVATE)
+        weights = f.call("mmap", "ptr", NULL, size, *how, descriptor, integer(0))
+        f.call("fclose", "int32", file)
+        failed = f.binary("icmp eq", f.convert("ptrtoint", weights, "int64"), integer(-1))
+        f.fail_if(failed, Status.NO_WEIGHTS)
+        with f.undoing(lambda: f.call("munmap", "int32", weights, size)):
+            f.fail_if(f.binary("icmp ne", length, size), Status.BAD_WEIGHTS)
+            f.call("madvise", "int32", weights, size, c_int(mmap.MADV_HUGEPAGE))
+            f.fail_unless(check_fingerprint(f, weights, self._weights), Status.BAD_WEIGHTS)
+            handle = f.call("calloc", "ptr", integer(_HANDLE_WORDS), integer(8))
+            f.fail_if(f.is_null(handle), Status.OUT_OF_MEMORY)
+
+        usual = c_int(self._executable.target.threads)
+        threads = f.select(f.binary("icmp eq", asked, c_int(0)), usual, asked)
+        f.put(handle, _WEIGHTS, weights)
+        f.put(handle, _THREADS, f.convert("zext", threads, "int64"))
+        f.call("pthread_mutex_init", "int32", f.word(handle, _MUTEX), NULL)
+        f.call("pthread_once", "int32", Value("@once", "ptr"), Value("@watch_forks", "ptr"))
+        f.put(result, 0, handle)
+        return f.returning(c_int(Status.OK), "public_open", path, asked, result)
+
+    def _watch_forks(self) -> str:
+        f = CFunction(self._imports)
+        f.call("pthread_atfork", "int32", NULL, NULL, Value("@tunewell_forget_workers", "ptr"))
+        return f.define("void @watch_forks()")
+
+    def _close(self) -> str:
+        """Workers end too, so that the library can be unloaded. Other handles start new ones."""
+        f = CFunction(self._imports)
+        with f.branch(f.is_null(_HANDLE), False):
+            with f.repeat(lambda: f.binary("icmp ne", f.get(_HANDLE, _IDLE, "ptr"), NULL)):
+                frame = f.get(_HANDLE, _IDLE, "ptr")
+                f.put(_HANDLE, _IDLE, f.get(frame, _NEXT, "ptr"))
+                f.call_own("free_frame", None, frame)
+            f.call("munmap", "int32", f.get(_HANDLE, _WEIGHTS, "ptr"), integer(self._weights.size))
+            f.call("pthread_mutex_destroy", "int32", f.word(_HANDLE, _MUTEX))
+            f.call("free", None, _HANDLE)
+            f.call("tunewell_stop_workers", None)
+        return f.define(f"void @public_close({_HANDLE})")
+
+    def _message(self) -> str:
+        f, status = CFunction(self._imports), Value("%status", "int32")
+        message = c_string("no such status", self._constants)
+        for code, text in MESSAGES.items():
+            is_it = f.binary("icmp eq", status, c_int(code))
+            message = f.select(is_it, c_string(text, self._constants), message)
+        return f.returning(message, "public_message", status)
+
+    def _run(self) -> str:
+        f, executable = CFunction(self._imports), self._executable
+        f.fail_if(f.is_null(_OUTPUTS), Status.BAD_ARGUMENT)
+        outputs = [self._tensor(f, _OUTPUTS, n) for n in range(len(executable.outputs))]
+        for tensor in outputs:
+            f.put(tensor, DATA, NULL)
+        for pointer in (_HANDLE, _INPUTS) if executable.inputs else (_HANDLE,):
+            f.fail_if(f.is_null(pointer), Status.BAD_ARGUMENT)
+        addresses, sizes = self._check_inputs(f)
+
+        mutex, taken = f.word(_HANDLE, _MUTEX), f.alloca(8, 8)
+        f.call("pthread_mutex_lock", "int32", mutex)
+        idle = f.get(_HANDLE, _IDLE, "ptr")
+        f.put(taken, 0, idle)
+        with f.branch(f.is_null(idle), False):
+            f.put(_HANDLE, _IDLE, f.get(idle, _NEXT, "ptr"))
+        f.call("pthread_mutex_unlock", "int32", mutex)
+        with f.branch(f.is_null(idle)):
+            f.put(taken, 0, f.call_own("new_frame", "ptr", _HANDLE))
+        frame = f.get(taken, 0, "ptr")
+        f.fail_if(f.is_null(frame), Status.OUT_OF_MEMORY)
+
+        for word, value in (*enumerate(addresses, words.FIRST_INPUT), *sizes):
+            f.put(frame, _WORDS + word, value)
+        status = f.call_own("fill_outputs", "int32", frame, _OUTPUTS)
+        with f.branch(f.binary("icmp ne", status, c_int(Status.OK))):
+            for tensor in outputs:
+                f.call("free", None, f.get(tensor, DATA, "ptr"))
+                f.put(tensor, DATA, NULL)
+        with f.branch(f.binary("icmp eq", status, c_int(Status.OUT_OF_MEMORY))):
+            f.call_own("free_frame", None, frame)
+            f.fail_if(f.is_null(idle), Status.OUT_OF_MEMORY)
+            # Earlier runs' blocks may have been in the way.
+            f.effect(f"ret {f.call_own('public_run', 'int32', _HANDLE, _INPUTS, _OUTPUTS)}")
+
+        f.put(frame, FIELDS.index("reused"), integer(1))
+        f.call("pthread_mutex_lock", "int32", mutex)
+        f.put(frame, _NEXT, f.get(_HANDLE, _IDLE, "ptr"))
+        f.put(_HANDLE, _IDLE, frame)
+        f.call("pthread_mutex_unlock", "int32", mutex)
+        return f.returning(status, "public_run", _HANDLE, _INPUTS, _OUTPUTS)
+
+    def _check_inputs(self, f: CFunction) -> tuple[list[Value], list[tuple[int, Value]]]:
+        """Gives each input's address, and each named dimension's word and size."""
+        addresses, named = [], dict[str, Value]()
+        for n, spec in enumerate(self._executable.inputs):
+            tensor = self._tensor(f, _INPUTS, n)
+            shape = [f.get(tensor, SHAPE + axis) for axis in range(len(spec.shape))]
+            for own, size in zip(spec.shape, shape, strict=True):
+                wanted = integer(own) if isinstance(own, int) else named.setdefault(own, size)
+                f.fail_if(f.binary("icmp ne", size, wanted), Status.BAD_SHAPE)
+                f.fail_if(f.binary("icmp slt", size, integer(0)), Status.BAD_SHAPE)
+            size, data = _bytes(f, spec, shape), f.get(tensor, DATA, "ptr")
+            f.fail_if(f.binary("icmp slt", size, integer(0)), Status.BAD_SHAPE)
+            f.fail_if(f.binary("icmp ne", f.get(tensor, BYTES), size), Status.BAD_SHAPE)
+            with f.branch(f.binary("icmp ne", size, integer(0))):
+                f.fail_if(f.is_null(data), Status.BAD_ARGUMENT)
+                address = f.convert("ptrtoint", data, "int64")
+                past = f.binary("urem", address, integer(ITEMSIZE[spec.dtype]))
+                f.fail_if(f.binary("icmp ne", past, integer(0)), Status.BAD_ARGUMENT)
+            # An empty input may be null, but a kernel may look where its lanes are off.
+            addresses.append(f.select(f.is_null(data), tensor, data))
+        return addresses, list(enumerate(named.values(), self._layout.sizes))
+
+    def _fill_outputs(self) -> str:
+        """Runs the model. Outputs of fixed shapes are written in place, and others are copied."""
+        f, layout, specs = CFunction(self._imports), self._layout, self._executable.outputs
+
+        def allocate(position: int, shape: Sequence[Value]) -> tuple[Value, Value]:
+            tensor, size = self._tensor(f, _OUTPUTS, position), _bytes(f, specs[position], shape)
+            data = f.call("malloc", "ptr", f.binary("or", size, integer(1)))  # never 0
+            f.fail_if(f.is_null(data), Status.OUT_OF_MEMORY)
+            for word, value in ((DATA, data), (BYTES, size), *enumerate(shape, SHAPE)):
+                f.put(tensor, word, value)
+            return data, size
+
+        for n, spec in enumerate(specs):
+            if spec.is_fixed:
+                data, _ = allocate(n, [integer(int(size)) for size in spec.shape])
+                f.put(_FRAME, _WORDS + layout.outputs + n, data)
+        f.put(_FRAME, FIELDS.index("status"), integer(0))
+        entry = Value(f"@{self._executable.entry.symbol}", "ptr")
+        f.call("tunewell_run", None, entry, f.word(_FRAME, _WORDS), _FRAME)
+        status = f.get(_FRAME, FIELDS.index("status"))
+        for own, public in _STATUSES.items():
+            f.fail_if(f.binary("icmp eq", status, integer(own)), public)
+        for n, start in layout.shapes.items():
+            axes = range(len(specs[n].shape))
+            data, size = allocate(n, [f.get(_FRAME, _WORDS + start + axis) for axis in axes])
+            f.call("memcpy", "ptr", data, f.get(_FRAME, _WORDS + layout.outputs + n, "ptr"), size)
+        return f.returning(c_int(Status.OK), "fill_outputs", _FRAME, _OUTPUTS)
+
+    def _new_frame(self) -> str:
+        """Null if there is no memory for one."""
+        f, executable = CFunction(self._imports), self._executable
+        frame = f.call("calloc", "ptr", integer(_WORDS + executable.words), integer(8))
+        with f.branch(f.is_null(frame)):
+            f.effect(f"ret {NULL}")
+        threads, entry = f.get(_HANDLE, _THREADS), executable.entry
+        pages, page = (
+            f.call("sysconf", "int64", c_int(os.sysconf_names[name]))
+            for name in ("SC_PHYS_PAGES", "SC_PAGE_SIZE")
+        )
+        memory = f.binary("mul", pages, page)
+        own = f.binary("mul", threads, integer(entry.thread_scratch))
+        scratch = f.binary("add", own, integer(entry.shared_scratch + 1))
+        f.put(frame, FIELDS.index("room"), memory)
+        for slot, size in (_ARENA, integer(executable.arena_bytes + 1)), (_SCRATCH, scratch):
+            asked = f.word(frame, _WORDS + self._layout.reported)
+            f.call_own("reserve", None, frame, f.word(frame, slot), size, integer(0), asked)
+        with f.branch(f.binary("icmp ne", f.get(frame, FIELDS.index("status")), integer(0))):
+            f.call_own("free_frame", None, frame)
+            f.effect(f"ret {NULL}")
+        fields = {
+            "parallel": Value("@tunewell_parallel", "ptr"),
+            "threads": threads,
+            "scratch": f.get(frame, _SCRATCH, "ptr"),
+            "room": f.binary("lshr", memory, integer(1)),
+        }
+        for name, value in fields.items():
+            f.put(frame, FIELDS.index(name), value)
+        f.put(frame, _WORDS + words.WEIGHTS, f.get(_HANDLE, _WEIGHTS, "ptr"))
+        f.put(frame, _WORDS + words.ARENA, f.get(frame, _ARENA, "ptr"))
+        return f.returning(frame, "new_frame", _HANDLE)
+
+    def _free_frame(self) -> str:
+        f, layout = CFunction(self._imports), self._layout
+        for slot in (_ARENA, _SCRATCH, *range(_WORDS + layout.slots, _WORDS + layout.own, 2)):
+            f.call("free", None, f.get(_FRAME, slot, "ptr"))
+        f.call("free", None, _FRAME)
+        return f.define(f"void @free_frame({_FRAME})")
+
+    def _tensor(self, f: CFunction, tensors: Value, position: int) -> Value:
+        return f.word(tensors, position * (SHAPE + self._rank))
+
+    def _table(self, name: str, specs: Sequence[TensorSpec]) -> str:
+        type = f"{{ptr, ptr, [{2 + self._rank} x i64]}}"
+        rows = []
+        for spec in specs:
+            texts = ", ".join(str(c_string(t, self._constants)) for t in (spec.name, spec.dtype))
+            shape = [size if isinstance(size, int) else -1 for size in spec.shape]
+            numbers = [ITEMSIZE[spec.dtype], len(shape), *shape, *[0] * (self._rank - len(shape))]
+            listed = ", ".join(f"i64 {number}" for number in numbers)
+            rows.append(f"{type} {{{texts}, [{len(numbers)} x i64] [{listed}]}}")
+        return f"@public_{name} = constant [{len(rows)} x {type}] [{', '.join(rows)}]"
+
+
+def _bytes(f: CFunction, spec: TensorSpec, shape: Sequence[Value]) -> Value:
+    """All ones, if that overflows."""
+    size = integer(ITEMSIZE[spec.dtype])
+    for extent in shape:
+        size = f.call("llvm.umul.fix.sat.i64", "int64", size, extent, c_int(0))
+    return size

@@ -1,0 +1,97 @@
+"""A program is the same whether its kernels come from the cache, a child or this process."""
+
+import os
+import time
+
+import pytest
+
+import tunewell
+from tests.compiling import compiled, dense, noise, record_all
+from tests.tunewell import models
+from tunewell.compiler.building import kernels
+from tunewell.database import MemoryStore
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEWELL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The kernels that this process has built."""
+    seen, build = [], kernels.build_kernel
+    monkeypatch.setattr(kernels, "build_kernel", lambda *args: seen.append(args) or build(*args))
+    return seen
+
+
+def content(model, folder, **options):
+    tunewell.compile(model, db=":memory:", **options).save(folder / "model.tw")
+    return (folder / "model.tw").read_bytes()
+
+
+def test_only_damaged_entries_are_built_again(cache, builds, tmp_path):
+    first = content(models.encoder(), tmp_path)
+    one, two, three, *_ = entries = list(cache.iterdir())
+    assert len(builds) == len(entries)
+    builds.clear()
+    assert content(models.encoder(), tmp_path) == first and not builds
+
+    three.write_bytes(two.read_bytes())
+    two.write_bytes(two.read_bytes()[:-1])
+    one.write_bytes(b"")
+    assert content(models.encoder(), tmp_path) == first and len(builds) == 3
+    assert content(models.encoder(), tmp_path) == first and len(builds) == 3
+
+
+def test_a_trace_and_a_target_each_have_their_own_entry(cache, builds, tmp_path):
+    model, store = dense(noise(64, 64)), MemoryStore()
+    record_all(model, store, choose=lambda name, choices: choices[-1])
+    compiled(model), compiled(model, store), content(model, tmp_path, target="x86-64")
+    assert len(builds) == 3
+    compiled(dense(noise(64, 64, seed=1)))
+    assert len(builds) == 3
+
+
+def test_the_entries_used_longest_ago_make_room(cache, builds, monkeypatch):
+    small = [dense(noise(8, 8), activation) for activation in ("relu", "negative", "abs")]
+    for model in small[:2]:
+        compiled(model)
+    for entry in cache.iterdir():
+        os.utime(entry, (0, 0))
+    (cache / "notes.txt").write_text("mine")
+    limit = sum(entry.stat().st_size for entry in cache.iterdir()) * 5 // 4
+    monkeypatch.setenv("TUNEWELL_CACHE_LIMIT", str(limit))
+    for n in 0, 2, 0, 2:
+        compiled(small[n])
+    assert len(builds) == 3 and len(list(cache.glob("*.kernel"))) == 2
+    assert (cache / "notes.txt").exists()
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(cache, monkeypatch):
+    cache.write_text("a file")
+    assert compiled(dense(noise(8, 8))).report["kernels"]
+    monkeypatch.setenv("TUNEWELL_CACHE_LIMIT", "1 GB")
+    with pytest.raises(tunewell.Error, match="TUNEWELL_CACHE_LIMIT"):
+        compiled(dense(noise(8, 8)))
+
+
+@pytest.mark.slow
+def test_a_child_builds_the_same_code(cache, builds, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEWELL_CACHE_LIMIT", "0")
+    alone, count = content(models.encoder(), tmp_path), len(builds)
+    replies, call, build = [], kernels.Child.call, kernels.build_kernel
+
+    def after_the_child(*args):
+        deadline = time.monotonic() + 60
+        while len(replies) < count and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return build(*args)
+
+    monkeypatch.setattr(kernels.Child, "call", lambda *a: replies.append(call(*a)) or replies[-1])
+    monkeypatch.setattr(kernels, "build_kernel", after_the_child)
+    monkeypatch.setattr(kernels, "_KERNELS_PER_CHILD", 2)
+    monkeypatch.setattr(kernels, "usable_cores", lambda: 2)
+    assert content(models.encoder(), tmp_path) == alone
+    assert len(builds) == count + 1 and not cache.exists()

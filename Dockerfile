@@ -1,7 +1,8 @@
 # One image for the server and the workers. See docs/service.md.
 FROM python:3.11-slim-bookworm AS build
 COPY . /source
-RUN python -m venv /opt/tunewell && /opt/tunewell/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/tunewell && /opt/tunewell/bin/pip install --no-cache-dir \
+    --requirement /source/requirements/image.txt /source
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/tunewell /opt/tunewell

@@ -6,7 +6,10 @@ PACKAGES := compiler database migrations service tuner
 # A file's tests share their servers, so each file stays in one process.
 SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 
-.PHONY: run test quick lint bench .typing
+LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+  --no-annotate --custom-compile-command "make lock"
+
+.PHONY: run test quick installs lock lint bench .typing
 
 run: .venv/.dev
 	@$(BIN)/python examples/minilm.py
@@ -16,6 +19,14 @@ test: .venv/.dev
 
 quick: .venv/.dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
+
+installs: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 tests/installs $(ARGS)
+
+# Keeps the versions that still fit pyproject.toml. For the newest: make lock ARGS=--upgrade
+lock: .venv/.dev
+	$(LOCK) --extra dev --output-file requirements/dev.txt $(ARGS)
+	$(LOCK) --constraint requirements/dev.txt --output-file requirements/image.txt $(ARGS)
 
 lint: .venv/.dev .typing
 	$(BIN)/ruff check .
@@ -32,12 +43,12 @@ bench: .venv/.bench
 	@mkdir -p .typing/tunewell
 	@cd .typing/tunewell && ln -s ../../tunewell/* $(addprefix ../../,$(PACKAGES)) .
 
-.venv/.dev: pyproject.toml
+.venv/.dev: pyproject.toml requirements/dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 	  "Tunewell needs Python 3.11 or newer, and $(PYTHON) is %d.%d. " % sys.version_info[:2] + \
 	  "Name a newer one: make $(MAKECMDGOALS) PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) install --editable ".[dev]"
+	$(PIP) install --requirement requirements/dev.txt --editable .
 	@touch $@
 
 # OpenVINO depends on a package that reports its use, and runs without it.

@@ -1,0 +1,25 @@
+"""The models behind the pinned hashes and the stored samples. They must never change."""
+
+import numpy as np
+
+from tests.compiler.partition import networks
+from tests.onnx_graphs import Model
+from tests.tunewell import models
+from tunewell.compiler.pipeline import extract_tasks
+
+
+def quantised():
+    m = Model()
+    x, weights = m.input(np.zeros((1, 8, 6, 6), "uint8")), np.ones((16, 8, 3, 3), "int8")
+    scale, zero = np.float32(0.5), np.uint8(3)
+    return m, m.QLinearConv(x, scale, zero, weights, scale, np.int8(0), scale, zero, pads=[1] * 4)
+
+
+def pinned_hashes():
+    built = (networks.residual_block(), networks.attention(), quantised())
+    sources = [(m.build(output), None) for m, output in built]
+    sources += [(models.convnet(), None), (models.encoder(), {"batch": [1], "length": [9]})]
+    for model, dims in sources:
+        for task in extract_tasks(model, dims):
+            workload = task.workload
+            yield f"{workload.hash} {workload.anchor[:16]} {workload.name.partition('.')[0]}"

@@ -4,6 +4,7 @@ python -m benchmarks.fresh_compile MODEL DB THREADS DIMS_AS_JSON
 """
 
 import json
+import os
 import re
 import sys
 import time
@@ -13,6 +14,7 @@ import tunewell
 
 if __name__ == "__main__":
     model, db, threads, dims = sys.argv[1:]
+    os.environ["TUNEWELL_CACHE_LIMIT"] = "0"
     # The compiler's modules load on first use, so the time includes theirs.
     started = time.perf_counter()
     tunewell.compile(model, db=db, threads=int(threads), dims=json.loads(dims))

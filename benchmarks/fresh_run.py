@@ -13,17 +13,19 @@ from pathlib import Path
 from benchmarks import models
 
 
-def resident_bytes() -> dict[str, int]:
-    """The process's own, and those with the pages of libraries that all processes share."""
+def resident_bytes(model: str) -> dict[str, int]:
+    """The process's own with those mapped from the model's file, and then with libraries too."""
     ctypes.CDLL(None).malloc_trim(0)  # What loading freed is not memory that running needs.
     sizes = dict(re.findall(r"(\w+):\s*(\d+) kB", Path("/proc/self/status").read_text()))
-    return {"own": int(sizes["RssAnon"]) * 1024, "all": int(sizes["VmRSS"]) * 1024}
+    pattern = rf"(?s){re.escape(model)}\n.*?Rss:\s*(\d+) kB"
+    mapped = sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text())))
+    return {"own": (int(sizes["RssAnon"]) + mapped) * 1024, "all": int(sizes["VmRSS"]) * 1024}
 
 
 if __name__ == "__main__":
     runtime, file, name, threads = sys.argv[1:]
     inputs = models.inputs(name)
-    before = resident_bytes()
+    before = resident_bytes(file)
     library = import_module(runtime)
     if runtime == "tunewell":
         loaded, arguments = library.load(file, threads=int(threads)), [inputs]
@@ -33,4 +35,4 @@ if __name__ == "__main__":
         loaded, arguments = library.InferenceSession(file, options), [None, inputs]
     for _ in range(3):
         loaded.run(*arguments)
-    print(json.dumps({kind: size - before[kind] for kind, size in resident_bytes().items()}))
+    print(json.dumps({kind: size - before[kind] for kind, size in resident_bytes(file).items()}))

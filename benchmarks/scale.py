@@ -5,6 +5,7 @@ python -m benchmarks.scale [--kinds NAME ...] [--nodes N] [--branches N]
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -159,6 +160,8 @@ def _status(field: str) -> int:
 
 def _measure(kind: str, size: int) -> dict[str, float]:
     """What every compile pays once, such as loading LLVM, is left out, or it would hide growth."""
+    os.environ["TUNEWELL_CACHE_LIMIT"] = "0"
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # Then no child process builds.
     tunewell.compile(make(kind, 2)[0], db=":memory:", threads=1)
     model, feeds = make(kind, size)
     before, started = _status("VmRSS"), time.process_time()

@@ -10,6 +10,10 @@ ROOT = Path(__file__).parents[2]
 PATH = os.pathsep.join([os.path.dirname(SCRIPT), os.environ["PATH"]])
 
 
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+
+
 def shell_blocks(page, heading):
     section = (ROOT / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"(?ms)^```sh\n(.*?)^```", section)

@@ -1,0 +1,90 @@
+"""The manual's examples, on a small model that has the inputs which they name.
+
+The pages on TE, graphs and the service have their tests beside those parts.
+"""
+
+import os
+import re
+import subprocess
+from functools import partial
+
+import numpy as np
+import onnx
+import pytest
+
+import tunewell
+from tests.compiler.export.c_programs import build
+from tests.programs import needed
+from tests.tunewell import models
+from tests.tunewell.manual import PATH, ROOT, blocks
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+ELSEWHERE = ("docs/te.md", "docs/graph.md")
+IDS = np.array([[1, 7, 2] * 43])[:, :128]
+INPUTS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS)}
+
+
+def save_model(sizes):
+    text = f"""small (int64[{sizes}] input_ids, int64[{sizes}] attention_mask)
+        => (float[{sizes}, 8] y) {{
+        kept = Mul(input_ids, attention_mask)
+        y = Gather(table, kept)
+    }}"""
+    onnx.save(model := models.build(text, table=(30, 8)), "model.onnx")
+    return model
+
+
+def shell(script):
+    subprocess.run(["bash", "-ec", script], env={**os.environ, "PATH": PATH}, check=True)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*(bfloat16|without a record)")
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p not in ELSEWHERE])
+def test_the_python_examples(page, monkeypatch):
+    monkeypatch.setattr(tunewell, "tune", partial(tunewell.tune, trials=1))
+    for example in blocks(page, "python"):
+        model = save_model("batch_size, sequence_length" if "dims" in example else "1, 128")
+        tunewell.compile(model).save("model.tw")
+        if "https:" in example:  # A file stands in for the service.
+            tunewell.tune(model, db="team.db")
+        scope = {"tunewell": tunewell, "ids": IDS, "mask": INPUTS["attention_mask"]}
+        exec(example.replace("https://tunewell.example", "team.db"), scope)
+        if program := scope.get("program"):
+            models.assert_matches_onnxruntime(model, INPUTS, program.run(INPUTS))
+
+
+@pytest.mark.slow
+def test_the_readmes_commands():
+    model = save_model("batch_size, sequence_length")
+    shell(blocks("README.md", "sh")[1].replace("tune model.onnx", "tune model.onnx --trials 1"))
+    models.assert_matches_onnxruntime(model, INPUTS, tunewell.load("model.tw").run(INPUTS))
+
+
+@pytest.mark.slow
+def test_deploying(tmp_path):
+    needed("cc", "gcc")
+    save_model("batch_size, sequence_length")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shell("".join(blocks("docs/deploying.md", "sh")))
+    [source] = blocks("docs/deploying.md", "c")
+    (tmp_path / "own.c").write_text(source)
+    said = subprocess.check_output(build(tmp_path / "out", "own.c", "out/model.o"))
+    program = tunewell.load("arm.tw", "avx2.tw", "any-x86.tw")
+    assert float(said) == pytest.approx(program.run(INPUTS)["y"].flat[0], abs=1e-6)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", (ROOT / page).read_text())
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

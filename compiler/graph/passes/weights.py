@@ -54,7 +54,10 @@ def _absorbed(node: Node, is_shared: IsShared) -> Node:
     if not isinstance(weights, Constant) or per_channel is None:
         return node
     if is_call(node, "multiply", "divide"):
-        layer = with_operands(layer, [data, update(weights, per_channel)])
+        scaled = update(weights, per_channel)
+        if not (isinstance(scaled, Constant) and np.isfinite(scaled.data).all()):
+            return node
+        layer = with_operands(layer, [data, scaled])
     elif bias is None:
         return node
     result = layer if bias is None else call("add", layer, update(bias, constant))

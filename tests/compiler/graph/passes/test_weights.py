@@ -50,6 +50,11 @@ def test_one_channels_huge_scale_does_not_go_into_the_sums(operator, extreme):
     m.check(getattr(m, operator)(product, np.float32([extreme, 2])))
 
 
+def test_a_huge_weight_is_not_scaled_to_infinity():
+    m = Model()
+    m.check(m.Mul(m.MatMul(m.input(np.float32([[0, 1]])), np.float32([[3e38], [1]])), 2.0))
+
+
 def test_a_shared_layer_is_not_repeated():
     m = Model()
     product = m.MatMul(m.input(normal(4, 5)), normal(5, 4))

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -44,7 +45,7 @@ class Service:
 def locate(db: object) -> File | Server | Service | None:
     """None stands for memory. Nothing is created but the folder of the default file."""
     if db is None:
-        db = os.environ.get("TUNEWELL_DB") or _default_path()
+        db = _default(make_folder=True)
     if not isinstance(db, str | os.PathLike):
         raise Error(f"db is of type {type(db).__name__}; {_FORMS}")
     text = os.fsdecode(db)
@@ -56,9 +57,19 @@ def locate(db: object) -> File | Server | Service | None:
     return _from_url(text) if re.match(r"[\w+]+:/", text) else _file(text, read_only=False)
 
 
-def _default_path() -> Path:
+def sqlite_path(db: str | None) -> Path | None:
+    """The file that `db` names, if it names one. It refuses nothing and creates nothing."""
+    with suppress(Error):
+        if isinstance(place := locate(_default(make_folder=False) if db is None else db), File):
+            return place.path
+    return None
+
+
+def _default(*, make_folder: bool) -> str | Path:
+    if named := os.environ.get("TUNEWELL_DB"):
+        return named
     try:
-        return platformdirs.user_data_path("tunewell", ensure_exists=True) / "tunewell.db"
+        return platformdirs.user_data_path("tunewell", ensure_exists=make_folder) / "tunewell.db"
     except OSError as error:
         raise Error(
             f"the default database's folder cannot be made: {error}; give db, or set TUNEWELL_DB"

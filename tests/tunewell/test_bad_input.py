@@ -210,6 +210,16 @@ def test_bad_options(refuses, name):
         refuses([name, "model.onnx", "--db", "new.db", "-o", "new.tw", *options], word)
 
 
+@pytest.mark.parametrize("name", ["tune", "compile"])
+def test_an_output_never_replaces_the_database(refuses, monkeypatch, name):
+    with open_store("team.db"):
+        pass
+    words = [name, "model.onnx", *DIM_OPTIONS, "-o", "team.db"]
+    refuses([*words, "--db", "sqlite:///team.db"], "also reads")
+    monkeypatch.setenv("TUNEWELL_DB", "team.db")
+    refuses(words, "also reads")
+
+
 def test_a_bad_npz(refuses):
     np.savez("whole.npz", features=FEATURES)
     Path("cut.npz").write_bytes(Path("whole.npz").read_bytes()[:500])

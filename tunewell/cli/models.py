@@ -44,10 +44,12 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Measure schedules for a model's kernels, into the database."""
+    from tunewell.database.location import sqlite_path
+
     common = _common(db, dims, shapes, threads, target, external)
     common["precision"] = precision
     if output:
-        check_output(output, model, db)
+        check_output(output, model, sqlite_path(db))
     result = tunewell.tune(
         model, **common, seconds=seconds, trials=trials, seed=seed, progress=True
     )
@@ -85,11 +87,13 @@ def compile(
     as_json: Json = False,
 ) -> None:
     """Compile a model with the best schedules in the database."""
+    from tunewell.database.location import sqlite_path
+
     common = _common(db, dims, shapes, threads, target, external)
     common["precision"] = precision
-    check_output(output, model, db, lock, write_lock)
+    check_output(output, model, sqlite_path(db), lock, write_lock)
     if write_lock:
-        check_output(write_lock, model, db)
+        check_output(write_lock, model, sqlite_path(db))
     program = tunewell.compile(model, **common, missing=missing, lock=lock, write_lock=write_lock)
     summary = _save(program, output, as_json)
     if as_json:

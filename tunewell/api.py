@@ -164,9 +164,10 @@ def _from_lock(
     model: Model, lock: Lock, options: Mapping[str, Any], target: str, threads: int | None
 ) -> Program:
     own = lock.target
-    asked = resolve_target(
-        own.machine if target == "host" else target, threads or own.threads, [own]
-    )
+    name = own.id if target == "host" else target
+    # An id has a thread count of its own. Any other name takes the lock's.
+    is_id = str(name).startswith(f"{own.machine}.t")
+    asked = resolve_target(name, threads if is_id else threads or own.threads, [own])
     if asked != own:
         raise Error(
             f"the lock is for {own.id}, not for {asked.id}; leave out the target and the threads, "

@@ -207,3 +207,12 @@ def test_minilm_from_the_hub_matches_onnxruntime():
     inputs["attention_mask"][:, 100:] = 0
     model = onnx.load(benchmark_models.fetch("minilm"))
     models.assert_matches_onnxruntime(model, inputs, program.run(inputs))
+
+
+def test_a_lock_refuses_its_machine_at_other_threads(tmp_path):
+    lock = tmp_path / "a.lock"
+    own = tunewell.compile(models.dense(), dims=models.DIMS, threads=2, write_lock=lock).target
+    for name in ("host", own.machine, own.id):
+        assert tunewell.compile(models.dense(), lock=lock, target=name).target == own
+    with pytest.raises(tunewell.Error, match="the lock is for"):
+        tunewell.compile(models.dense(), lock=lock, target=f"{own.machine}.t3")

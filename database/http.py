@@ -66,8 +66,9 @@ class Client:
                 self._check(reply)
                 yield reply
         except httpx2.RequestError as error:
+            cause = str(error) or type(error).__name__
             raise Unavailable(
-                f"the service at {self.url} cannot be reached: {error or type(error).__name__}; "
+                f"the service at {self.url} cannot be reached: {cause}; "
                 "check the address, and that `tunewell serve` runs there"
             ) from None
 

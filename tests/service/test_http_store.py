@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import httpx2
 import pytest
 from starlette.responses import PlainTextResponse
 
@@ -92,6 +93,15 @@ def test_an_unreachable_service_is_an_error():
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(tunewell.Error, match=f"{url} cannot be reached"):
             tunewell.compile(dense(WEIGHT), db=url)
+
+
+def test_a_failure_with_no_message_is_named_by_its_kind(monkeypatch):
+    def time_out(*args, **options):
+        raise httpx2.ReadTimeout("")
+
+    monkeypatch.setattr(httpx2.Client, "send", time_out)
+    with pytest.raises(tunewell.Error, match="cannot be reached: ReadTimeout;"):
+        tunewell.compile(dense(WEIGHT), db="http://127.0.0.1:8765")
 
 
 @pytest.mark.parametrize(

@@ -28,12 +28,7 @@ RUNTIME_FAULTS = (
         "going backwards, it takes the largest end for the smallest",
     ),
     (
-        "GridSample",
-        lambda x, grid: (abs(grid) > 1 - 1 / min(x.shape[2:])).any(),
-        "it moves a cubic sample into the image, where the spec moves each of its taps",
-    ),
-    (
-        "MatMulInteger QLinearMatMul",
+        "ConvInteger MatMulInteger QLinearConv QLinearMatMul",
         lambda *args: not host_target().has_dot("uint8", "int8"),
         "without VNNI, its sums of two products saturate at 16 bits",
     ),
@@ -182,6 +177,12 @@ def _gemm(name, opset, a, b, c=0, transA=0, transB=0, **factors):
     return (a.T if transA else a) @ (b.T if transB else b) + c
 
 
+def _grid_sample(name, opset, x, grid, mode="", padding_mode="", **_):
+    """It moves a place into the image, where ONNX Runtime and PyTorch move each cubic tap."""
+    if "cubic" in mode and padding_mode == "border" and (abs(grid) > 0.999).any():
+        raise Unfit("the spec does not say which")
+
+
 # Each function says what is wrong with the evaluator. One that gives None leaves the node to it.
 MENDED = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax),
@@ -190,6 +191,7 @@ MENDED = {
     "GlobalMaxPool": _global_max,
     "Erf": _erf,
     "Gemm": _gemm,
+    "GridSample": _grid_sample,
     "PRelu": _prelu,
     "ConvTranspose": _conv_transpose,
     "BatchNormalization": _batch_norm,

@@ -10,7 +10,11 @@ from tests.fuzz.faults import RUNTIME_FAULTS
 from tests.fuzz.runners import Stopped
 
 # Refusals of valid graphs that the manual lists.
-_LIMITS = ()
+_LIMITS = (
+    r"erf\(u?int",
+    "Resize node .*'(sizes|scales)' is only known at run time",
+    "runtimes differ on the divisor",
+)
 
 # ONNX Runtime's approximations are coarser than ours, and this is only to catch a wrong meaning.
 _SLACK = {2: 1e-2, 4: 1e-4, 8: 1e-5}

@@ -60,6 +60,15 @@ def target_from_json(data: object) -> Target:
     return target
 
 
+@lru_cache(maxsize=1024)
+def target_to_text(target: Target) -> str:
+    return json_text(target_to_json(target))
+
+
+def target_from_text(text: str) -> Target:
+    return target_from_json(json.loads(text))
+
+
 def workload_to_json(workload: Workload) -> dict[str, Any]:
     return {"hash": workload.hash, "function": to_json(workload.function)}
 
@@ -69,6 +78,13 @@ def workload_from_json(data: object, sizes: Sequence[int] = ()) -> Workload:
     field = _Fields("workload", data)
     workload = Workload(field("function", lambda function: from_json(function, sizes)))
     field("hash", _absent_or(workload.hash))
+    return workload
+
+
+def sized_workload_from_json(data: object, dims: Dims) -> Workload:
+    """As `at_dims` of `workload_from_json`, with the function read only once."""
+    workload = workload_from_json(data, fitting_sizes(dims, len(dims)))
+    fitting_sizes(dims, len(workload.sizes))
     return workload
 
 
@@ -85,13 +101,8 @@ def record_to_json(record: Record) -> dict[str, Any]:
 
 def record_to_text(record: Record) -> str:
     """`record_to_json` as compact text, and much quicker, as the trace is not decoded."""
-    rest = f'"target":{_target_text(record.target)},"trace":{record.trace.to_text()}'
+    rest = f'"target":{target_to_text(record.target)},"trace":{record.trace.to_text()}'
     return f"{json_text(_plain_fields(record))[:-1]},{rest}}}"
-
-
-@lru_cache(maxsize=1024)
-def _target_text(target: Target) -> str:
-    return json_text(target_to_json(target))
 
 
 def _plain_fields(record: Record) -> dict[str, Any]:

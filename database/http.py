@@ -162,8 +162,8 @@ class HttpStore:
         for item in _items(replies):
             with suppress(Error):  # Another release's workload is no loss to a search.
                 if records := tuple(self._readable(item["records"])):
-                    workload = codec.workload_from_json(item["workload"])
-                    found.append(Precedent(codec.at_dims(workload, dims), records))
+                    workload = codec.sized_workload_from_json(item["workload"], dims)
+                    found.append(Precedent(workload, records))
         return found
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:

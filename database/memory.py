@@ -35,8 +35,8 @@ class MemoryStore:
         self._dummies: dict[DummyKey, Record] = {}
 
     def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
-        # Their weights' data would stay alive with them.
         new = [w for w in workloads if w.hash not in self._workloads]
+        # The JSON form has no weights, whose data would otherwise live as long as the store.
         bare = {w.hash: Workload(from_json(to_json(w.function))) for w in new}
         with self._lock:
             check_batch(records, bare.keys() | self._workloads.keys())

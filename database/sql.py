@@ -15,7 +15,7 @@ from tunewell.compiler.ranking import lookup_order, oldest_first
 from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload, dummy_entry
 from tunewell.compiler.target import Target
 from tunewell.database import precedents, queries, rows, tables
-from tunewell.database.codec import at_dims
+from tunewell.database.codec import sized_workload_from_json
 from tunewell.database.connection import Connector, ReadOnlyError
 from tunewell.database.precedents import Kin, KinKey
 from tunewell.database.store import (
@@ -123,7 +123,8 @@ class SqlStore:
         found = []
         for function, records in self.similar_as_stored(workloads, target, dims):
             with suppress(Error, ValueError):  # Another release's workload is no loss to a search.
-                found.append(Precedent(at_dims(rows.read_workload(function), dims), records))
+                workload = sized_workload_from_json({"function": json.loads(function)}, dims)
+                found.append(Precedent(workload, records))
         return found
 
     def similar_as_stored(

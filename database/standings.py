@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from tunewell.compiler.records import TIMING_VERSION, Dims, storable
 from tunewell.compiler.target import Target
 from tunewell.database.codec import json_text
+from tunewell.database.rows import read_dims
 from tunewell.database.sql import SqlStore, stored_targets
 from tunewell.database.tables import records, targets, workloads
 
@@ -218,6 +219,6 @@ def _standings(
     )
     known, standings = stored_targets(connection), defaultdict(list)
     for workload, key, text, count, worked, *results in connection.execute(query):
-        dims = tuple((name, size) for name, size in json.loads(text))
+        dims = read_dims(text)
         standings[workload].append(Standing(known[key], dims, count, count - worked, *results))
     return standings

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tunewell.database.codec import json_text, target_to_json
+from tunewell.database.codec import target_to_text
 from tunewell.database.service_tables import job_events, jobs, models
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs import Job, State
@@ -41,7 +41,7 @@ def kernel_progress(store: SqlStore, job: Job) -> dict[str, dict[str, Any]]:
     query = sa.select(jobs.c.kernels).where(jobs.c.id == job.id)
     if job.request.kind == "compile" and job.report and job.target:
         alike = jobs.c.model == job.request.model, jobs.c.trials > 0
-        same_target = jobs.c.target == json_text(target_to_json(job.target))
+        same_target = jobs.c.target == target_to_text(job.target)
         query = sa.select(jobs.c.kernels).where(*alike, same_target)
     with store.connector.transaction() as connection:
         found = connection.scalars(query.order_by(jobs.c.key.desc()).limit(_TUNES_CONSULTED)).all()

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from tunewell.compiler.records import storable
 from tunewell.database.browse import CursorError, Page
-from tunewell.database.codec import json_text, target_from_json
+from tunewell.database.codec import json_text, target_from_text
 from tunewell.database.service_tables import claims, job_events, jobs, rounds
 from tunewell.database.sql import SqlStore
 from tunewell.service.errors import Conflict, NotFound
@@ -170,7 +170,7 @@ def read_job(row: sa.RowMapping) -> Job:
     return Job(
         request=JobRequest(**json.loads(row["request"])),
         state=State(row["state"]),
-        target=row["target"] and target_from_json(json.loads(row["target"])),
+        target=row["target"] and target_from_text(row["target"]),
         report=json.loads(row.get("report") or "null"),
         **{name: row[name] for name in plain},
     )

@@ -13,7 +13,7 @@ from dbos import DBOS, SetWorkflowID
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir.hashing import digest
-from tunewell.database.codec import json_text, target_to_json
+from tunewell.database.codec import target_to_text
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.board import Ended, changing, fail, settle, unsettled_jobs
@@ -78,8 +78,8 @@ class _Dispatcher:
             return False
         with changing(self.store, job.id) as change:
             if change.row["state"] == State.QUEUED:
-                chosen = json_text(target_to_json(target))
-                change.enter(State.RUNNING, target=chosen, started=now(change.connection))
+                started = now(change.connection)
+                change.enter(State.RUNNING, target=target_to_text(target), started=started)
         self._launch(job)
         return is_tune
 

@@ -1,13 +1,12 @@
 """Which servers and workers are alive. Machines' clocks differ, so the database's decides."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from tunewell.compiler.target import Target
-from tunewell.database.codec import json_text, target_from_json, target_to_json
+from tunewell.database.codec import target_from_text, target_to_text
 from tunewell.database.service_tables import processes
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.types import Worker
@@ -39,7 +38,7 @@ def beat(store: SqlStore, me: Identity, dead_seconds: float) -> None:
         if not connection.execute(
             processes.update().where(processes.c.id == me.id), pulse
         ).rowcount:
-            target = me.target and json_text(target_to_json(me.target))
+            target = me.target and target_to_text(me.target)
             row = {"id": me.id, "name": me.name, "target": target, "started": moment}
             connection.execute(processes.insert(), row | pulse)
         # Two processes that both come back late must not wait for each other's rows.
@@ -66,7 +65,7 @@ def list_workers(store: SqlStore) -> list[Worker]:
 
 def live_workers(connection: sa.Connection) -> list[Worker]:
     return [
-        Worker(r.id, r.name, target_from_json(json.loads(r.target)), r.started, r.heartbeat)
+        Worker(r.id, r.name, target_from_text(r.target), r.started, r.heartbeat)
         for r in _live(connection)
         if r.target
     ]

@@ -1,6 +1,5 @@
 """The process that parses uploaded models, so that no file can take the server down."""
 
-import resource
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import external_tensors, read_model
 from tunewell.compiler.process import Message, serve
 from tunewell.compiler.records import storable
+from tunewell.service.confinement import limit_memory
 
 MAX_TENSORS_SHOWN = 1000
 _MAX_RANK_SHOWN = 32
@@ -17,10 +17,7 @@ _MAX_RANK_SHOWN = 32
 
 def _parse(source: str, external_data: dict[str, str], rewritten: str, memory: int) -> Message:
     """If the model has external data, write a copy whose locations are the files' digests."""
-    ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
-    limit = memory if ceiling == resource.RLIM_INFINITY else min(memory, ceiling)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
-
+    limit_memory(memory)
     model = read_model(Path(source))
     locations = set()
     for location, tensor in external_tensors(model):

@@ -2,14 +2,16 @@
 
 import os
 import re
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir.hashing import digest
 from tunewell.database.location import File, Server, locate
+from tunewell.service.confinement import limit_memory
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
@@ -56,6 +58,17 @@ def load_settings(db: str | None = None, data: Path | None = None) -> Settings:
     }
     folder = Path(data or os.environ.get(variable("data")) or folder)
     return Settings(db, folder.expanduser().absolute(), **limits)
+
+
+def settings_to_json(settings: Settings) -> dict[str, Any]:
+    return asdict(settings) | {"data": str(settings.data)}
+
+
+def confine(data: dict[str, Any]) -> Settings:
+    """A child's settings, from `settings_to_json`. From now on it keeps to the limit on memory."""
+    settings = replace(Settings(**data), data=Path(data["data"]))
+    limit_memory(settings.job_memory_bytes)
+    return settings
 
 
 def variable(field: str) -> str:

@@ -14,7 +14,7 @@ from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.nodes import Function
 from tunewell.compiler.tir.printer import format_function
 from tunewell.database.codec import target_from_json
-from tunewell.service.jobs.children import confine
+from tunewell.service.settings import confine
 
 
 @dataclass(slots=True)

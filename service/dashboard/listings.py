@@ -12,8 +12,7 @@ from tunewell.compiler.records import Record, sizes_of
 from tunewell.database import browse
 from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.children import settings_to_json
-from tunewell.service.settings import Settings
+from tunewell.service.settings import Settings, settings_to_json
 
 _CHILD = "tunewell.service.dashboard.listing_child"
 _SECONDS = 30

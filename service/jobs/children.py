@@ -2,15 +2,12 @@
 
 import asyncio
 import math
-import resource
 import signal
 import time
 import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from tunewell.compiler.errors import Error
@@ -46,28 +43,6 @@ def job_child(module: str, doing: str) -> Iterator[Call]:
         finally:
             child.retire()
             thread.submit(child.stop)
-
-
-def settings_to_json(settings: Settings) -> Message:
-    return asdict(settings) | {"data": str(settings.data)}
-
-
-def confine(data: Message) -> Settings:
-    """A child's settings. From now on it and its own children each keep to the limit on memory."""
-    settings = replace(Settings(**data), data=Path(data["data"]))
-    limits = {settings.job_memory_bytes, *resource.getrlimit(resource.RLIMIT_DATA)}
-    resource.setrlimit(resource.RLIMIT_DATA, (min(limits - {resource.RLIM_INFINITY}),) * 2)
-    return settings
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """The kernel ends this process after so long, wherever it is stuck."""
-    signal.alarm(min(math.ceil(seconds), 2**31 - 1))
-    try:
-        yield
-    finally:
-        signal.alarm(0)
 
 
 def patiently(settings: Settings, action: Callable[[], T]) -> T:

@@ -17,15 +17,11 @@ from tunewell.database.codec import json_text, target_from_json, workload_to_jso
 from tunewell.database.http import Client
 from tunewell.database.sql import SqlStore
 from tunewell.service.client import fetch_model, upload_blob
+from tunewell.service.confinement import time_limit
 from tunewell.service.jobs.board import changing, model_of, read_job
-from tunewell.service.jobs.children import (
-    confine,
-    patiently,
-    time_limit,
-    warnings_as_events,
-)
+from tunewell.service.jobs.children import patiently, warnings_as_events
 from tunewell.service.jobs.types import JobRequest, State
-from tunewell.service.settings import Settings
+from tunewell.service.settings import Settings, confine
 from tunewell.tuner.machine import MACHINE_LOCK, take_turn
 
 

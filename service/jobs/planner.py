@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.board import get_job, model_of
-from tunewell.service.jobs.children import Call, settings_to_json
+from tunewell.service.jobs.children import Call
 from tunewell.service.jobs.types import Job
 from tunewell.service.jobs.waves import Kernel, Stake, best_seconds
 from tunewell.service.models import model_path
-from tunewell.service.settings import Settings
+from tunewell.service.settings import Settings, settings_to_json
 
 
 @dataclass(slots=True)

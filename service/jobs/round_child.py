@@ -9,14 +9,10 @@ from tunewell.compiler.records import Record, Workload
 from tunewell.database import open_sql
 from tunewell.database.codec import workload_from_json
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.children import (
-    confine,
-    patiently,
-    time_limit,
-    warnings_as_events,
-)
+from tunewell.service.confinement import time_limit
+from tunewell.service.jobs.children import patiently, warnings_as_events
 from tunewell.service.jobs.rounds import Attempt, Superseded, begin_attempt, finish_round, report
-from tunewell.service.settings import Settings
+from tunewell.service.settings import Settings, confine
 from tunewell.tuner.progress import Progress
 from tunewell.tuner.tune import tune_tasks
 

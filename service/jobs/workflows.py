@@ -27,10 +27,10 @@ from tunewell.database.sql import SqlStore
 from tunewell.service.jobs import waves
 from tunewell.service.jobs.board import fail, get_job
 from tunewell.service.jobs.budget import wave_shares
-from tunewell.service.jobs.children import job_child, settings_to_json
+from tunewell.service.jobs.children import job_child
 from tunewell.service.jobs.planner import Planner
 from tunewell.service.jobs.waves import Wave
-from tunewell.service.settings import Settings
+from tunewell.service.settings import Settings, settings_to_json
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from tunewell import Error
 from tunewell.compiler.host import host_target
 from tunewell.database.codec import target_to_json
 from tunewell.service.jobs import JobRequest
-from tunewell.service.jobs.children import job_child, settings_to_json
-from tunewell.service.settings import load_settings
+from tunewell.service.jobs.children import job_child
+from tunewell.service.settings import load_settings, settings_to_json
 
 pytestmark = pytest.mark.slow
 

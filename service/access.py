@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import ip_address
 
@@ -12,7 +13,7 @@ from starlette.requests import cookie_parser
 from tunewell.compiler.errors import Error
 from tunewell.database.sql import SqlStore
 from tunewell.service.errors import Forbidden, Unauthorised
-from tunewell.service.tokens import Role, find_token, has_tokens, list_tokens
+from tunewell.service.tokens import Role, Token, find_token, has_tokens, list_tokens
 
 COOKIE, CSRF_HEADER = "tunewell_token", "X-CSRF-Token"
 _REMEDY = "get one from `tunewell token create`, and set TUNEWELL_TOKEN"
@@ -42,11 +43,8 @@ class Gate:
 
     def __init__(self, store: SqlStore, host: str, worker_token: str | None) -> None:
         self._store, self._loopback, self._worker_token = store, is_loopback(host), worker_token
-        if not self._loopback and all(token.revoked for token in list_tokens(store)):
-            raise Error(
-                f"a service on {host!r} can be reached from other machines, so it needs a token; "
-                "make one with `tunewell token create`, or listen on 127.0.0.1"
-            )
+        if not self._loopback:
+            require_live_token(host, list_tokens(store))
 
     def identify(self, headers: Headers, method: str = "GET") -> Caller:
         """By the bearer token, or else by the dashboard's cookie."""
@@ -80,6 +78,16 @@ class Gate:
 
     def _is_open(self) -> bool:
         return self._loopback and not has_tokens(self._store)
+
+
+def require_live_token(host: str, tokens: Iterable[Token]) -> None:
+    """For a service that is to listen beyond loopback."""
+    if all(token.revoked for token in tokens):
+        raise Error(
+            f"a service on {host!r} can be reached from other machines, so it needs a token, and "
+            "the database has no token that is in force; make one with `tunewell token create NAME "
+            "--role admin` on the same --db, or listen on 127.0.0.1"
+        )
 
 
 def bearer_secret(headers: Headers) -> str:

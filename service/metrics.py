@@ -40,8 +40,8 @@ class Metrics:
     def collect(self) -> Iterator[GaugeMetricFamily]:
         counts, workers = jobs.count_jobs(self._store), jobs.list_workers(self._store)
         by_state = GaugeMetricFamily("tunewell_jobs", "Jobs in each state", labels=["state"])
-        for state in jobs.State:
-            by_state.add_metric([state], counts.get(state, 0))
+        for state, count in counts.items():
+            by_state.add_metric([state], count)
         live = GaugeMetricFamily("tunewell_workers", "Live workers", labels=["machine"])
         for machine, count in Tally(worker.target.machine for worker in workers).items():
             live.add_metric([machine], count)

@@ -18,7 +18,7 @@ from tunewell.database.codec import is_digest, json_text
 from tunewell.database.service_tables import jobs, model_blobs, models
 from tunewell.database.sql import SqlStore
 from tunewell.service.blobs import Blobs, file_digest
-from tunewell.service.errors import Conflict
+from tunewell.service.errors import Conflict, NotFound
 from tunewell.service.settings import Settings, variable
 
 _PARSER = "tunewell.service.parse_child"
@@ -89,6 +89,12 @@ def add_model(
 def get_model(store: SqlStore, id: str) -> Model | None:
     with store.connector.transaction() as connection:
         return next(iter(_select(connection, models.c.id == id)), None)
+
+
+def require_model(store: SqlStore, id: str) -> Model:
+    if is_digest(id) and (model := get_model(store, id)):
+        return model
+    raise NotFound(f"no model has the id {id[:64]!r}; upload it with POST /v1/models")
 
 
 def model_path(settings: Settings, model: Model) -> Path:

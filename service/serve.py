@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from tunewell.compiler.errors import Error
 from tunewell.database import open_sql, open_store
 from tunewell.database.sql import SqlStore
-from tunewell.service.access import is_loopback
+from tunewell.service.access import is_loopback, require_live_token
 from tunewell.service.app import create_app
 from tunewell.service.jobs.coordinator import coordinator
 from tunewell.service.local_workers import local_workers
@@ -54,12 +54,7 @@ def _check_exposure(db: str, host: str) -> None:
     if is_loopback(host):
         return
     with open_store(db, create=False) as store:
-        tokens = list_tokens(store) if isinstance(store, SqlStore) else []
-    if all(token.revoked for token in tokens):
-        raise Error(
-            f"the host {host!r} is not loopback, and the database has no token that is in force; "
-            "make one with `tunewell token create NAME --role admin` on the same --db"
-        )
+        require_live_token(host, list_tokens(store) if isinstance(store, SqlStore) else [])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -10,7 +10,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from tunewell.compiler.errors import Error
-from tunewell.database.codec import is_digest
 from tunewell.service import examples, models, schemas
 from tunewell.service.blobs import Blobs
 from tunewell.service.bodies import check_batch_size, is_json, read_json, save_upload
@@ -81,15 +80,13 @@ def list_models(service: Service, limit: Limit = 100, cursor: Cursor = None) -> 
 @router.get("/v1/models/{id}", response_model=schemas.Model, **needs(Role.READ, 404))
 def get_model(service: Service, id: str) -> models.Model:
     """With its inputs and their dimensions."""
-    if is_digest(id) and (model := models.get_model(service.store, id)):
-        return model
-    raise NotFound(f"no model has the id {id[:64]!r}; upload it with POST /v1/models")
+    return models.require_model(service.store, id)
 
 
 @router.delete("/v1/models/{id}", status_code=204, **needs(Role.WRITE, 404, 409))
 def delete_model(service: Service, caller: Who, id: str) -> None:
     """Free its files and its jobs' artifacts. Records stay. Only its author or an admin may."""
-    model = get_model(service, id)
+    model = models.require_model(service.store, id)
     caller.require_own(model.author, "the model")
     models.delete_model(service.store, service.blobs, model)
 

@@ -9,7 +9,6 @@ from tunewell.service import jobs, models
 from tunewell.service.dashboard import history, lanes
 from tunewell.service.dashboard.breakdown import break_down
 from tunewell.service.dashboard.rendering import render
-from tunewell.service.routes.models import get_model
 from tunewell.service.routing import MAX_PAGE, Cursor, Service, needs, new_router
 from tunewell.service.tokens import Role
 
@@ -26,7 +25,7 @@ def choose_model(request: Request, service: Service) -> Response:
 
 @router.get("/new/{id}", **needs(Role.READ))
 def new_job(request: Request, service: Service, id: str) -> Response:
-    model, workers = get_model(service, id), jobs.list_workers(service.store)
+    model, workers = models.require_model(service.store, id), jobs.list_workers(service.store)
     sizes = (size for tensor in model.inputs for size in tensor["shape"] or ())
     served = {worker.target.machine: worker.target for worker in workers}
     return render(

@@ -79,11 +79,10 @@ def _shape(shape: Sequence[int | str], lowest: int) -> tuple[Dim, ...]:
         for size in shape
     ):
         raise Error(f"a shape must be a tuple of sizes and names of dimensions, not {shape!r}")
-    return tuple(
-        index(Symbol(size))
-        if isinstance(size, str)
-        else size
-        if isinstance(size, Index)
-        else int(size)
-        for size in shape
-    )
+    return tuple(map(_dim, shape))
+
+
+def _dim(size: int | str | Index) -> Dim:
+    if isinstance(size, str):
+        return index(Symbol(size))
+    return size if isinstance(size, Index) else int(size)

@@ -3,9 +3,8 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from tunewell.cli.options import Db, Json
+from tunewell.cli.options import Db, Json, SqlDb
 from tunewell.cli.output import print_json, print_table
-from tunewell.cli.records import SqlDb
 
 if TYPE_CHECKING:
     from tunewell.compiler.target import Target

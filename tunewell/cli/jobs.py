@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import fields, replace
@@ -13,9 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 from tunewell.cli.files import check_output
-from tunewell.cli.options import Dims, Json, Model, Precision, Shapes, parse_dims, parse_shapes
-from tunewell.cli.output import print_json, print_precision
-from tunewell.cli.services import Server
+from tunewell.cli.options import (
+    Dims,
+    Json,
+    Model,
+    Precision,
+    Server,
+    Shapes,
+    parse_dims,
+    parse_shapes,
+)
+from tunewell.cli.output import print_json, print_precision, schedule_counts
 from tunewell.compiler.errors import Error
 
 if TYPE_CHECKING:
@@ -114,10 +121,8 @@ def _show(events: Iterable[dict[str, Any]]) -> None:
 
 
 def _summary(job: dict[str, Any], output: Path | None) -> str:
-    kinds = Counter(kernel["schedule"] for kernel in job["report"]["kernels"])
-    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    done = f"Job {job['id']} tried {job['trials']} candidates; kernels by schedule: "
-    return done + (counts or "none") + (f"\nWrote {output}" if output else "")
+    done = f"Job {job['id']} tried {job['trials']} candidates; {schedule_counts(job['report'])}"
+    return done + (f"\nWrote {output}" if output else "")
 
 
 def _say(text: str) -> None:

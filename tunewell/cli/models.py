@@ -1,7 +1,6 @@
 """The commands that take a model."""
 
 import sys
-from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,7 +22,7 @@ from tunewell.cli.options import (
     parse_dims,
     parse_shapes,
 )
-from tunewell.cli.output import print_json, print_precision
+from tunewell.cli.output import print_json, print_precision, schedule_counts
 
 
 def tune(
@@ -46,8 +45,7 @@ def tune(
     """Measure schedules for a model's kernels, into the database."""
     from tunewell.database.location import sqlite_path
 
-    common = _common(db, dims, shapes, threads, target, external)
-    common["precision"] = precision
+    common = _common(db, dims, shapes, threads, target, external, precision)
     if output:
         check_output(output, model, sqlite_path(db))
     result = tunewell.tune(
@@ -89,8 +87,7 @@ def compile(
     """Compile a model with the best schedules in the database."""
     from tunewell.database.location import sqlite_path
 
-    common = _common(db, dims, shapes, threads, target, external)
-    common["precision"] = precision
+    common = _common(db, dims, shapes, threads, target, external, precision)
     check_output(output, model, sqlite_path(db), lock, write_lock)
     if write_lock:
         check_output(write_lock, model, sqlite_path(db))
@@ -101,17 +98,22 @@ def compile(
 
 
 def _common(
-    db: Db, dims: Dims, shapes: Shapes, threads: Threads, target: str, external: External
+    db: Db,
+    dims: Dims,
+    shapes: Shapes,
+    threads: Threads,
+    target: str,
+    external: External,
+    precision: str,
 ) -> dict[str, Any]:
     sizes = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
-    return {"db": db, "threads": threads, "target": target, "external": external, **sizes}
+    machine = {"threads": threads, "target": target}
+    return {"db": db, "external": external, "precision": precision, **sizes, **machine}
 
 
 def _save(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, Any]:
     program.save(output)
     if not quiet:
-        kinds = Counter(kernel["schedule"] for kernel in program.report["kernels"])
-        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-        print(f"Wrote {output} for {program.target.id}; kernels by schedule: {counts or 'none'}")
+        print(f"Wrote {output} for {program.target.id}; {schedule_counts(program.report)}")
         print_precision(program.report)
     return {"output": str(output), "report": program.report}

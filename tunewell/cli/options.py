@@ -18,6 +18,22 @@ Db = Annotated[
         help="A SQLite file, or a PostgreSQL or service URL. Default: $TUNEWELL_DB, else a file",
     ),
 ]
+SqlDb = Annotated[
+    str | None,
+    Option(
+        "--db",
+        metavar="DB",
+        help="A SQLite file or a PostgreSQL URL. Default: $TUNEWELL_DB, else your own file",
+    ),
+]
+Server = Annotated[
+    str,
+    Option(
+        metavar="URL",
+        envvar="TUNEWELL_SERVER",
+        help="The service's address. Its token comes from $TUNEWELL_TOKEN",
+    ),
+]
 Dims = Annotated[
     list[str] | None,
     Option(

@@ -1,6 +1,7 @@
 """What commands print on standard output."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,12 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     for row in rows:
         table.add_row(*map(str, row.values()))
     Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+
+
+def schedule_counts(report: Mapping[str, Any]) -> str:
+    kinds = Counter(kernel["schedule"] for kernel in report["kernels"])
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+    return f"kernels by schedule: {counts or 'none'}"
 
 
 def print_precision(report: Mapping[str, Any]) -> None:

@@ -7,19 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tunewell.cli.files import check_output
-from tunewell.cli.options import Json
+from tunewell.cli.options import Json, SqlDb
 from tunewell.cli.output import print_json
 from tunewell.compiler.errors import Error
 from tunewell.compiler.saving import replacing
-
-SqlDb = Annotated[
-    str | None,
-    Option(
-        "--db",
-        metavar="DB",
-        help="A SQLite file or a PostgreSQL URL. Default: $TUNEWELL_DB, else your own file",
-    ),
-]
 
 
 def export(

@@ -5,18 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from tunewell.cli.options import Json
+from tunewell.cli.options import Json, Server, SqlDb
 from tunewell.cli.output import print_json
-from tunewell.cli.records import SqlDb
-
-Server = Annotated[
-    str,
-    Option(
-        metavar="URL",
-        envvar="TUNEWELL_SERVER",
-        help="The service's address. Its token comes from $TUNEWELL_TOKEN",
-    ),
-]
 
 
 def serve(

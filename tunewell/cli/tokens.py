@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tunewell.cli.options import Json
+from tunewell.cli.options import Json, SqlDb
 from tunewell.cli.output import print_json, print_table
-from tunewell.cli.records import SqlDb
 
 
 def create(

@@ -1,8 +1,11 @@
 """TE to TIR."""
 
+from dataclasses import fields, replace
+
 from tunewell.compiler.errors import Error
 from tunewell.compiler.te.build import copy
 from tunewell.compiler.te.tensor import Function, Operation, Tensor, operations
+from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import nodes as tir
 from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.bounds import with_checks
@@ -34,10 +37,28 @@ def lower(function: Function) -> tir.Function:
             written[op] = own.results
             blocks += (with_checks(b) if b.routine or function.symbols else b for b in own.blocks)
     results = [written[tensor.op][tensor.position] for tensor in outputs]
+    blocks = list(map(_without_repeated_loads, blocks))
     workload = tir.plain_function(function.name, inputs, results, blocks, function.symbols)
     verify(workload)
     _check_extern_names(workload)
     return workload
+
+
+def _without_repeated_loads(block: tir.Block) -> tir.Block:
+    """A trace names a load by its number, and is replayed both on this block and on the one that
+    `deserialize` gives, in which equal loads are one."""
+    if block.routine or len(block.loads) == len(block.reads):
+        return block
+    known: dict[tuple[object, ...], ex.Expr] = {}
+
+    def shared(expr: ex.Expr) -> ex.Expr:
+        if isinstance(expr, ex.Const):  # Its text tells 0.0 from -0.0.
+            return known.setdefault((repr(expr),), expr)
+        parts = (getattr(expr, each.name) for each in fields(expr))
+        return known.setdefault((type(expr), *parts), expr)
+
+    merged = replace(block, values=ex.rewrite(block.values, shared))
+    return merged if len(merged.loads) < len(block.loads) else block
 
 
 def _check_extern_names(workload: tir.Function) -> None:

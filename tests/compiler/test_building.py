@@ -6,9 +6,12 @@ import time
 import pytest
 
 import tunewell
-from tests.compiling import compiled, dense, noise, record_all
+from tests.compiling import TARGET, compiled, dense, noise, record_all
 from tests.tunewell import models
-from tunewell.compiler.building import kernels
+from tunewell import te
+from tunewell.compiler.building import child, kernels, wire
+from tunewell.compiler.pipeline import prepare
+from tunewell.compiler.schedule.generate import generate
 from tunewell.database import MemoryStore
 
 
@@ -95,3 +98,14 @@ def test_a_child_builds_the_same_code(cache, builds, tmp_path, monkeypatch):
     monkeypatch.setattr(kernels, "usable_cores", lambda: 2)
     assert content(models.encoder(), tmp_path) == alone
     assert len(builds) == count + 1 and not cache.exists()
+
+
+def test_a_trace_means_the_same_to_a_child_where_loads_are_written_twice():
+    a, k = te.placeholder((64, 64), name="a"), te.reduce_axis(64)
+    y = te.compute((64, 64), lambda i, j: te.sum(a[i, k] * a[i, k] * a[j, k] * a[j, k], k))
+    [workload] = prepare(te.function([a], [y])).workloads
+    scheduled = generate(workload.function, TARGET)
+    assert "cache_read" in str(scheduled.trace)
+    request = wire.encode_workload(workload), scheduled.trace.to_text(), wire.encode_target(TARGET)
+    theirs = wire.decode_code(child.build(*request, "kernel")["payload"], ())
+    assert theirs == kernels.build_kernel(scheduled.function, TARGET, "kernel")

@@ -54,6 +54,8 @@ OPERATORS: Mapping[type[ast.AST], Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
@@ -77,7 +79,7 @@ def _extreme(known: Callable[..., Any], pair: Callable[..., Value]) -> Callable[
     return extreme
 
 
-_SCALAR = "sqrt exp log erf tanh sigmoid sin cos floor ceil maximum minimum"
+_SCALAR = "sqrt exp expm1 log log1p erf tanh sigmoid sin cos floor ceil maximum minimum"
 _FUNCTIONS: Mapping[object, Callable[..., Any]] = {
     min: _extreme(min, functions.minimum),
     max: _extreme(max, functions.maximum),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from tunewell.compiler.dtypes import HALVES
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.routine import Extern
@@ -29,3 +30,5 @@ def check_extern(call: Extern) -> None:
     fits, wanted = EXTERNS[call.name]
     if not fits(call.inputs, call.outputs):
         raise Error(f"the extern {call.name} takes {wanted}")
+    if (dtype := call.inputs[0].dtype) in HALVES:
+        raise Error(f"the extern {call.name} does not take {dtype}; convert with .astype first")

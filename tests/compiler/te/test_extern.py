@@ -73,11 +73,13 @@ def test_its_kernel_is_never_posted_and_never_missing():
 
 def test_mistakes_are_named():
     x = te.placeholder((3,), name="x")
+    half = te.placeholder((3,), "float16")
     twins = [te.extern(f, [x], [((3,), "float32")], "twin") for f in (np.sin, np.cos)]
     both = te.compute((3,), lambda i: twins[0][i] + twins[1][i])
     for mistake, message in [
         (lambda: te.extern("sort", [x], [((3,), "int64")]), "no built-in extern 'sort'"),
         (lambda: te.extern("argsort", [x], [((3,), "int64")]), "two of int64"),
+        (lambda: te.extern("argsort", [half], [((3,), "int64")] * 2), "not take float16"),
         (lambda: te.extern(3, [x], [((3,), "int64")]), "calls a function"),
         (lambda: te.extern(median, x, [((3,), "int64")]), "a list of tensors"),
         (lambda: te.extern(median, [x], (3,)), "pairs of a shape and a type"),

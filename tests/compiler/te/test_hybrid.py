@@ -157,6 +157,16 @@ def test_only_independent_loops_become_axes(hybrid):
     assert (op.kind, [axis.name for axis in op.axes]) == ("hybrid", AXES[hybrid])
 
 
+def test_a_hybrid_has_the_arithmetic_of_a_compute():
+    @te.hybrid
+    def mixed(x, n):
+        return te.log1p(te.expm1(x[0])), n[0] << 3 >> 1
+
+    x, n = te.placeholder((1,), name="x"), te.placeholder((1,), "int64", "n")
+    same, shifted = compiled(te.function([x, n], mixed(x, n))).run({"x": [0.5], "n": [5]}).values()
+    assert same == pytest.approx(0.5) and shifted == 20
+
+
 def test_an_index_out_of_range_fails_only_that_run():
     @te.hybrid
     def chase(links):

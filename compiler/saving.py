@@ -12,7 +12,7 @@ from tunewell.compiler.errors import Error
 
 def checked_path(path: object, kind: str) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise Error(f"{path!r:.80} is not a path; give the path of a {kind} file")
+        raise Error(f"{path!r:.80} is not a path; give the path of a {kind}")
     return Path(path)
 
 

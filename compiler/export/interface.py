@@ -36,7 +36,8 @@ _INPUTS, _OUTPUTS = Value("%inputs", "ptr"), Value("%outputs", "ptr")
 
 class Interface:
     """`text` defines `open`, `run` and the rest as `public_open` and so on, so that no name of a
-    user's comes near LLVM. It imports the entry point and the native runtime."""
+    user's comes near LLVM. No other symbol may end as those do, or it could meet an exported one.
+    It imports the entry point and the native runtime."""
 
     def __init__(self, executable: Executable, weights: Fingerprint) -> None:
         self._executable, self._weights = executable, weights
@@ -53,7 +54,7 @@ class Interface:
         self._constants: dict[str, None] = {}
         writers = (
             *(self._open, self._close, self._message, self._run),
-            *(self._new_frame, self._free_frame, self._fill_outputs, self._watch_forks),
+            *(self._new_frame, self._free_frame, self._run_frame, self._watch_forks),
         )
         functions = [write() for write in writers]
         tables = [
@@ -150,7 +151,7 @@ class Interface:
 
         for word, value in (*enumerate(addresses, words.FIRST_INPUT), *sizes):
             f.put(frame, _WORDS + word, value)
-        status = f.call_own("fill_outputs", "int32", frame, _OUTPUTS)
+        status = f.call_own("run_frame", "int32", frame, _OUTPUTS)
         with f.branch(f.binary("icmp ne", status, c_int(Status.OK))):
             for tensor in outputs:
                 f.call("free", None, f.get(tensor, DATA, "ptr"))
@@ -190,7 +191,7 @@ class Interface:
             addresses.append(f.select(f.is_null(data), tensor, data))
         return addresses, list(enumerate(named.values(), self._layout.sizes))
 
-    def _fill_outputs(self) -> str:
+    def _run_frame(self) -> str:
         """Runs the model. Outputs of fixed shapes are written in place, and others are copied."""
         f, layout, specs = CFunction(self._imports), self._layout, self._executable.outputs
 
@@ -216,7 +217,7 @@ class Interface:
             axes = range(len(specs[n].shape))
             data, size = allocate(n, [f.get(_FRAME, _WORDS + start + axis) for axis in axes])
             f.call("memcpy", "ptr", data, f.get(_FRAME, _WORDS + layout.outputs + n, "ptr"), size)
-        return f.returning(c_int(Status.OK), "fill_outputs", _FRAME, _OUTPUTS)
+        return f.returning(c_int(Status.OK), "run_frame", _FRAME, _OUTPUTS)
 
     def _new_frame(self) -> str:
         """Null if there is no memory for one."""

@@ -17,20 +17,22 @@ from tunewell.compiler.export import elf
 from tunewell.compiler.export.header import FUNCTIONS, TABLES, header_text
 from tunewell.compiler.export.interface import Interface
 from tunewell.compiler.export.weights import fingerprint, padding
+from tunewell.compiler.isa import FEATURES
 from tunewell.compiler.runtime.executable import Executable, kernel_symbol
 from tunewell.compiler.runtime.native import runtime_text
+from tunewell.compiler.saving import checked_path
 
 
 def export_library(executable: Executable, folder: str | os.PathLike[str], name: str) -> list[Path]:
     """Gives the files that it wrote. Each replaces an earlier one whole, so a process that has
     that one mapped goes on unharmed."""
     _check(executable, name)
+    home = checked_path(folder, "folder")
     contents: dict[str, list[bytes | memoryview]] = {
         f"{name}.h": [header_text(executable, name).encode()],
         f"{name}.o": [_object_file(executable, name)],
         f"{name}.weights": [executable.weights.data, padding(executable.weights)],
     }
-    home = Path(folder)
     try:
         home.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=home.absolute(), prefix=".") as scratch:
@@ -56,6 +58,9 @@ def _check(executable: Executable, name: object) -> None:
         )
     if name.lower().startswith("tunewell"):
         raise Error(f"the name {name!r} is kept for the library's own symbols; choose another")
+    arch, features = executable.target.arch, executable.target.features
+    if not (arch in FEATURES and set(features) <= set(FEATURES[arch])):
+        raise Error(f"this release has no {arch} with {', '.join(features)}; upgrade Tunewell")
     if executable.source:
         executable.source.check()
     if executable.externs:

@@ -69,12 +69,12 @@ def write_lock(lock: Lock, path: object) -> None:
         "schedules": lines(schedules),
     }
     text = ",\n".join(f'"{name}": {value}' for name, value in fields.items())
-    with replacing(checked_path(path, "lock")) as file:
+    with replacing(checked_path(path, "lock file")) as file:
         file.write(f"{{\n{text}\n}}\n".encode())
 
 
 def read_lock(path: object) -> Lock:
-    file, remedy = checked_path(path, "lock"), "write it again with --write-lock"
+    file, remedy = checked_path(path, "lock file"), "write it again with --write-lock"
     try:
         with file.open("rb") as stream:
             data = json.loads(stream.read(_MAX_BYTES), parse_constant=_refuse)

@@ -34,12 +34,12 @@ def write_executable(executable: Executable, path: str | os.PathLike[str]) -> No
     """The same executable always gives the same bytes."""
     if executable.source:
         executable.source.check()
-    with replacing(checked_path(path, ".tw")) as file:
+    with replacing(checked_path(path, ".tw file")) as file:
         file.writelines(_encode(executable))
 
 
 def read_executable(path: str | os.PathLike[str]) -> Executable:
-    file = checked_path(path, ".tw")
+    file = checked_path(path, ".tw file")
     try:
         content, header_size, source = _verified(file)
     except FileNotFoundError:

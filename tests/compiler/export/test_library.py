@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from tests.onnx_graphs import Model, normal
 from tests.programs import needed
 from tests.tunewell import models
 from tunewell import te
+from tunewell.compiler.export.library import export_library
 
 pytestmark = pytest.mark.slow
 
@@ -197,4 +199,14 @@ def test_what_c_cannot_take_is_refused(encoder, tmp_path):
     y = te.extern(lambda a, out: None, [x], [((4,), "float32")], "mine")
     with pytest.raises(tunewell.Error, match="Python function"):
         compiled(te.function([x], [y])).export(tmp_path)
+    with pytest.raises(tunewell.Error, match="not a path"):
+        encoder[0].export(None)
+    newer = replace(encoder[0].target, features=("future",))
+    with pytest.raises(tunewell.Error, match="future; upgrade"):
+        export_library(replace(encoder[0]._executable, target=newer), tmp_path, "model")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["fill", "public"])
+def test_a_name_cannot_meet_the_librarys_own_symbols(encoder, tmp_path, name):
+    assert tmp_path / f"{name}.o" in encoder[0].export(tmp_path, name)

@@ -64,14 +64,15 @@ def _build(orders: Sequence[Order], target: Target) -> Mapping[Order, bytes]:
         busy.append(done := Future[None]())
         try:
             for order in taken():
+                if not order.workload.tunable:  # It cannot be read back.
+                    continue
                 request = {
                     "workload": encode_workload(order.workload),
                     "trace": order.scheduled.trace.to_text(),
                     "target": encode_target(target),
                     "symbol": order.symbol,
                 }
-                if order.workload.tunable:  # No other can be read back.
-                    built[order] = child.call("build", request, inf, inf)["payload"]
+                built[order] = child.call("build", request, inf, inf)["payload"]
         finally:
             done.set_result(None)
 

@@ -62,7 +62,7 @@ def _terms(b: Builder, position: Index, variables: Mapping[Leaf, Value]) -> list
 def _atom(b: Builder, atom: Atom, variables: Mapping[Leaf, Value]) -> Value:
     match atom:
         case Div(value, Index() as size) | Mod(value, Index() as size):
-            by = _smaller(b, integer(1), index_value(b, size, variables), flip=True)
+            by = _pick(b, "sgt", integer(1), index_value(b, size, variables))
             dividend = index_value(b, value, variables)
             if value.bounds[0] >= 0:
                 return b.binary("udiv" if isinstance(atom, Div) else "urem", dividend, by)
@@ -83,7 +83,7 @@ def _atom(b: Builder, atom: Atom, variables: Mapping[Leaf, Value]) -> Value:
             result = b.convert("zext", result, "int64") if narrow else result
             return b.binary("sub", result, integer(lift)) if lift and opcode == "udiv" else result
         case Min(left, right):
-            return _smaller(b, index_value(b, left, variables), index_value(b, right, variables))
+            return _pick(b, "slt", *(index_value(b, side, variables) for side in (left, right)))
         case Product(factors):
             values = sorted((_atom(b, factor, variables) for factor in factors), key=_outermost)
             return reduce(partial(b.binary, "mul"), values)
@@ -94,8 +94,8 @@ def _atom(b: Builder, atom: Atom, variables: Mapping[Leaf, Value]) -> Value:
     return variables[atom]
 
 
-def _smaller(b: Builder, first: Value, second: Value, flip: bool = False) -> Value:
-    return b.select(b.binary("icmp sgt" if flip else "icmp slt", first, second), first, second)
+def _pick(b: Builder, comparison: str, first: Value, second: Value) -> Value:
+    return b.select(b.binary(f"icmp {comparison}", first, second), first, second)
 
 
 def _outermost(value: Value) -> tuple[int, int]:

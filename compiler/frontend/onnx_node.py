@@ -13,10 +13,10 @@ from tunewell.compiler.frontend.knowledge import Entry, Knowledge
 from tunewell.compiler.frontend.parameters import ValueNeeded
 from tunewell.compiler.graph.nodes import Constant, Node, Var
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.tir.index import fresh_size, symbols
-from tunewell.compiler.tir.verify import MAX_RANK
 
 
 @dataclass(frozen=True, slots=True)

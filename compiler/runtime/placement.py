@@ -47,8 +47,7 @@ class Placement:
 
 
 def owner(value: vm.Value) -> Owner:
-    while isinstance(value, vm.ReshapeTensor):
-        value = value.tensor
+    value = vm.viewed(value)
     if isinstance(value, vm.AllocTensor):
         return value.storage
     return id(value.data) if isinstance(value, Constant) else value

@@ -35,11 +35,15 @@ done:
 }}
 
 ; A table holds a count, and then that many places. As data, places cost LLVM almost no time.
-define internal void @resolve(ptr %table, ptr %args, ptr %list) #0 {{
+; Once a kernel has set the status, its results are not to be read, and this gives false.
+define internal i1 @resolve({FRAME}, ptr %table) #0 {{
 entry:
+  %status.at = {field("status")}
+  %status = load i64, ptr %status.at
+  %healthy = icmp eq i64 %status, 0
   %count = load i64, ptr %table
   %places = getelementptr i64, ptr %table, i64 1
-  br label %check
+  br i1 %healthy, label %check, label %done
 check:
   %position = phi i64 [0, %entry], [%next, %add]
   %more = icmp ult i64 %position, %count
@@ -57,19 +61,15 @@ add:
   %next = add i64 %position, 1
   br label %check
 done:
-  ret void
+  ret i1 %healthy
 }}
 
-; Once a kernel has set the status, its results are not to be read, so no other kernel runs.
 define internal void @invoke({FRAME}, ptr %table, ptr %kernel, i64 %step) #0 {{
-  %status.at = {field("status")}
-  %status = load i64, ptr %status.at
-  %healthy = icmp eq i64 %status, 0
+  %healthy = call i1 @resolve({FRAME}, ptr %table)
   br i1 %healthy, label %run, label %done
 run:
   %step.at = {field("step")}
   store i64 %step, ptr %step.at
-  call void @resolve(ptr %table, ptr %args, ptr %list)
   call void %kernel(ptr %list, ptr %context)
   %next = add i64 %step, 1
   call void @read_clock(ptr %context, i64 %next)
@@ -79,12 +79,9 @@ done:
 }}
 
 define internal void @copy({FRAME}, ptr %table, i64 %size, i64 %skip) #0 {{
-  %status.at = {field("status")}
-  %status = load i64, ptr %status.at
-  %healthy = icmp eq i64 %status, 0
+  %healthy = call i1 @resolve({FRAME}, ptr %table)
   br i1 %healthy, label %run, label %done
 run:
-  call void @resolve(ptr %table, ptr %args, ptr %list)
   %second = getelementptr ptr, ptr %list, i64 1
   %source = load ptr, ptr %list
   %start = load ptr, ptr %second

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -65,19 +65,6 @@ class Trace:
     def choices(self) -> dict[str, tuple[int, ...]]:
         """What each sampling instruction could choose from, the most promising first."""
         return {name: choices for name, choices, _ in self._samples()}
-
-    def with_decision(self, name: str, value: int) -> Trace:
-        """The same instructions, with one decision changed."""
-        if value not in self.choices.get(name, ()):
-            raise ScheduleError(f"the trace has no decision {name!r} with the choice {value}")
-        return Trace(
-            tuple(
-                replace(step, args=(*step.args[:2], value))
-                if step.op == "sample" and step.args[:1] == (name,)
-                else step
-                for step in self.instructions
-            )
-        )
 
     def to_json(self) -> dict[str, Any]:
         return {"version": TRACE_VERSION, "instructions": json.loads(self.steps_text)}

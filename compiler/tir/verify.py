@@ -6,8 +6,7 @@ from math import prod
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.errors import Error
-from tunewell.compiler.limits import MAX_RANK as MAX_RANK
-from tunewell.compiler.limits import MAX_TENSOR_BYTES
+from tunewell.compiler.limits import MAX_RANK, MAX_TENSOR_BYTES
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.bounds import unproved

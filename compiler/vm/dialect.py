@@ -249,6 +249,13 @@ def instructions(code: Code) -> Iterator[Instruction]:
             yield from instructions(getattr(instruction, name, ()))
 
 
+def viewed(value: Value) -> Value:
+    """The tensor behind any number of views."""
+    while isinstance(value, ReshapeTensor):
+        value = value.tensor
+    return value
+
+
 def tensor_type(value: Value) -> TensorType:
     """Of a value that is known to be a tensor."""
     assert isinstance(value.type, TensorType)

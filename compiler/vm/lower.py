@@ -200,10 +200,12 @@ class _Lowering:
             if wanted != size and lone_atom(wanted) not in found:
                 self._same(wanted, size, place)
         moves = {
-            v: value for v, value in zip(variables, values, strict=True) if _base(value) is not v
+            v: value
+            for v, value in zip(variables, values, strict=True)
+            if vm.viewed(value) is not v
         }
         for variable, value in moves.items():
-            if _base(value) in moves:  # It would be overwritten before it is read.
+            if vm.viewed(value) in moves:  # It would be overwritten before it is read.
                 moves[variable] = self._add(vm.Variable(_type(value)))
                 self._add(vm.Assign(moves[variable], value))
         self.code += (vm.Assign(variable, value) for variable, value in moves.items())
@@ -236,12 +238,6 @@ def _in_order(function: Function) -> list[Node]:
         return [*(each for each in waits if each is not node), *operands(node)]
 
     return post_order([function.body], needs)
-
-
-def _base(value: vm.Value) -> vm.Value:
-    while isinstance(value, vm.ReshapeTensor):
-        value = value.tensor
-    return value
 
 
 def _symbol(size: Dim) -> Symbol:

@@ -1,6 +1,7 @@
 """Each primitive's result as TIR, its values, and what it refuses."""
 
 import json
+from dataclasses import replace
 from textwrap import dedent
 
 import numpy as np
@@ -313,9 +314,17 @@ def test_replay_with_one_decision_changed():
     workload = kernels.matmul(40, 24, 70, weight=True)
     first = generate(workload, kernels.targets()[0])
     rows = first.trace.choices["tile_rows"][1]
-    second = replay(workload, first.trace.with_decision("tile_rows", rows))
+
+    def with_rows(taken):
+        steps = (
+            replace(step, args=(*step.args[:2], taken)) if step.args[0] == "tile_rows" else step
+            for step in first.trace.instructions
+        )
+        return replay(workload, Trace(tuple(steps)))
+
+    second = with_rows(rows)
     assert second.trace.decisions == first.trace.decisions | {"tile_rows": rows}
     assert f"unrolled({rows})" in format_function(second.function)
     inputs = kernels.inputs_for(workload)
     np.testing.assert_array_equal(kernels.run(first, inputs), kernels.run(second, inputs))
-    refused("no decision", first.trace.with_decision, "tile_rows", 999)
+    refused("not one of the choices", with_rows, 999)

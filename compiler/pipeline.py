@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from onnx import ModelProto
 
@@ -27,14 +27,9 @@ from tunewell.compiler.graph.nodes import Function, everywhere
 from tunewell.compiler.graph.passes import PASSES
 from tunewell.compiler.graph.passes.bfloat import use_bfloat16
 from tunewell.compiler.graph.passes.signed import use_signed_bytes
-from tunewell.compiler.lock.decisions import (
-    announce_changes,
-    code_digest,
-    follow,
-    lock_of,
-    with_locked_fields,
-)
 from tunewell.compiler.lock.file import Lock
+from tunewell.compiler.lock.follow import announce_changes, follow, with_locked_fields
+from tunewell.compiler.lock.make import code_digest, lock_of
 from tunewell.compiler.missing import check_mode
 from tunewell.compiler.partition.plan import Plan, make_plan
 from tunewell.compiler.precision import BF16, EXACT, check_precision, compare, offers_bf16
@@ -148,10 +143,10 @@ def compile_and_lock(
     return replace(executable, report=report), replace(lock, precision=precision)
 
 
-def compile_from_lock(plan: Plan, lock: Lock, store: Store) -> Executable:
-    """The store may be empty: it is asked nothing."""
+def compile_from_lock(plan: Plan, lock: Lock) -> Executable:
     decided = partial(follow, for_target(plan, lock.target), lock)
-    executable, rebuilt = _build(decided, lock.target, store)
+    # Repacking asks a store only about schedules that came from records, and a lock's do not.
+    executable, rebuilt = _build(decided, lock.target, cast(Store, None))
     announce_changes(lock, rebuilt)
     report = with_locked_fields(executable.report, lock)
     return replace(
@@ -162,6 +157,7 @@ def compile_from_lock(plan: Plan, lock: Lock, store: Store) -> Executable:
 def _build(
     decided: Callable[[], Decisions], target: Target, store: Store
 ) -> tuple[Executable, Lock]:
+    """It makes the decisions itself, so that no caller keeps their unpacked weights alive."""
     decisions, dump = decided(), Dump()
     packed = pack_weights(decisions.graph, decisions.variants, decisions.matches, store)
     dump.stage("layout rewrite", [] if packed.graph is decisions.graph else [packed.graph])
@@ -169,7 +165,7 @@ def _build(
     dims_of = [each.dims if each else () for each in lowered]
     report = describe(decisions, target)
     lock = lock_of(decisions, report, target)
-    del decisions  # It holds the weights that were replaced.
+    del decisions
 
     orders = final_schedules(packed, target, store)
     dump.stage("final lowering", (order.scheduled.function for order in orders.values()))

@@ -28,7 +28,7 @@ from tunewell.compiler.pipeline import (
 )
 from tunewell.compiler.precision import EXACT
 from tunewell.compiler.runtime.program import Program
-from tunewell.database import DatabaseSpec, MemoryStore, open_store
+from tunewell.database import DatabaseSpec, open_store
 from tunewell.progress import show_progress
 from tunewell.tuner.progress import TuneResult
 from tunewell.tuner.tune import check_request, tune_tasks
@@ -174,4 +174,4 @@ def _from_lock(
             "or write a lock for those"
         )
     plan = _prepare(model, {**lock.options, **options})
-    return Program(compile_from_lock(plan, lock, MemoryStore()))
+    return Program(compile_from_lock(plan, lock))

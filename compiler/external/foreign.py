@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
-from tunewell.compiler.external.export import value_info
+from tunewell.compiler.external.to_onnx import value_info
 from tunewell.compiler.graph.nodes import Call, Function, Node, Projection
 from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.graph.types import TensorType, TupleType

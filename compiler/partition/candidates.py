@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tunewell.compiler.external.export import export
 from tunewell.compiler.external.foreign import foreign_model
+from tunewell.compiler.external.to_onnx import export
 from tunewell.compiler.graph.extract import extract
 from tunewell.compiler.graph.nodes import Call, Function, Node
 from tunewell.compiler.graph.subgraph import SubGraph

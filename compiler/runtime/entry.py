@@ -9,12 +9,12 @@ from tunewell.compiler.codegen.builder import Builder, Value, integer, literal
 from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.requirements import Requirement
 from tunewell.compiler.runtime.context import FAILED_CHECK
-from tunewell.compiler.runtime.decisions import is_met, nearest, scratch_bytes, scratch_varies
 from tunewell.compiler.runtime.executable import ARENA, FrameLayout, TensorSpec, kernel_symbol
 from tunewell.compiler.runtime.frame import ARGS, CONTEXT, FrameAccess
 from tunewell.compiler.runtime.memory import round_up
 from tunewell.compiler.runtime.placement import Place, Placement, Slot, nbytes, owner
 from tunewell.compiler.runtime.prelude import FRAME, PRELUDE, RESERVE
+from tunewell.compiler.runtime.sizes import is_met, nearest, scratch_bytes, scratch_varies
 from tunewell.compiler.tir.index import Dim, Index, Symbol, index
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.shapes import Need, ShapeFunction

@@ -1,11 +1,9 @@
-"""From decisions to a lock, and back."""
+"""From a lock back to a compile's decisions."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from hashlib import sha256
 from typing import Any
 
-from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.decisions import Decisions
 from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.lock.file import Lock, LockedKernel
@@ -16,32 +14,8 @@ from tunewell.compiler.partition.cover import Option, cheapest_cover
 from tunewell.compiler.partition.plan import Plan, partitioned
 from tunewell.compiler.records import Workload
 from tunewell.compiler.schedule.generate import replay
-from tunewell.compiler.target import Target
 
-_FROM_THE_DATABASE = ("flops", "schedule", "record", "recorded_seconds", "runner_up", "variants")
 _REMEDY = "compile from a database with --write-lock to renew it"
-
-
-def lock_of(decisions: Decisions, report: Mapping[str, Any], target: Target) -> Lock:
-    """It lacks its options and its code's digests."""
-    kernels = [
-        LockedKernel(
-            own["name"],
-            own["workload"],
-            own["implementation"],
-            pick.candidate.groups,
-            tuple(workload.sizes for workload in decisions.variants[kernel]),
-            {name: own[name] for name in _FROM_THE_DATABASE if name in own},
-        )
-        for (kernel, pick), own in zip(decisions.picks.items(), report["kernels"], strict=True)
-    ]
-    used = (workload.key for own in decisions.variants.values() for workload in own)
-    traces = {key: decisions.matches[key].scheduled.trace for key in used}
-    return Lock(target, {}, kernels, traces, {})
-
-
-def code_digest(code: KernelCode) -> str:
-    return sha256(code.object_code).hexdigest()[:16]
 
 
 def follow(plan: Plan, lock: Lock) -> Decisions:

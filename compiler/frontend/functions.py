@@ -12,10 +12,10 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import is_custom
 from tunewell.compiler.frontend.scope import subgraphs
-from tunewell.compiler.frontend.signatures import DEFAULT_DOMAIN, full_name
+from tunewell.compiler.frontend.signatures import DEFAULT_DOMAIN
 from tunewell.compiler.graph.types import TensorType
 
-Functions: TypeAlias = Mapping[tuple[str, str], onnx.FunctionProto]
+Functions: TypeAlias = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
 _UNUSABLE = ("Bernoulli", "SequenceMap")  # These bodies need random numbers, or loops on sequences.
 
@@ -120,8 +120,8 @@ def _bind(
             _bind(inner, attributes, omitted)
 
 
-def _key(name: str, domain: str, overload: str) -> tuple[str, str]:
-    return full_name(onnx.NodeProto(op_type=name, domain=domain)), overload
+def _key(name: str, domain: str, overload: str) -> tuple[str, str, str]:
+    return name, "" if domain in DEFAULT_DOMAIN else domain, overload
 
 
 def _described(kind: TensorType | None) -> onnx.TypeProto:

@@ -7,11 +7,11 @@ import onnx
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend import hub
-from tunewell.compiler.frontend.census import check_size
 from tunewell.compiler.frontend.files import read_model
 from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.sizes import input_shapes
+from tunewell.compiler.frontend.survey import check_size
 from tunewell.compiler.frontend.text import with_text_names
 from tunewell.compiler.graph.nodes import Call, Function, all_nodes
 from tunewell.compiler.graph.passes.infer_types import infer_types

@@ -1,33 +1,65 @@
 """A look over a whole model, so that what is hopeless is refused before any work is done."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 import onnx
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import is_custom
-from tunewell.compiler.frontend.functions import Functions, local_body, operators_with_bodies
+from tunewell.compiler.frontend.functions import (
+    Functions,
+    local_body,
+    local_functions,
+    operators_with_bodies,
+)
 from tunewell.compiler.frontend.scope import needed_nodes, subgraphs
 from tunewell.compiler.frontend.signatures import full_name
+from tunewell.compiler.limits import MAX_CALL_DEPTH, MAX_NESTING, check_node_count
 
-MAX_NESTING = 8  # A loop's body may be imported several times, and so those inside it too.
-MAX_CALL_DEPTH = 32
-MAX_EXPANDED_NODES = 200_000
+_FREE_VALUES = 16  # Past this many, each of a node's inputs and outputs is as much work as a node.
+
+
+def check_size(model: onnx.ModelProto) -> None:
+    """The limits hold for the model with its functions expanded, which this never does."""
+    functions = local_functions(model)
+    counts: dict[tuple[int, int, int], int] = {}
+
+    def count(nodes: Iterable[onnx.NodeProto], nesting: int, calls: int) -> int:
+        if nesting > MAX_NESTING:
+            raise Error(f"the model nests graphs more than {MAX_NESTING} deep; flatten it")
+        total = 0
+        for node in nodes:
+            total += 1 + max(len(node.input) + len(node.output) - _FREE_VALUES, 0)
+            if body := local_body(node, functions):
+                if calls == MAX_CALL_DEPTH:
+                    raise Error(
+                        f"the function {body.name!r} is recursive, or is called more than "
+                        f"{MAX_CALL_DEPTH} deep; export the model with its functions inlined"
+                    )
+                if (key := (id(body), nesting, calls)) not in counts:
+                    counts[key] = count(body.node, nesting, calls + 1)
+                total += counts[key]
+            total += sum(count(graph.node, nesting + 1, calls) for graph in subgraphs(node))
+            check_node_count(total)
+        return total
+
+    count(model.graph.node, 0, 0)
 
 
 def operator_nodes(graph: onnx.GraphProto, functions: Functions) -> list[onnx.NodeProto]:
     """The nodes in the graph, its sub-graphs and the functions that it calls, apart from those
-    calls. Each function is visited once, however large its expansion."""
-    survey = _Survey(functions)
-    size = survey.measure(needed_nodes(graph), 0, ())
-    if survey.sizes and size.nodes > MAX_EXPANDED_NODES:
-        raise Error(
-            f"the model's functions expand to {size.nodes} nodes, past the limit of "
-            f"{MAX_EXPANDED_NODES}; split the model, or use a Loop"
-        )
-    return survey.nodes
+    calls. Each function is visited once."""
+    found, pending, visited = [], needed_nodes(graph), set()
+    while pending:
+        node = pending.pop()
+        if (body := local_body(node, functions)) is None:
+            found.append(node)
+            pending += (inner for each in subgraphs(node) for inner in needed_nodes(each))
+        elif id(body) not in visited:
+            visited.add(id(body))
+            pending += body.node
+    return found
 
 
 def refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
@@ -42,54 +74,4 @@ def refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
             f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
             "them (docs/operators.md lists those that are supported), write them with "
             'te.register, or leave them to ONNX Runtime with external=["onnxruntime"]'
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class _Size:
-    nodes: int = 0
-    nesting: int = 0
-    calls: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class _Survey:
-    functions: Functions
-    nodes: list[onnx.NodeProto] = field(default_factory=list)
-    sizes: dict[int, _Size] = field(default_factory=dict)  # By the identity of a function
-
-    def measure(
-        self, nodes: Iterable[onnx.NodeProto], nesting: int, callers: tuple[int, ...]
-    ) -> _Size:
-        """The size of some nodes that lie `nesting` graphs deep, in a call from `callers`."""
-        _check_depth(nesting, len(callers))
-        count, parts = 0, [_Size()]
-        for node in nodes:
-            count += 1
-            if body := local_body(node, self.functions):
-                if id(body) in callers:
-                    raise Error(
-                        f"the function {full_name(node)} calls itself; export it with a Loop"
-                    )
-                if id(body) not in self.sizes:
-                    self.sizes[id(body)] = self.measure(body.node, nesting, (*callers, id(body)))
-                size = self.sizes[id(body)]
-                parts.append(_Size(size.nodes, size.nesting, size.calls + 1))
-                continue
-            self.nodes.append(node)
-            for graph in subgraphs(node):
-                size = self.measure(needed_nodes(graph), nesting + 1, callers)
-                parts.append(_Size(size.nodes, size.nesting + 1, size.calls))
-        deepest = max(part.nesting for part in parts), max(part.calls for part in parts)
-        _check_depth(*deepest)
-        return _Size(count + sum(part.nodes for part in parts), *deepest)
-
-
-def _check_depth(nesting: int, calls: int) -> None:
-    if nesting > MAX_NESTING:
-        raise Error(f"the model nests graphs more than {MAX_NESTING} deep; flatten it")
-    if calls > MAX_CALL_DEPTH:
-        raise Error(
-            f"the model's functions call each other more than {MAX_CALL_DEPTH} deep; inline them "
-            "(onnx.inliner)"
         )

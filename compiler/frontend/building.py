@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
@@ -19,6 +20,13 @@ def integer(size: Dim) -> Node:
     if isinstance(size := dim(size), int):
         return Constant(np.array(size, "int64"))
     return call("sizes", values=(size,), shape=())
+
+
+def number(value: float | Dim, dtype: str) -> Node:
+    """A number or a size, as a scalar of any type."""
+    if isinstance(value, int | float):
+        return Constant(np.array(value, dtype))
+    return call("cast", integer(value), dtype=dtype)
 
 
 def spread(vector: Node, axis: int, rank: int) -> Node:
@@ -46,3 +54,33 @@ def table_rows(table: Node, numbers: Node) -> Node:
     numbers = call("cast", numbers, dtype="int64")
     is_negative = call("less", numbers, integer(0))
     return call("gather", table, call("where", is_negative, integer(OUT_OF_RANGE), numbers))
+
+
+def per_channel(vector: Node, data: Node) -> Node:
+    """A vector, shaped to broadcast along axis 1 of the data."""
+    shape, own = shape_of(data), shape_of(vector)
+    fixed = {size for size in (*own, *shape[1:2]) if isinstance(size, int)}
+    if len(shape) < 2 or len(own) != 1 or len(fixed) > 1:
+        raise Error(f"{vector.type} does not hold one value for each channel of {data.type}")
+    return call("reshape", vector, shape=shape[1:2] + (1,) * (len(shape) - 2))
+
+
+def biased(result: Node, bias: Node | None) -> Node:
+    return result if bias is None else call("add", result, per_channel(bias, result))
+
+
+def channels_last(x: Node) -> Node:
+    if (rank := len(shape_of(x))) < 2:
+        raise Error("its data needs a batch and channels")
+    return call("transpose", x, order=(0, *range(2, rank), 1))
+
+
+def channels_first(x: Node) -> Node:
+    rank = len(shape_of(x))
+    return call("transpose", x, order=(0, rank - 1, *range(1, rank - 1)))
+
+
+def transposed(x: Node) -> Node:
+    """With the last two axes swapped. A vector stays as it is."""
+    axes = range(len(shape_of(x)))
+    return call("transpose", x, order=(*axes[:-2], *axes[:-3:-1]))

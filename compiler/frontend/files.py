@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -87,6 +87,11 @@ def element_type(code: int) -> str:
     if code == onnx.TensorProto.STRING:
         return canonical("string")
     return canonical(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def type_proto(dtype: str, shape: Sequence[int | str] | None = None) -> onnx.TypeProto:
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return onnx.helper.make_tensor_type_proto(code, shape)
 
 
 def read_tensor(

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import TypeAlias
 
-import numpy as np
 import onnx
 from onnx import helper
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import is_custom
+from tunewell.compiler.frontend.files import type_proto
 from tunewell.compiler.frontend.scope import subgraphs
 from tunewell.compiler.frontend.signatures import DEFAULT_DOMAIN
 from tunewell.compiler.graph.types import TensorType
@@ -127,6 +127,4 @@ def _key(name: str, domain: str, overload: str) -> tuple[str, str, str]:
 def _described(kind: TensorType | None) -> onnx.TypeProto:
     if kind is None:
         return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else str(size) for size in kind.shape]
-    code = helper.np_dtype_to_tensor_dtype(np.dtype(kind.dtype))
-    return helper.make_tensor_type_proto(code, shape)
+    return type_proto(kind.dtype, [n if isinstance(n, int) else str(n) for n in kind.shape])

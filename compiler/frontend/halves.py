@@ -7,11 +7,11 @@ depends on a type, and for outputs that declare none.
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
 import onnx
 from onnx import helper, shape_inference
 
-from tunewell.compiler.dtypes import canonical
+from tunewell.compiler.dtypes import HALVES
+from tunewell.compiler.frontend.files import type_proto
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import is_call, tensor_type
 from tunewell.compiler.ops import call
@@ -23,7 +23,12 @@ HALF_CODES: dict[int, str] = {
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
 
 
-def as_type(node: Node, dtype: str | None) -> Node:
+def computable(node: Node) -> Node:
+    return call("cast", node, dtype="float32") if tensor_type(node).dtype in HALVES else node
+
+
+def as_stored(node: Node, dtype: str | None) -> Node:
+    """A value in the type that the model gives it, which undoes `computable`."""
     if dtype in (None, tensor_type(node).dtype):
         return node
     if is_call(node, "cast") and tensor_type(node.args[0]).dtype == dtype:
@@ -42,8 +47,9 @@ def result_halves(
     halves = [dtype for dtype in dtypes if dtype in HALF_CODES.values()]
     if not halves and HALF_CODES.keys().isdisjoint(named):
         return [None] * len(node.output)
-    if schema and schema.name == node.op_type and all(d or not n for n, d in _paired(node, dtypes)):
-        types = {name: _type_proto(dtype) for name, dtype in _paired(node, dtypes) if dtype}
+    given = [(name, dtype) for name, dtype in zip(node.input, dtypes, strict=True) if name]
+    if schema and schema.name == node.op_type and all(dtype for _, dtype in given):
+        types = {name: type_proto(dtype) for name, dtype in given if dtype}
         opsets = [helper.make_opsetid("", schema.since_version)]
         with suppress(shape_inference.InferenceError, onnx.checker.ValidationError):
             found = shape_inference.infer_node_outputs(schema, node, types, opset_imports=opsets)
@@ -55,12 +61,3 @@ def result_halves(
                 for k in kinds
             ]
     return [next(iter(halves), None)] * len(node.output)
-
-
-def _paired(node: onnx.NodeProto, dtypes: Sequence[str | None]) -> list[tuple[str, str | None]]:
-    return list(zip(node.input, dtypes, strict=True))
-
-
-def _type_proto(dtype: str) -> onnx.TypeProto:
-    code = helper.np_dtype_to_tensor_dtype(np.dtype(canonical(dtype)))
-    return helper.make_tensor_type_proto(code, None)

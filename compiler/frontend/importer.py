@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import onnx
 
-from tunewell.compiler.dtypes import Array, computed_as
+from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
@@ -22,7 +22,7 @@ from tunewell.compiler.frontend.functions import (
     local_functions,
     standard_body,
 )
-from tunewell.compiler.frontend.halves import HALF_CODES, as_type, result_halves
+from tunewell.compiler.frontend.halves import HALF_CODES, as_stored, computable, result_halves
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.onnx_node import TAKE_SEQUENCES, OnnxNode
@@ -77,7 +77,7 @@ def import_model(
         p: Constant(known[p.name]) for p in params if known and p.name in known
     }
     scope, halves = Scope(graph, path, Knowledge(given)), ChainMap(_declared_halves(graph))
-    scope.values |= {p.name: as_type(p, computed_as(tensor_type(p).dtype)) for p in params}
+    scope.values |= {p.name: computable(p) for p in params}
     try:
         importer.convert_all(scope, halves)
     except Error as error:
@@ -90,7 +90,9 @@ def import_model(
     for name in outputs:
         result = _tensor(scope[name], f"the output {name!r}")
         meant = _dtype(result, halves.get(name))
-        results.append(as_type(result, HALF_CODES.get(declared[name]) if declared[name] else meant))
+        results.append(
+            as_stored(result, HALF_CODES.get(declared[name]) if declared[name] else meant)
+        )
     return Function(params, Tuple(tuple(scope.knowledge.checked(results))), {"outputs": outputs})
 
 

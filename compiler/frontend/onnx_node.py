@@ -1,7 +1,7 @@
 """One ONNX node, as its converter sees it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
-from tunewell.compiler.tir.index import fresh_size, symbols
+from tunewell.compiler.tir.index import Dim, fresh_size, symbols
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +106,16 @@ class OnnxNode:
             for entry in self.knowledge.entries(node).flat
         ]
 
+    def required_sizes(self, position: int, name: str) -> list[Entry]:
+        if (entries := self.sizes(position, name)) is None:
+            raise Error(f"its input {name!r} is missing; export the model again")
+        return entries
+
+    def known_sizes(self, position: int, name: str) -> list[Dim]:
+        """A list that must follow from constants and shapes."""
+        known = all_known(self.required_sizes(position, name))
+        return list(self.ints(position, name) or ()) if known is None else known
+
     def vector(self, position: int) -> Node:
         """An input that is a list of integers, as int64."""
         return call("reshape", call("cast", self[position], dtype="int64"), shape=(-1,))
@@ -134,6 +144,18 @@ def from_front(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def all_known(entries: Sequence[Entry]) -> list[Dim] | None:
+    known = [entry for entry in entries if entry is not None]
+    return known if len(known) == len(entries) else None
+
+
+def distinct(axes: Sequence[int], rank: int) -> list[int]:
+    counted = [from_front(axis, rank) for axis in axes]
+    if len(set(counted)) != len(counted):
+        raise Error(f"the axes {axes} name one twice")
+    return counted
+
+
 # None stands for an output that is not supported, in front of one that is.
 Converter: TypeAlias = Callable[[OnnxNode], Node | Sequence[Node | None]]
 CONVERTERS: dict[str, Converter] = {}
@@ -148,3 +170,10 @@ def converts(*op_types: str) -> Callable[[_C], _C]:
         return converter
 
     return register
+
+
+def convert_as(op_type: str, op: OnnxNode, **changes: Any) -> Node:
+    """The one result of another operator's converter, for a node with some fields changed."""
+    result = CONVERTERS[op_type](replace(op, **changes))
+    assert isinstance(result, Node)
+    return result

@@ -4,6 +4,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, from_front
 from tunewell.compiler.graph.integer_layers import as_bytes, folded
 from tunewell.compiler.graph.nodes import Constant, Node
@@ -103,7 +104,7 @@ def _fitted(
     axis = from_front(axis, len(shape))
     if block < 0 or shape_of(scale) != replaced(shape, axis, ceil_div(shape[axis], block)):
         raise Error(f"its scale, {scale.type}, does not fit {list(shape)} in blocks of {block}")
-    blocks = call("divide", call("arange", count=shape[axis]), Constant(np.array(block, "int64")))
+    blocks = call("divide", call("arange", count=shape[axis]), integer(block))
     zero = call("broadcast_to", zero, shape=shape_of(scale))
     return call("gather", scale, blocks, axis=axis), call("gather", zero, blocks, axis=axis)
 

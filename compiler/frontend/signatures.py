@@ -13,6 +13,7 @@ OLDEST_OPSET = 7
 # The converters were checked against the specification up to this opset.
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 DEFAULT_DOMAIN = ("", "ai.onnx")
+MICROSOFT = "com.microsoft."  # How the full names of ONNX Runtime's operators begin
 # ONNX Runtime writes these into the default domain of any opset, with one signature.
 _LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
 

@@ -51,12 +51,6 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def register(operator: Operator) -> Operator:
-    assert operator.name not in OPERATORS, f"{operator.name} is declared twice"
-    OPERATORS[operator.name] = operator
-    return operator
-
-
 def declare(
     name: str,
     kind: Kind,
@@ -67,8 +61,9 @@ def declare(
     shape_function: Callable[..., Tensor] | None = None,
 ) -> None:
     """Register an operator that graphs may name."""
+    assert name not in OPERATORS, f"{name} is declared twice"
     operator = define(name, kind, rule, build, view)
-    register(replace(operator, shape_needs=shape_needs, shape_function=shape_function))
+    OPERATORS[name] = replace(operator, shape_needs=shape_needs, shape_function=shape_function)
 
 
 def define(

@@ -4,10 +4,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS, HALVES, extremes
+from tunewell.compiler.dtypes import FLOATS, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import element_type
-from tunewell.compiler.frontend.halves import as_type
+from tunewell.compiler.frontend.halves import as_stored, computable
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import tensor_type
@@ -105,17 +105,13 @@ def _cast(op: OnnxNode) -> Node:
     op.attr("saturate")
     op.attr("round_mode")
     like = op.dtypes[1] if op.optional(1) else None
-    return _computable(call("cast", op[0], dtype=like or element_type(op.attr("to"))))
+    return computable(call("cast", op[0], dtype=like or element_type(op.attr("to"))))
 
 
 @converts("BitCast")
 def _bit_cast(op: OnnxNode) -> Node:
-    stored = as_type(op[0], op.dtypes[0])
-    return _computable(call("bit_cast", stored, dtype=element_type(op.attr("to"))))
-
-
-def _computable(x: Node) -> Node:
-    return call("cast", x, dtype="float32") if tensor_type(x).dtype in HALVES else x
+    stored = as_stored(op[0], op.dtypes[0])
+    return computable(call("bit_cast", stored, dtype=element_type(op.attr("to"))))
 
 
 @converts("BitShift")

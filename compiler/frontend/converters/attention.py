@@ -7,9 +7,10 @@ from functools import partial, reduce
 import numpy as np
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import integer, number, transposed
 from tunewell.compiler.frontend.converters.norms import stash_type
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
@@ -51,6 +52,12 @@ def rotated(x: Node, cos: Node, sin: Node, interleaved: bool) -> Node:
     if 2 * half != size:
         pieces.append(part(start=2 * half))
     return call("expect_shape", call("concat", *pieces, axis=-1), shape=shape_of(x))
+
+
+def soft_capped(op: OnnxNode, scores: Node) -> Node:
+    if not (cap := op.attr("softcap")):
+        return scores
+    return call("multiply", call("tanh", call("divide", scores, op.like(cap))), op.like(cap))
 
 
 def _by_head(x: Node, heads: int | None) -> Node:
@@ -104,9 +111,7 @@ def _attention(op: OnnxNode) -> list[Node]:
     if not shared:
         raise Error("its keys have no heads; export the model again")
     stages: list[Node] = [_scores(op, grouped(q), grouped(k))]
-    cap = op.attr("softcap")
-    squashed = call("tanh", call("divide", stages[0], op.like(cap)))
-    stages.append(call("multiply", squashed, op.like(cap)) if cap else stages[0])
+    stages.append(soft_capped(op, stages[0]))
     terms, may_hide_all = _bias_terms(op, length, total)
     for term in terms:
         check_broadcasts_to(shape_of(term), whole)
@@ -127,17 +132,16 @@ def _attention(op: OnnxNode) -> list[Node]:
 
 def _scores(op: OnnxNode, q: Node, k: Node) -> Node:
     """Each side takes the scale's root, against overflow. A pass moves moderate ones behind."""
-    rank, size = len(shape_of(k)), shape_of(q)[-1]
-    k = call("transpose", k, order=(*range(rank - 2), rank - 1, rank - 2))
+    size = shape_of(q)[-1]
     scale = op.attr("scale", max(size, 1) ** -0.5 if isinstance(size, int) else None)
     left: Node
     right: Node
     if scale is None:
-        left = right = call("power", call("cast", _number(size), dtype=op.dtype), op.like(-0.25))
+        left = right = call("power", number(size, op.dtype), op.like(-0.25))
     else:
         root = math.sqrt(abs(scale))
         left, right = op.like(math.copysign(root, scale)), op.like(root)
-    return call("matmul", call("multiply", q, left), call("multiply", k, right))
+    return call("matmul", call("multiply", q, left), call("multiply", transposed(k), right))
 
 
 def _bias_terms(op: OnnxNode, length: Dim, total: Dim) -> tuple[list[Node], bool]:
@@ -167,18 +171,12 @@ def _bias_terms(op: OnnxNode, length: Dim, total: Dim) -> tuple[list[Node], bool
 def _visible(op: OnnxNode, length: Dim, total: Dim, left: int, right: int) -> Iterator[Node]:
     """Conditions on the positions of a query and a key. A negative reach has no bound."""
     key = call("arange", count=total)
-    offset = _number(shape_of(op[4])[2] if op.optional(4) else 0)
+    offset = integer(shape_of(op[4])[2] if op.optional(4) else 0)
     if op.optional(6):
         valid = call("reshape", op[6], shape=(*shape_of(op[6]), 1, 1, 1))
-        offset = call("subtract", valid, _number(length))
+        offset = call("subtract", valid, integer(length))
         yield call("less", key, valid)
     query = call("add", call("reshape", call("arange", count=length), shape=(length, 1)), offset)
     for reach, sides in (left, (query, key)), (right, (key, query)):
         if reach >= 0:
-            yield call("less_equal", call("subtract", *sides), Constant(np.array(reach, "int64")))
-
-
-def _number(size: Dim) -> Node:
-    if isinstance(size, int):
-        return Constant(np.array(size, "int64"))
-    return call("sizes", values=[size], shape=())
+            yield call("less_equal", call("subtract", *sides), integer(reach))

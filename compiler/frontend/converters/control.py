@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import integer, picked
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
 from tunewell.compiler.graph.nodes import Constant, Function, If, Loop, Node, Projection, Tuple, Var
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
@@ -53,9 +54,9 @@ def _loop(op: OnnxNode) -> Sequence[Node]:
     body, start = op.attr("body"), op.optional(1)
     # A count alone makes a for loop. With no count either, only the body can end it.
     conditional = start or not op.optional(0)
-    count = _scalar(op.optional(0) or Constant(np.array(np.iinfo("int64").max)), "int64")
+    count = _scalar(op.optional(0) or integer(np.iinfo("int64").max), "int64")
     if start:
-        count = call("where", _scalar(start, "bool"), count, Constant(np.zeros((), "int64")))
+        count = call("where", _scalar(start, "bool"), count, integer(0))
     ranks = [len(each.type.tensor_type.shape.dim) for each in body.input[:2]]
 
     def step(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
@@ -91,7 +92,7 @@ def _batched_scan(op: OnnxNode) -> Sequence[Node]:
         raise Error(f"its sequence_lens must be {batch} lengths, not {lengths}")
 
     def one(n: int) -> list[Node]:
-        own: list[Node] = [call("gather", x, Constant(np.array(n, "int64"))) for x in args]
+        own = [picked(x, 0, n) for x in args]
         if lengths:
             own[states:] = (call("slice", x, axis=0, stop=lengths[n]) for x in own[states:])
         results = _single_scan(replace(op, inputs=own, unread=dict(attrs)))
@@ -123,7 +124,7 @@ def _single_scan(op: OnnxNode) -> list[Node]:
         ]
         return _TRUE, *op.subgraph(body, [*state, *rows], captured)
 
-    count = call("gather", call("shape_of", sources[0]), Constant(np.zeros((), "int64")))
+    count = picked(call("shape_of", sources[0]), 0, 0)
     results = _repeated(op, op.knowledge.settled(count), first, step)
     stacks = results[len(first) :]
     ways = (_each(op, f"scan_output_{name}", len(stacks)) for name in ("axes", "directions"))

@@ -7,27 +7,14 @@ from math import prod
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
-from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import number, transposed
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
-from tunewell.compiler.tir.index import Dim
 
 _MATMUL = partial(call, "matmul")
-
-
-def per_channel(vector: Node, data: Node) -> Node:
-    """A vector, shaped to broadcast along axis 1 of the data."""
-    shape = shape_of(data)
-    if len(shape) < 2 or len(own := shape_of(vector)) != 1 or _differ(own[0], shape[1]):
-        raise Error(f"{vector.type} does not hold one value for each channel of {data.type}")
-    return call("reshape", vector, shape=shape[1:2] + (1,) * (len(shape) - 2))
-
-
-def _differ(left: Dim, right: Dim) -> bool:
-    return isinstance(left, int) and isinstance(right, int) and left != right
 
 
 def matrix_product(a: Node, b: Node, multiply: Callable[[Node, Node], Node] = _MATMUL) -> Node:
@@ -58,15 +45,12 @@ def _gemm(op: OnnxNode) -> Node:
 
     def scaled(x: Node, factor: float) -> Node:
         if not is_exact:
-            return call("multiply", call("cast", x, dtype="float64"), Constant(np.array(factor)))
-        number = np.array(factor if op.dtype in FLOATS else int(factor)).astype(op.dtype)
-        return x if factor == 1 else call("multiply", x, op.like(number))
+            return call("multiply", call("cast", x, dtype="float64"), number(factor, "float64"))
+        own = np.array(factor if op.dtype in FLOATS else int(factor)).astype(op.dtype)
+        return x if factor == 1 else call("multiply", x, op.like(own))
 
     def oriented(x: Node, name: str) -> Node:
-        rank = len(shape_of(x))
-        if not op.attr(name) or rank < 2:
-            return x
-        return call("transpose", x, order=(*range(rank - 2), rank - 1, rank - 2))
+        return transposed(x) if op.attr(name) else x
 
     result = scaled(matrix_product(oriented(op[0], "transA"), oriented(op[1], "transB")), alpha)
     if beta:  # A beta of 0 leaves C unread, so that a NaN in it does no harm.

@@ -1,22 +1,19 @@
 """ONNX Runtime's fused layers, taken apart into the operators that they were made from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import expected, integer, table_rows
 from tunewell.compiler.frontend.converters.layers import matrix_product
 from tunewell.compiler.frontend.converters.norms import rms_norm
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, convert_as, converts
 from tunewell.compiler.frontend.quantisation import dequantized
+from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to, check_choice
-
-MICROSOFT = "com.microsoft."
 
 _EPSILON = 1e-12
 # The activations that a layer may end in, with their attributes' defaults in order.
@@ -80,12 +77,6 @@ def _fused_matmul(op: OnnxNode) -> Node:
     return call("multiply", product, op.like(op.attr("alpha", 1)))
 
 
-def _standard(op_type: str, op: OnnxNode, **changes: Any) -> Node:
-    result = CONVERTERS[op_type](replace(op, **changes))
-    assert isinstance(result, Node)
-    return result
-
-
 def _activation(op: OnnxNode) -> tuple[str, Mapping[str, float]]:
     name = op.attr("activation")
     if name:
@@ -98,7 +89,7 @@ def _activated(op: OnnxNode, x: Node, name: str, attrs: dict[str, float]) -> Nod
         return call("divide", x, call("add", call("abs", x), op.like(1)))
     if name == "ThresholdedRelu":
         return call("where", call("less", op.like(attrs["alpha"]), x), x, op.like(0))
-    return _standard(name, op, inputs=[x], unread=attrs, version=6) if name else x
+    return convert_as(name, op, inputs=[x], unread=attrs, version=6) if name else x
 
 
 @converts(MICROSOFT + "FusedGemm")
@@ -106,7 +97,7 @@ def _fused_gemm(op: OnnxNode) -> Node:
     check_inputs(op, 3)
     name, defaults = _activation(op)
     attrs = {key: op.attr(f"activation_{key}", value) for key, value in defaults.items()}
-    return _activated(op, _standard("Gemm", op, defaults={"alpha": 1, "beta": 1}), name, attrs)
+    return _activated(op, convert_as("Gemm", op, defaults={"alpha": 1, "beta": 1}), name, attrs)
 
 
 @converts(MICROSOFT + "FusedConv")
@@ -115,14 +106,14 @@ def _fused_conv(op: OnnxNode) -> Node:
     (name, defaults), values = _activation(op), op.attr("activation_params", [])
     if len(values) != len(defaults):
         raise Error(f"it needs {len(defaults)} activation_params, not {values}; export it again")
-    y = _standard("Conv", op, defaults={"auto_pad": "NOTSET", "group": 1})
+    y = convert_as("Conv", op, defaults={"auto_pad": "NOTSET", "group": 1})
     return _activated(op, plus(y, op.optional(3)), name, dict(zip(defaults, values, strict=True)))
 
 
 @converts("SimplifiedLayerNormalization")
 def _simplified_layer_norm(op: OnnxNode) -> Node:
     check_inputs(op, 2)
-    return _standard("RMSNormalization", op)
+    return convert_as("RMSNormalization", op)
 
 
 def _layer_norm(op: OnnxNode, x: Node, scale: Node, bias: Node | None) -> Node:

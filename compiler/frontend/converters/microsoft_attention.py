@@ -11,17 +11,25 @@ from tunewell.compiler.frontend.building import (
     OUT_OF_RANGE,
     expected,
     integer,
+    number,
     picked,
     positions,
     spread,
     table_rows,
+    transposed,
 )
-from tunewell.compiler.frontend.converters.attention import merge_heads, rotated, split_heads
-from tunewell.compiler.frontend.converters.microsoft import MICROSOFT, check_inputs, plus
+from tunewell.compiler.frontend.converters.attention import (
+    merge_heads,
+    rotated,
+    soft_capped,
+    split_heads,
+)
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus
 from tunewell.compiler.frontend.converters.ordering import counted
 from tunewell.compiler.frontend.converters.quantised import product_to_float
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.frontend.signatures import MICROSOFT
+from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
@@ -37,10 +45,6 @@ def _only(op: OnnxNode, **values: object) -> None:
             raise Error(f"a {name} of {given!r} is not supported; export the model without that")
 
 
-def _number(value: float, like: Node) -> Node:
-    return Constant(np.array(value, tensor_type(like).dtype))
-
-
 def _ranked(x: Node, rank: int, name: str) -> Shape:
     if len(shape_of(x)) != rank:
         raise Error(f"its {name} must have {rank} dimensions, not {x.type}; export it that way")
@@ -54,12 +58,10 @@ def _parts(x: Node, widths: Sequence[Dim]) -> list[Node]:
 
 
 def _scores(op: OnnxNode, q: Node, k: Node) -> Node:
-    rank, size = len(shape_of(k)), shape_of(q)[-1]
-    product = call("matmul", q, call("transpose", k, order=(*range(rank - 2), rank - 1, rank - 2)))
+    product, dtype = call("matmul", q, transposed(k)), tensor_type(q).dtype
     if scale := op.attr("scale"):
-        return call("multiply", product, _number(scale, q))
-    root = call("sqrt", call("cast", integer(size), dtype=tensor_type(q).dtype))
-    return call("divide", product, root)
+        return call("multiply", product, number(scale, dtype))
+    return call("divide", product, call("sqrt", number(shape_of(q)[-1], dtype)))
 
 
 def _unmasked(mask: Node, whole: Shape) -> Node:
@@ -87,14 +89,15 @@ def _attended(
     op: OnnxNode, q: Node, k: Node, v: Node, past: Dim, mask: Node | None, bias: Node | None
 ) -> Node:
     scores = plus(_scores(op, q, k), bias)
-    whole, filler = shape_of(scores), _number(op.attr("mask_filter_value", -10000), q)
-    term = mask and _where(_unmasked(mask, whole), _number(0, q), filler)
+    whole, dtype = shape_of(scores), tensor_type(q).dtype
+    zero, filler = number(0, dtype), number(op.attr("mask_filter_value", -10000), dtype)
+    term = mask and _where(_unmasked(mask, whole), zero, filler)
     if op.attr("unidirectional"):
         query = positions(whole, 2)
         later = _less(_add(query, integer(past)), positions(whole, 3))
         if whole[3] != past + whole[2]:  # The last query sees every key, however many there are.
             later = call("logical_and", later, _less(query, integer(whole[2] - 1)))
-        term = _where(later, _number(float(np.finfo("float32").min), q), term or _number(0, q))
+        term = _where(later, number(float(np.finfo("float32").min), dtype), term or zero)
     return merge_heads(call("matmul", call("softmax", plus(scores, term)), v))
 
 
@@ -190,7 +193,7 @@ def _cache(past: Node | None, new: Node, starts: Node, at: Node, faulty: Node) -
     """
     batch, heads, length, size = shape_of(new)
     before = _ranked(past, 4, "past")[2] if past else 0
-    zeros = call("broadcast_to", _number(0, new), shape=(batch, heads, 1, size))
+    zeros = call("broadcast_to", number(0, tensor_type(new).dtype), shape=(batch, heads, 1, size))
     joined = call("concat", *([past] if past else []), new, zeros, axis=2)
     fresh = _add(call("minimum", _subtract(at, starts), integer(length)), integer(before))
     source = _where(_less(at, starts), at, fresh)
@@ -258,9 +261,7 @@ def _grouped_attention(
     (batch, heads, length, size), (_, shared, total, _) = shape_of(q), shape_of(k)
     rows = (batch, shared, heads // shared * length)
     scores = _scores(op, call("reshape", q, shape=(*rows, size)), k)
-    scores = call("reshape", scores, shape=(batch, heads, length, total))
-    if cap := op.attr("softcap"):
-        scores = call("multiply", call("tanh", call("divide", scores, op.like(cap))), op.like(cap))
+    scores = soft_capped(op, call("reshape", scores, shape=(batch, heads, length, total)))
     scores = _where(seen, plus(scores, bias), op.like(-np.inf))
     if (op.attr("smooth_softmax") == 1) | bool(op.optional(11)):
         sink = spread(expected(op[11], [heads]), 1, 4) if op.optional(11) else op.like(0)

@@ -9,7 +9,14 @@ import numpy as np
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.knowledge import Entry
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
+from tunewell.compiler.frontend.onnx_node import (
+    CONVERTERS,
+    OnnxNode,
+    all_known,
+    converts,
+    distinct,
+    from_front,
+)
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.graph.requirements import collecting
@@ -17,7 +24,7 @@ from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import broadcast, least, most
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Dim, Index, ceil_div, index
+from tunewell.compiler.tir.index import Index, ceil_div, index
 
 CONVERTERS |= {
     "Concat": lambda op: call("concat", *op.args, axis=op.attr("axis")),
@@ -30,33 +37,9 @@ CONVERTERS |= {
 }
 
 
-def _list(op: OnnxNode, position: int, name: str) -> list[int]:
-    if (values := op.ints(position, name)) is None:
-        raise Error(f"its input {name!r} is missing; export the model again")
-    return values
-
-
-def required_sizes(op: OnnxNode, position: int, name: str) -> list[Entry]:
-    if (values := op.sizes(position, name)) is None:
-        raise Error(f"its input {name!r} is missing; export the model again")
-    return values
-
-
-def all_known(entries: Sequence[Entry]) -> list[Dim] | None:
-    known = [entry for entry in entries if entry is not None]
-    return known if len(known) == len(entries) else None
-
-
-def distinct(axes: list[int], rank: int) -> list[int]:
-    counted = [from_front(axis, rank) for axis in axes]
-    if len(set(counted)) != len(counted):
-        raise Error(f"the axes {axes} name one twice")
-    return counted
-
-
 @converts("Reshape")
 def _reshape(op: OnnxNode) -> Node:
-    shape, copy_zeros = required_sizes(op, 1, "shape"), not op.attr("allowzero")
+    shape, copy_zeros = op.required_sizes(1, "shape"), not op.attr("allowzero")
     if copy_zeros:
         if 0 in shape[len(op.shape) :]:
             raise Error(f"a 0 in {shape} copies a dimension that {list(op.shape)} lacks")
@@ -97,7 +80,9 @@ def _squeeze(op: OnnxNode) -> Node:
 
 @converts("Unsqueeze")
 def _unsqueeze(op: OnnxNode) -> Node:
-    axes, shape = _list(op, 1, "axes"), list(op.shape)
+    if (axes := op.ints(1, "axes")) is None:
+        raise Error("its input 'axes' is missing; export the model again")
+    shape = list(op.shape)
     for axis in sorted(distinct(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
     return call("reshape", op[0], shape=shape)
@@ -105,7 +90,7 @@ def _unsqueeze(op: OnnxNode) -> Node:
 
 @converts("Expand")
 def _expand(op: OnnxNode) -> Node:
-    wanted = required_sizes(op, 1, "shape")
+    wanted = op.required_sizes(1, "shape")
     if (sizes := all_known(wanted)) is None:
         pairs = list(zip_longest(op.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
         known = [own if size == 1 else size if own == 1 else None for own, size in pairs]
@@ -119,7 +104,7 @@ def _expand(op: OnnxNode) -> Node:
 
 @converts("Tile")
 def _tile(op: OnnxNode) -> Node:
-    x, repeats = op[0], required_sizes(op, 1, "repeats")
+    x, repeats = op[0], op.required_sizes(1, "repeats")
     if len(repeats) != len(op.shape):
         raise Error(f"it needs {len(op.shape)} repeats, not {repeats}")
     if (counts := all_known(repeats)) is None:
@@ -136,7 +121,7 @@ def _tile(op: OnnxNode) -> Node:
 
 @converts("Slice")
 def _slice(op: OnnxNode) -> Node:
-    x, starts, ends = op[0], required_sizes(op, 1, "starts"), required_sizes(op, 2, "ends")
+    x, starts, ends = op[0], op.required_sizes(1, "starts"), op.required_sizes(2, "ends")
     axes = op.sizes(3, "axes") or list(range(len(starts)))
     steps = op.sizes(4, "steps") or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):

@@ -7,16 +7,16 @@ import onnx
 
 from tunewell.compiler.dtypes import FLOATS, computed_as
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters.layers import per_channel
+from tunewell.compiler.frontend.building import number, per_channel
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
-from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.graph.nodes import Node
+from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.ops import call
 
 
 def rms_norm(x: Node, scale: Node, axis: int, epsilon: float) -> Node:
-    return call("rms_norm", x, _as(scale, tensor_type(x).dtype), axis=axis, epsilon=epsilon)
+    return call("rms_norm", x, _cast(scale, tensor_type(x).dtype), axis=axis, epsilon=epsilon)
 
 
 def stash_type(op: OnnxNode, name: str = "stash_type") -> tuple[str, str]:
@@ -27,7 +27,7 @@ def stash_type(op: OnnxNode, name: str = "stash_type") -> tuple[str, str]:
     return dtype, dtype if op.dtype == "float32" else op.dtype
 
 
-def _as(x: Node, dtype: str) -> Node:
+def _cast(x: Node, dtype: str) -> Node:
     return x if tensor_type(x).dtype == dtype else call("cast", x, dtype=dtype)
 
 
@@ -64,27 +64,27 @@ def _group_norm(op: OnnxNode) -> Node:
     # Opset 18 has a scale and a bias for each group, and later ones for each channel.
     each = (groups, channels // groups if op.version > 18 else 1, *[1] * len(space))
     args = (x, *(call("reshape", op[n], shape=each) for n in (1, 2)))
-    result = call("layer_norm", *(_as(a, wide) for a in args), axis=2, epsilon=op.attr("epsilon"))
-    return call("reshape", _as(result, op.dtype), shape=op.shape)
+    result = call("layer_norm", *(_cast(a, wide) for a in args), axis=2, epsilon=op.attr("epsilon"))
+    return call("reshape", _cast(result, op.dtype), shape=op.shape)
 
 
 @converts("LayerNormalization")
 def _layer_norm(op: OnnxNode) -> list[Node]:
     axis, epsilon = from_front(op.attr("axis"), len(op.shape)), op.attr("epsilon")
     stash, wide = stash_type(op)
-    x, *weights = (_as(each, wide) for each in (op[0], op[1], *filter(None, op.inputs[2:])))
+    x, *weights = (_cast(each, wide) for each in (op[0], op[1], *filter(None, op.inputs[2:])))
     result = call("layer_norm", x, *weights, axis=axis, epsilon=epsilon)
     mean, _, variance = _moments(x, range(axis, len(op.shape)))
-    one, small = (Constant(np.array(number, wide)) for number in (1, epsilon))
+    one, small = number(1, wide), number(epsilon, wide)
     rsqrt = call("divide", one, call("sqrt", call("add", variance, small)))
-    return [_as(result, op.dtype), _as(mean, stash), _as(rsqrt, stash)]
+    return [_cast(result, op.dtype), _cast(mean, stash), _cast(rsqrt, stash)]
 
 
 @converts("RMSNormalization")
 def _rms_norm(op: OnnxNode) -> Node:
     axis, dtype = from_front(op.attr("axis"), len(op.shape)), tensor_type(op[1]).dtype
     wide = max(stash_type(op)[1], dtype)
-    return _as(rms_norm(_as(op[0], wide), op[1], axis, op.attr("epsilon")), dtype)
+    return _cast(rms_norm(_cast(op[0], wide), op[1], axis, op.attr("epsilon")), dtype)
 
 
 @converts("MeanVarianceNormalization")
@@ -111,7 +111,7 @@ def _moments(x: Node, axes: range | list[int]) -> tuple[Node, Node, Node]:
 def _lp_norm(op: OnnxNode) -> Node:
     if (p := op.attr("p")) not in (1, 2) or op.dtype not in FLOATS:
         raise Error(f"it takes floats and a p of 1 or 2, not {op.dtype} and {p}")
-    along = {"axes": [from_front(op.attr("axis"), len(shape_of(op[0])))], "keepdims": True}
+    along = {"axes": [from_front(op.attr("axis"), len(op.shape))], "keepdims": True}
     # Dividing by the largest element first keeps the sum from overflowing and from vanishing.
     tiny = float(np.finfo(op.dtype).tiny)
     top = call("clip", call("max", call("abs", op[0]), **along), low=tiny, high=1 / tiny)

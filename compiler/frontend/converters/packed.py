@@ -8,7 +8,9 @@ import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS, computed_as
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import number
 from tunewell.compiler.frontend.files import element_type
+from tunewell.compiler.frontend.halves import computable
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
@@ -31,11 +33,7 @@ def _dequantize_packed(op: OnnxNode) -> Node:
         raise Error(f"it takes uint8, not {op.dtype}; export the model again")
     size, decode = _FORMATS[name]
     values = decode(call("reshape", op[0], shape=(prod(shape) // _BLOCK, size)))
-    return call(
-        "cast",
-        call("cast", call("reshape", values, shape=shape), dtype=dtype),
-        dtype=computed_as(dtype),
-    )
+    return computable(call("cast", call("reshape", values, shape=shape), dtype=dtype))
 
 
 def _linear(bits: int, has_minimum: bool, blocks: Node) -> Node:
@@ -45,11 +43,11 @@ def _linear(bits: int, has_minimum: bool, blocks: Node) -> Node:
     if bits == 5:
         fifth = _fields(_bytes(blocks, start, 4), range(8), 1)
         fifth = call("reshape", call("transpose", fifth, order=(0, 2, 1)), shape=shape_of(codes))
-        codes = call("add", codes, call("multiply", fifth, _constant(16, "uint8")))
+        codes = call("add", codes, call("multiply", fifth, number(16, "uint8")))
     values = call("cast", codes, dtype="float32")
     if has_minimum:
         return call("add", call("multiply", values, _half(blocks, 0)), _half(blocks, 2))
-    centred = call("subtract", values, _constant(2 ** (bits - 1), "float32"))
+    centred = call("subtract", values, number(2 ** (bits - 1), "float32"))
     return call("multiply", centred, _half(blocks, 0))
 
 
@@ -80,7 +78,7 @@ def _fields(x: Node, shifts: Sequence[int], mask: int) -> Node:
     blocks, count = shape_of(x)
     places = Constant(np.array(shifts, "uint8")[:, None])
     moved = call("shift_right", call("reshape", x, shape=(blocks, 1, count)), places)
-    return call("bitwise_and", moved, _constant(mask, "uint8"))
+    return call("bitwise_and", moved, number(mask, "uint8"))
 
 
 def _nibbles(blocks: Node, start: int) -> Node:
@@ -91,16 +89,12 @@ def _nibbles(blocks: Node, start: int) -> Node:
 
 def _half(blocks: Node, start: int) -> Node:
     low, high = (call("cast", _bytes(blocks, start + n, 1), dtype="uint16") for n in (0, 1))
-    bits = call("bitwise_or", low, call("shift_left", high, _constant(8, "uint16")))
+    bits = call("bitwise_or", low, call("shift_left", high, number(8, "uint16")))
     return call("cast", call("bit_cast", bits, dtype="float16"), dtype="float32")
 
 
 def _looked_up(table: Sequence[float], codes: Node) -> Node:
     return call("gather", Constant(np.array(table, "float32")), call("cast", codes, dtype="int64"))
-
-
-def _constant(number: int, dtype: str) -> Node:
-    return Constant(np.array(number, dtype))
 
 
 # The bytes of a block, and how `[blocks, bytes]` becomes `[blocks, values]`.

@@ -6,8 +6,7 @@ import numpy as np
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer
-from tunewell.compiler.frontend.converters.movement import all_known, distinct, required_sizes
-from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.frontend.onnx_node import OnnxNode, all_known, converts, distinct
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
@@ -52,7 +51,7 @@ def _axes(op: OnnxNode, given: list[int] | None) -> list[int]:
 
 @converts("Pad")
 def _pad(op: OnnxNode) -> Node:
-    axes, entries = _axes(op, op.ints(3, "axes")), required_sizes(op, 1, "pads")
+    axes, entries = _axes(op, op.ints(3, "axes")), op.required_sizes(1, "pads")
     if len(entries) != 2 * len(axes):
         raise Error(f"it needs {2 * len(axes)} pads, not {len(entries)}")
     mode, stated = op.attr("mode"), op.like(op.attr("value", 0))
@@ -69,7 +68,7 @@ def _pad(op: OnnxNode) -> Node:
 @converts("CenterCropPad")
 def _center_crop_pad(op: OnnxNode) -> Node:
     """The odd element that is added or removed is the last."""
-    axes, entries = _axes(op, op.attr("axes")), required_sizes(op, 1, "shape")
+    axes, entries = _axes(op, op.attr("axes")), op.required_sizes(1, "shape")
     if len(entries) != len(axes):
         raise Error(f"its shape needs {len(axes)} sizes, not {len(entries)}")
     own = [op.shape[axis] for axis in axes]

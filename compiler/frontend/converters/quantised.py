@@ -5,14 +5,13 @@ passes to recognise.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters.layers import matrix_product, per_channel
-from tunewell.compiler.frontend.converters.windows import conv_attributes
+from tunewell.compiler.frontend.building import channels_first, channels_last, number, per_channel
+from tunewell.compiler.frontend.converters.layers import matrix_product
 from tunewell.compiler.frontend.files import element_type
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, convert_as, converts
 from tunewell.compiler.frontend.quantisation import (
     along,
     check_scale,
@@ -21,16 +20,16 @@ from tunewell.compiler.frontend.quantisation import (
     quantized,
     zero_point,
 )
+from tunewell.compiler.frontend.signatures import MICROSOFT
+from tunewell.compiler.frontend.windows import conv_attributes
 from tunewell.compiler.graph.integer_layers import BYTES, folded, integer_conv, integer_matmul
 from tunewell.compiler.graph.nodes import Node, Projection
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import broadcast
 
-_RUNTIME = "com.microsoft."
 
-
-@converts("QuantizeLinear", _RUNTIME + "QuantizeLinear")
+@converts("QuantizeLinear", MICROSOFT + "QuantizeLinear")
 def _quantize(op: OnnxNode) -> Node:
     op.attr("saturate")  # It applies only to 8-bit floats.
     op.attr("precision")  # The division is never less precise than it asks.
@@ -39,7 +38,7 @@ def _quantize(op: OnnxNode) -> Node:
     return quantized(op, op[0], op[1], op.optional(2), dtype, axis, block)
 
 
-@converts("DequantizeLinear", _RUNTIME + "DequantizeLinear")
+@converts("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 def _dequantize(op: OnnxNode) -> Node:
     op.attr("output_dtype")  # Each that is supported is computed as float32.
     axis, block = op.attr("axis", 1), op.attr("block_size", 0)
@@ -99,7 +98,7 @@ def _matmul(op: OnnxNode) -> Node:
     return _result(op, matrix_product(_matrix(op, 0, -2), _matrix(op, 3, -1)), 6)
 
 
-@converts(_RUNTIME + "QGemm")
+@converts(MICROSOFT + "QGemm")
 def _gemm(op: OnnxNode) -> Node:
     flips = [op.attr("transA", 0), op.attr("transB", 0)]
     sides = _real(op, 0), _real(op, 3, 0 if flips[1] else 1)
@@ -112,7 +111,7 @@ def _gemm(op: OnnxNode) -> Node:
     )
     y = call("add", y, _bias(op, 6)) if op.optional(6) else y
     if (alpha := op.attr("alpha", 1)) != 1:
-        y = call("multiply", y, replace(op, inputs=[y]).like(alpha))
+        y = call("multiply", y, number(alpha, tensor_type(y).dtype))
     return _result(op, y, 7) if op.optional(7) else y
 
 
@@ -148,14 +147,14 @@ def _to_float(op: OnnxNode, sums: Node, x_scale: Node, w_scale: Node, bias: Node
     return call("add", y, bias) if bias else y
 
 
-@converts(_RUNTIME + "MatMulIntegerToFloat")
+@converts(MICROSOFT + "MatMulIntegerToFloat")
 def product_to_float(op: OnnxNode, scales: int = 2, zeros: int = 4, bias: int = 6) -> Node:
     """The product of the first two inputs, given the positions of their parameters."""
     sums = _integer_product(op, op[0], _zero(op, op[0], zeros, None), 1, zeros + 1)
     return _to_float(op, sums, op[scales], op[scales + 1], op.optional(bias))
 
 
-@converts(_RUNTIME + "DynamicQuantizeMatMul")
+@converts(MICROSOFT + "DynamicQuantizeMatMul")
 def _dynamic_matmul(op: OnnxNode) -> Node:
     x, scale, zero = _dynamic_quantize(op)
     return _to_float(op, _integer_product(op, x, zero, 1, 3), scale, op[2], op.optional(4))
@@ -167,20 +166,17 @@ def _binary(name: str, op: OnnxNode) -> Node:
 
 def _unary(op_type: str, defaults: dict[str, object], op: OnnxNode) -> Node:
     """ONNX's float operator of the same attributes."""
-    x, rank, last = _real(op, 0), len(op.shape), op.attr("channels_last")
-    x = call("transpose", x, order=(0, rank - 1, *range(1, rank - 1))) if last else x
-    y = CONVERTERS[op_type](
-        replace(op, inputs=[x], version=op.attr("opset", 13), defaults=defaults)
-    )
-    assert isinstance(y, Node)
-    return _result(op, call("transpose", y, order=(0, *range(2, rank), 1)) if last else y, 3)
+    x, last = _real(op, 0), op.attr("channels_last")
+    x = channels_first(x) if last else x
+    y = convert_as(op_type, op, inputs=[x], version=op.attr("opset", 13), defaults=defaults)
+    return _result(op, channels_last(y) if last else y, 3)
 
 
 CONVERTERS |= {
-    _RUNTIME + "QLinearAdd": partial(_binary, "add"),
-    _RUNTIME + "QLinearMul": partial(_binary, "multiply"),
+    MICROSOFT + "QLinearAdd": partial(_binary, "add"),
+    MICROSOFT + "QLinearMul": partial(_binary, "multiply"),
     **{
-        f"{_RUNTIME}QLinear{op_type}": partial(_unary, op_type, defaults)
+        f"{MICROSOFT}QLinear{op_type}": partial(_unary, op_type, defaults)
         for op_type, defaults in dict[str, dict[str, object]](
             AveragePool={"auto_pad": "NOTSET"},
             GlobalAveragePool={},
@@ -193,12 +189,12 @@ CONVERTERS |= {
 }
 
 
-@converts(_RUNTIME + "QLinearConcat")
+@converts(MICROSOFT + "QLinearConcat")
 def _concat(op: OnnxNode) -> Node:
     parts = [_real(op, first) for first in range(2, max(len(op.inputs), 3), 3)]
     return _result(op, call("concat", *parts, axis=op.attr("axis")), 0, like=2)
 
 
-@converts(_RUNTIME + "QLinearWhere")
+@converts(MICROSOFT + "QLinearWhere")
 def _where(op: OnnxNode) -> Node:
     return _result(op, call("where", op[0], _real(op, 1), _real(op, 4)), 7, like=1)

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.frontend.building import integer, picked
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, from_front
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 
@@ -60,8 +61,8 @@ def _position(name: str, op: OnnxNode) -> Node:
     if not op.attr("select_last_index"):
         return call(name, op[0], axis=axis, keepdims=keepdims)
     backwards = call(name, call("slice", op[0], axis=axis, step=-1), axis=axis, keepdims=keepdims)
-    size = call("gather", call("shape_of", op[0]), Constant(np.array(axis, "int64")))
-    last = op.knowledge.settled(call("subtract", size, Constant(np.ones((), "int64"))))
+    size = picked(call("shape_of", op[0]), 0, axis)
+    last = op.knowledge.settled(call("subtract", size, integer(1)))
     return call("subtract", last, backwards)
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters.windows import known_sizes
-from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, distinct
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
@@ -77,7 +76,7 @@ def _sizes(op: OnnxNode, policy: str) -> tuple[list[Dim], list[Node]]:
     """The sizes that are asked for, and an empty tensor for each that only a run can tell."""
     entries = op.sizes(3, "sizes") or []
     if policy != "stretch" or entries.count(None) > _MAX_FOUND:
-        return known_sizes(op, 3, "sizes"), []
+        return op.known_sizes(3, "sizes"), []
     sizes, sources = [], []
     for n, entry in enumerate(entries):
         if entry is None:
@@ -91,9 +90,7 @@ def _sizes(op: OnnxNode, policy: str) -> tuple[list[Dim], list[Node]]:
 def _axes(op: OnnxNode, sizes: list[Dim], policy: str, crops: bool) -> dict[int, _Axis]:
     """The axes that change."""
     rank = len(op.shape)
-    named = [from_front(axis, rank) for axis in op.attr("axes") or range(rank)]
-    if len(set(named)) != len(named):
-        raise Error(f"the axes {named} name one twice")
+    named = distinct(op.attr("axes") or range(rank), rank)
     olds, count = [op.shape[axis] for axis in named], len(named)
     scales = _floats(op, 2 if op.version >= 11 else 1, "scales") or op.attr("scales", [])
     if sorted((len(scales), len(sizes))) != [0, count]:

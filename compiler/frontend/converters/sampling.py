@@ -2,44 +2,29 @@
 
 from math import prod
 
-import numpy as np
-
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters.windows import biased, kernel_of, known_sizes, places
+from tunewell.compiler.frontend.building import (
+    biased,
+    channels_first,
+    channels_last,
+    number,
+    picked,
+)
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.frontend.windows import kernel_of, places
+from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, check_ints, most
-from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.index import Dim
 
 _OLD_MODES = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
 
 
-def _channels_last(x: Node) -> Node:
-    if (rank := len(shape_of(x))) < 3:
-        raise Error("its data needs a batch, a channel and at least one spatial dimension")
-    return call("transpose", x, order=(0, *range(2, rank), 1))
-
-
-def _channels_first(x: Node) -> Node:
-    rank = len(shape_of(x))
-    return call("transpose", x, order=(0, rank - 1, *range(1, rank - 1)))
-
-
-def _entry(x: Node, axis: int, at: int) -> Node:
-    part = call("slice", x, axis=axis, start=at, stop=at + 1)
-    return call("reshape", part, shape=replaced(shape_of(x), axis))
-
-
-def _with(operator: str, x: Node, number: float | Dim) -> Node:
+def _with(operator: str, x: Node, value: float | Dim) -> Node:
     """Arithmetic between a tensor and a number or a size."""
-    dtype = tensor_type(x).dtype
-    if isinstance(number, int | float):
-        return call(operator, x, Constant(np.array(number, dtype)))
-    return call(operator, x, call("cast", call("sizes", values=(number,), shape=()), dtype=dtype))
+    return call(operator, x, number(value, tensor_type(x).dtype))
 
 
 def _positions(op: OnnxNode, count: Dim, behind: int) -> Node:
@@ -54,33 +39,33 @@ def _grid_sample(op: OnnxNode) -> Node:
     if op.version < 20:
         check_choice("mode", mode, tuple(_OLD_MODES))
         mode = _OLD_MODES[mode]
-    x, count = _channels_last(op[0]), len(op.shape) - 2
+    x, count = channels_last(op[0]), len(op.shape) - 2
     if len(shape_of(op[1])) != count + 2:
         raise Error(f"its grid must have {count + 2} dimensions, as its data has")
     grid = call("expect_shape", op[1], shape=(*shape_of(op[1])[:-1], count))
     pixels = []
     for axis, size in enumerate(op.shape[2:]):
-        at = _with("add", _entry(grid, count + 1, count - 1 - axis), 1)
+        at = _with("add", picked(grid, count + 1, count - 1 - axis), 1)
         at = _with("multiply", at, size - align)
         pixels.append(_with("multiply", at if align else _with("subtract", at, 1), 0.5))
     if mode != "nearest" and op.dtype not in FLOATS:
         x = call("cast", x, dtype="float64")
     how = {"mode": mode, "padding": op.attr("padding_mode"), "align_corners": align}
-    return _channels_first(call("cast", call("sample", x, *pixels, **how), dtype=op.dtype))
+    return channels_first(call("cast", call("sample", x, *pixels, **how), dtype=op.dtype))
 
 
 @converts("AffineGrid")
 def _affine_grid(op: OnnxNode) -> Node:
-    sizes, align = known_sizes(op, 1, "size"), bool(op.attr("align_corners"))
+    sizes, align = op.known_sizes(1, "size"), bool(op.attr("align_corners"))
     if (count := len(sizes) - 2) not in (2, 3):
         raise Error(f"its size must have 4 or 5 entries, not {len(sizes)}")
     theta = call("expect_shape", op[0], shape=(sizes[0], count, count + 1))
     theta = call("reshape", theta, shape=(sizes[0], *[1] * count, count, count + 1))
-    grid = _entry(theta, count + 2, count)
+    grid = picked(theta, count + 2, count)
     for axis, size in enumerate(sizes[2:]):
         at = _with("multiply", _positions(op, size, count - axis), 2)
         at = _with("divide", _with("add", at, 1 - align), most(size - align, 1))
-        column = _entry(theta, count + 2, count - 1 - axis)
+        column = picked(theta, count + 2, count - 1 - axis)
         grid = call("add", grid, call("multiply", _with("subtract", at, 1), column))
     return grid
 
@@ -105,21 +90,21 @@ def _deform_conv(op: OnnxNode) -> Node:
         start = _with("subtract", start, window["pads"][axis][0])
         tap = _positions(op, kernel[axis], 2 * rank - 1 - axis)
         at = call("add", start, _with("multiply", tap, window["dilations"][axis]))
-        at = call("add", at, _entry(offsets, rank + 1, axis))
-        pixels.append(_channels_last(call("reshape", at, shape=(batch * bands, taps, *counts))))
+        at = call("add", at, picked(offsets, rank + 1, axis))
+        pixels.append(channels_last(call("reshape", at, shape=(batch * bands, taps, *counts))))
     x = call("reshape", op[0], shape=(batch * bands, channels // bands, *space))
-    values = call("sample", _channels_last(x), *pixels)
+    values = call("sample", channels_last(x), *pixels)
     if mask := op.optional(4):
         mask = call("reshape", by_tap(mask, 1), shape=(batch * bands, taps, *counts))
-        mask = call("reshape", _channels_last(mask), shape=(*shape_of(values)[:-1], 1))
+        mask = call("reshape", channels_last(mask), shape=(*shape_of(values)[:-1], 1))
         values = call("multiply", values, mask)
     values = call("reshape", values, shape=(batch, bands, prod(counts), taps, channels // bands))
     values = call("transpose", values, order=(0, 2, 3, 1, 4))
     values = call("reshape", values, shape=(batch, prod(counts), taps, groups, inputs))
     values = call("transpose", values, order=(0, 1, 3, 2, 4))
     values = call("reshape", values, shape=(batch, *counts, channels * taps))
-    weights = call("reshape", _channels_last(op[1]), shape=(outputs, inputs * taps, *[1] * rank))
-    return biased(call("conv", _channels_first(values), weights, groups=groups), op.optional(3))
+    weights = call("reshape", channels_last(op[1]), shape=(outputs, inputs * taps, *[1] * rank))
+    return biased(call("conv", channels_first(values), weights, groups=groups), op.optional(3))
 
 
 @converts("RoiAlign")
@@ -131,7 +116,7 @@ def _roi_align(op: OnnxNode) -> Node:
         boxes = _with("subtract", boxes, 0.5)
     bins = op.attr("output_height"), op.attr("output_width")
     how = {"mode": op.attr("mode"), "samples": op.attr("sampling_ratio"), "smallest": 1.0 - shifts}
-    return _channels_first(call("roi_align", _channels_last(op[0]), boxes, op[2], bins=bins, **how))
+    return channels_first(call("roi_align", channels_last(op[0]), boxes, op[2], bins=bins, **how))
 
 
 @converts("MaxRoiPool")
@@ -140,5 +125,5 @@ def _max_roi_pool(op: OnnxNode) -> Node:
     boxes = _with("multiply", call("slice", rois, axis=1, start=1), op.attr("spatial_scale"))
     nearest = call("floor", _with("add", call("abs", boxes), 0.5))
     boxes = call("multiply", call("sign", boxes), nearest)
-    images, bins = call("cast", _entry(rois, 1, 0), dtype="int64"), op.attr("pooled_shape")
-    return _channels_first(call("roi_max_pool", _channels_last(op[0]), boxes, images, bins=bins))
+    images, bins = call("cast", picked(rois, 1, 0), dtype="int64"), op.attr("pooled_shape")
+    return channels_first(call("roi_max_pool", channels_last(op[0]), boxes, images, bins=bins))

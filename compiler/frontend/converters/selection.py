@@ -3,8 +3,9 @@
 import numpy as np
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
-from tunewell.compiler.graph.nodes import Constant, Node, Projection
+from tunewell.compiler.graph.nodes import Node, Projection
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
@@ -29,7 +30,7 @@ def _top_k(op: OnnxNode) -> list[Node]:
     counts = op.sizes(1, "K") if op.version >= 10 else [op.attr("k")]
     if not counts or len(counts) != 1 or (isinstance(counts[0], int) and counts[0] < 0):
         raise Error("its K must be one number, 0 or more")
-    count = op.vector(1) if counts[0] is None else Constant(np.zeros((), "int64"))
+    count = op.vector(1) if counts[0] is None else integer(0)
     known = replaced(op.shape, axis, counts[0])
     indices = op.with_shape("take_first", known, order, count, axis=axis)
     return [call("gather_elements", x, indices, axis=axis), indices]
@@ -66,7 +67,7 @@ def _unique(op: OnnxNode) -> list[Node]:
 
 @converts("NonMaxSuppression")
 def _non_max_suppression(op: OnnxNode) -> Node:
-    limit, overlap = op.optional(2) or Constant(np.zeros((), "int64")), op.optional(3) or op.like(0)
+    limit, overlap = op.optional(2) or integer(0), op.optional(3) or op.like(0)
     numbers = [call("reshape", n, shape=()) for n in (limit, overlap, op.optional(4)) if n]
     known = op.knowledge.value(numbers[0]) if tensor_type(limit).dtype == "int64" else None
     most = MAX_DIMENSION if known is None else int(np.clip(known, 0, MAX_DIMENSION))

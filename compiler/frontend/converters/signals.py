@@ -8,10 +8,11 @@ from math import prod, tau
 
 import numpy as np
 
-from tunewell.compiler.dtypes import HALVES, Array
+from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters.windows import known_sizes
+from tunewell.compiler.frontend.building import number
 from tunewell.compiler.frontend.files import element_type
+from tunewell.compiler.frontend.halves import computable
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
@@ -27,7 +28,7 @@ _MAX_TABLE = 2**20  # The longest transform whose turns are stored in the progra
 def _size(op: OnnxNode, position: int, name: str, otherwise: Dim | None = None) -> Dim:
     if otherwise is not None and op.optional(position) is None:
         return otherwise
-    sizes = known_sizes(op, position, name)
+    sizes = op.known_sizes(position, name)
     if len(sizes) != 1 or (isinstance(sizes[0], int) and sizes[0] < 1):
         raise Error(f"its input {name!r} must be one positive number, not {sizes}")
     return sizes[0]
@@ -91,8 +92,7 @@ def _transform(signal: Node, axis: int, length: Dim, inverse: bool, onesided: bo
     if onesided:
         x = call("slice", x, axis=0, stop=1) if inverse else call("slice", x, axis=1, stop=half)
     if inverse:
-        count = call("sizes", values=(length,), shape=())
-        x = call("divide", x, call("cast", count, dtype="float64"))
+        x = call("divide", x, number(length, "float64"))
     x = call("cast", x, dtype=tensor_type(signal).dtype)
     x = call("reshape", x, shape=(*shape_of(x)[:2], *others))
     return call("transpose", x, order=sorted(range(last + 1), key=order.__getitem__))
@@ -130,6 +130,4 @@ def _mel_weight_matrix(op: OnnxNode) -> Node:
     numbers = (call("cast", call("reshape", op[n], shape=()), dtype="float64") for n in (2, 3, 4))
     bands, length = _size(op, 0, "num_mel_bins"), _size(op, 1, "dft_length")
     weights = call("mel_weights", *numbers, bands=bands, length=length)
-    dtype = element_type(op.attr("output_datatype"))
-    result = call("cast", weights, dtype=dtype)
-    return call("cast", result, dtype="float32") if dtype in HALVES else result
+    return computable(call("cast", weights, dtype=element_type(op.attr("output_datatype"))))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant, Node
@@ -15,6 +16,13 @@ from tunewell.compiler.tir.index import Dim, dim
 OUT_OF_RANGE = 2**62
 
 
+def constant(value: npt.ArrayLike, dtype: str) -> Node:
+    try:
+        return Constant(np.array(value, dtype))
+    except (OverflowError, ValueError):
+        raise Error(f"{dtype} cannot hold {value!r}; export the model with floats") from None
+
+
 def integer(size: Dim) -> Node:
     """A number or a size, as an int64 scalar."""
     if isinstance(size := dim(size), int):
@@ -25,7 +33,7 @@ def integer(size: Dim) -> Node:
 def number(value: float | Dim, dtype: str) -> Node:
     """A number or a size, as a scalar of any type."""
     if isinstance(value, int | float):
-        return Constant(np.array(value, dtype))
+        return constant(value, dtype)
     return call("cast", integer(value), dtype=dtype)
 
 

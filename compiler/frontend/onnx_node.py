@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 import numpy.typing as npt
 
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import constant
 from tunewell.compiler.frontend.knowledge import Entry, Knowledge
 from tunewell.compiler.frontend.parameters import ValueNeeded
-from tunewell.compiler.graph.nodes import Constant, Node, Var
+from tunewell.compiler.graph.nodes import Node, Var
 from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.ops import call
@@ -135,10 +135,12 @@ class OnnxNode:
 
     def like(self, value: npt.ArrayLike) -> Node:
         """A constant with the element type of the first input."""
-        return Constant(np.array(value, self.dtype))
+        return constant(value, self.dtype)
 
 
 def from_front(axis: int, rank: int) -> int:
+    if not isinstance(axis, int):
+        raise Error(f"its axis must be an integer, not {axis}; export the model again")
     if not -rank <= axis < rank:
         raise Error(f"the axis {axis} is outside {rank} dimensions")
     return axis % rank

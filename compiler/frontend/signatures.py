@@ -17,6 +17,19 @@ MICROSOFT = "com.microsoft."  # How the full names of ONNX Runtime's operators b
 # ONNX Runtime writes these into the default domain of any opset, with one signature.
 _LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
 
+# ONNX has no schemas for ONNX Runtime's operators. Any attribute that is not listed is an integer.
+_MICROSOFT_ATTRIBUTES = {
+    name: kind
+    for kind, names in {
+        onnx.AttributeProto.FLOAT: "alpha beta epsilon mask_filter_value qk_norm_epsilon scale "
+        "softcap activation_alpha activation_beta activation_gamma activation_max activation_min",
+        onnx.AttributeProto.FLOATS: "activation_params",
+        onnx.AttributeProto.INTS: "axes dilations kernel_shape pads qkv_hidden_sizes strides",
+        onnx.AttributeProto.STRING: "activation auto_pad k_quant_type v_quant_type",
+    }.items()
+    for name in names.split()
+}
+
 
 def full_name(node: onnx.NodeProto) -> str:
     return str(node.op_type if node.domain in DEFAULT_DOMAIN else f"{node.domain}.{node.op_type}")
@@ -33,8 +46,11 @@ def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
 
 
 def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
-    """The definition that the node has been checked against. Other domains have none."""
+    """The definition that the node has been checked against. ONNX Runtime's own have none."""
     if node.domain not in DEFAULT_DOMAIN:
+        for each in node.attribute:
+            if each.type != _MICROSOFT_ATTRIBUTES.get(each.name, onnx.AttributeProto.INT):
+                raise Error(f"its attribute {each.name} is unknown, or has the wrong type")
         return None
     name = node.op_type
     if name in _LAYER_NORMS:

@@ -59,7 +59,8 @@ def sliding_window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any],
 
 
 def kernel_of(op: OnnxNode, weights: Node) -> Shape:
-    kernel = shape_of(weights)[2:]
+    if not (kernel := shape_of(weights)[2:]):
+        raise Error(f"its weights, {weights.type}, need at least three dimensions")
     if tuple(op.attr("kernel_shape", kernel)) != kernel:
         raise Error(f"its kernel_shape does not fit its weights, {weights.type}")
     return kernel

@@ -139,11 +139,21 @@ declare("interpolate", Kind.INJECTIVE, _interpolate_type, _interpolate)
 
 
 def _antialias_type(
-    x: TensorType, *sources: TensorType, scale: tuple[Dim, Dim], **attrs: Any
+    x: TensorType,
+    *sources: TensorType,
+    axis: int,
+    size: Dim,
+    line: Line,
+    scale: tuple[Dim, Dim],
+    mode: str = "linear",
+    cubic: float = -0.75,
+    exclude_outside: bool = False,
 ) -> TensorType:
     """`interpolate`, with a filter that widens as far as the fraction `scale` is below 1."""
     check_shape(scale, 0)
-    return _interpolate_type(x, **attrs)
+    if len(scale) != 2:
+        raise Error(f"its scale must be a numerator and a denominator, not {scale!r}")
+    return _interpolate_type(x, axis=axis, size=size, line=line, mode=mode, cubic=cubic)
 
 
 def _antialias(

@@ -81,7 +81,6 @@ CONVERTERS |= {
     "HardSwish": lambda op: call(
         "multiply", op[0], call("hard_sigmoid", op[0], alpha=1 / 6, beta=0.5)
     ),
-    "Identity": lambda op: op[0],
     "IsNaN": lambda op: call("not_equal", op[0], op[0]),
     "Max": partial(_chain, "maximum"),
     "Mean": lambda op: call("divide", _chain("add", op), op.like(len(op.inputs))),

@@ -6,6 +6,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import number
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.limits import check_tensor
@@ -53,14 +54,16 @@ def _range(op: OnnxNode) -> Node:
     if None in (start, limit, delta) or not delta or not isfinite((limit - start) / delta):
         raise Error(f"there is no range from {start} to {limit} in steps of {delta}")
     if op.dtype in FLOATS:
-        count = ceil(np.array(limit - start, op.dtype) / np.array(delta, op.dtype))
+        with np.errstate(over="ignore"):
+            quotient = np.array(limit - start, op.dtype) / np.array(delta, op.dtype)
+        count = ceil(quotient if isfinite(quotient) else (limit - start) / delta)
     else:
         count = -((start - limit) // delta)
     check_tensor((count,), op.dtype)
     if count <= _MAX_STORED_RANGE:
         return op.like(start + np.arange(max(count, 0), dtype="int64") * delta)
     wide = "float64" if op.dtype in FLOATS else "int64"
-    first, step = (Constant(np.array(number, wide)) for number in (start, delta))
+    first, step = number(start, wide), number(delta, wide)
     steps = call("multiply", call("cast", call("arange", count=count), dtype=wide), step)
     return call("cast", call("add", steps, first), dtype=op.dtype)
 

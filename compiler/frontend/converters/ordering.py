@@ -20,10 +20,9 @@ from tunewell.compiler.ops import call
 
 
 def _running(name: str, op: OnnxNode) -> Node:
-    if not isinstance(axis := op.number(1, "axis"), int):
-        raise Error(f"its axis must be an integer, not {axis}; export the model again")
+    axis = from_front(op.number(1, "axis"), len(op.shape))
     flags = {flag: bool(op.attr(flag)) for flag in ("exclusive", "reverse")}
-    return call(name, op[0], axis=from_front(axis, len(op.shape)), **flags)
+    return call(name, op[0], axis=axis, **flags)
 
 
 CONVERTERS |= {"CumSum": partial(_running, "cumsum"), "CumProd": partial(_running, "cumprod")}

@@ -43,7 +43,7 @@ def _max_unpool(op: OnnxNode) -> Node:
 
 @converts("AveragePool")
 def _average_pool(op: OnnxNode) -> Node:
-    kernel = op.attr("kernel_shape")
+    kernel = op.attr("kernel_shape", ())  # No schema asks QLinearAveragePool for it.
     window, stated = sliding_window(op, kernel)
     counted = stated if op.attr("count_include_pad") else ()
     # PyTorch, which settles the question for other windows, has no dilated average.

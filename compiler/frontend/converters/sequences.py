@@ -56,6 +56,11 @@ def _empty(op: OnnxNode) -> Node:
     return _sequence([])
 
 
+@_takes_sequence("Identity")
+def _identity(op: OnnxNode) -> Node:
+    return op[0]
+
+
 @_takes_sequence("SequenceLength")
 def _length(op: OnnxNode) -> Node:
     return integer(len(_items(op)))

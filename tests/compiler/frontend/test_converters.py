@@ -171,3 +171,25 @@ def test_a_shape_that_is_an_input_is_read_at_run_time():
     for shape in [4, 2], [-1, 8]:
         [y] = program.run({"x": x, "shape": shape}).values()
         np.testing.assert_array_equal(y, x.reshape(shape), strict=True)
+
+
+def test_a_range_whose_length_overflows_float32():
+    m = Model()
+    assert m.run(m.Range(3e38, -3e38, 1.0)).shape == (0,)
+    assert m.run(m.Range(-(2.0**127), 2.0**127, 2.0**126)).shape == (4,)
+    with pytest.raises(Error, match="past the limit"):
+        m.run(m.Range(0.0, 1e30, 1e-30))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "args", "attrs", "cause"),
+    [
+        ("ConvTranspose", [normal(2, 3), normal(3)], {}, "three dimensions"),
+        ("DFT", [normal(2, 3, 1), "", 1.0], {}, "axis must be an integer"),
+        ("GlobalLpPool", [np.ones((1, 1, 2), "uint8")], {"p": 256}, "uint8 cannot hold 256"),
+    ],
+)
+def test_an_ill_typed_node_is_refused(op_type, args, attrs, cause):
+    m = Model()
+    with pytest.raises(Error, match=f"{op_type}.*{cause}"):
+        m.run(getattr(m, op_type)(*args, **attrs))

@@ -218,6 +218,8 @@ def test_a_fused_layer_becomes_the_operators_of_the_plain_one():
     ("op_type", "count", "attrs", "cause"),
     [
         ("Gelu", 2, {}, "input 1"),
+        ("QuickGelu", 1, {"alpha": "one"}, "alpha .* wrong type"),
+        ("FusedConv", 2, {"strides": 1}, "strides .* wrong type"),
         ("BiasGelu", 2, {"fast": 1}, "attribute fast"),
         ("FusedGemm", 2, {"activation": "ScaledTanh"}, "ScaledTanh"),
         ("Attention", 2, {"num_heads": 1, "do_rotary": 1}, "do_rotary"),
@@ -232,3 +234,10 @@ def test_what_is_not_supported_is_refused(op_type, count, attrs, cause):
     m = Fixed()
     with pytest.raises(Error, match=f"{op_type}.*{cause}"):
         m.run(m.ms(op_type, *[m.input(normal(3, 3, 3))] * count, **attrs))
+
+
+def test_a_quantised_pool_needs_its_kernel_shape():
+    m, scale_and_zero = Fixed(), (1.0, np.uint8(0))
+    x = m.input(np.ones((1, 1, 3), "uint8"))
+    with pytest.raises(Error, match="kernel must be"):
+        m.run(m.ms("QLinearAveragePool", x, *scale_and_zero, *scale_and_zero))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tunewell
-from tests.onnx_graphs import Model, assert_close, normal, operators, run_onnxruntime
+from tests.onnx_graphs import Model, assert_close, interpret, normal, operators, run_onnxruntime
+from tunewell import Error, graph
 
 TRANSFORMS = (
     "asymmetric",
@@ -126,3 +127,12 @@ def test_refusals(args, attrs, complaint):
     m = Model()
     with pytest.raises(tunewell.Error, match=complaint):
         m.run(m.Resize(m.input(normal(2, 3)), *args, **attrs))
+
+
+def test_antialias_declares_its_attributes():
+    x = graph.placeholder((4,), name="x")
+    y = graph.call("antialias", x, axis=0, size=2, line=(4, 1, 2), scale=(1, 2))
+    [result] = interpret(graph.function([x], {"y": y}), {"x": np.float32([0, 8, 16, 24])})
+    np.testing.assert_allclose(result, [5, 19])
+    with pytest.raises(Error, match=r"antialias: missing .* 'axis'"):
+        graph.call("antialias", x, scale=(1, 2))

@@ -55,3 +55,9 @@ def test_refusals(use, cause):
     m = Dynamic()
     with pytest.raises(Error, match=cause):
         m.compile(use(m, m.SplitToSequence(m.input(2, 3))))
+
+
+def test_identity_passes_a_sequence_on():
+    m = Model()
+    both = m.SequenceConstruct(m.input(normal(2)), m.input(normal(3)))
+    m.check(m.SequenceAt(m.Identity(both), 1))

@@ -66,8 +66,8 @@ def import_model(
     if not external:
         refuse_unsupported(nodes)
     stated = any(each.domain in DEFAULT_DOMAIN for each in model.opset_import)
-    needless = (nodes and all(map(is_custom, nodes))) or (functions and not stated)
-    opset = NEWEST_OPSET if needless else default_opset(model.opset_import)
+    needs_no_opset = (nodes and all(map(is_custom, nodes))) or (functions and not stated)
+    opset = NEWEST_OPSET if needs_no_opset else default_opset(model.opset_import)
     importer = _Importer(
         onnx.ModelProto(opset_import=model.opset_import), opset, functions, external
     )

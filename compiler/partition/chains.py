@@ -54,14 +54,10 @@ def _role(group: SubGraph) -> str:
     if not isinstance(anchor, Call):
         return ""
     match name := operator_name(anchor) or "":
-        case "conv":
-            return (
-                "depthwise"
-                if is_depthwise(anchor)
-                else "pointwise"
-                if is_pointwise(anchor)
-                else name
-            )
+        case "conv" if is_depthwise(anchor):
+            return "depthwise"
+        case "conv" if is_pointwise(anchor):
+            return "pointwise"
         case "max_pool" | "average_pool":
             return "pool"
     return "elementwise" if kind_of(anchor) <= Kind.BROADCAST else name

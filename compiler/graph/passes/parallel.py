@@ -19,7 +19,7 @@ from tunewell.compiler.graph.passes.fold import fold
 from tunewell.compiler.graph.passes.matching import is_call, scalar, shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.registry import Kind
-from tunewell.compiler.ops.window import CHANNELS_LAST
+from tunewell.compiler.ops.window import CHANNELS_FIRST
 from tunewell.compiler.tir.index import size_of
 
 _MAX_BRANCHES = 8
@@ -68,10 +68,7 @@ def _family(anchor: Call) -> Hashable:
     x, w, *_ = anchor.args
     if not isinstance(w, Constant) or not w.data.size or w.type.dtype not in FLOATS:
         return None
-    if is_call(anchor, "conv") and (anchor.attrs["groups"], anchor.attrs["layout"]) != (
-        1,
-        CHANNELS_LAST,
-    ):
+    if anchor.attrs.get("groups", 1) != 1 or anchor.attrs.get("layout") == CHANNELS_FIRST:
         return None
     return anchor.callee, x, w.data.shape[:-1], frozenset(anchor.attrs.items())
 

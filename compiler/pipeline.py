@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 from onnx import ModelProto
 
@@ -145,8 +145,7 @@ def compile_and_lock(
 
 def compile_from_lock(plan: Plan, lock: Lock) -> Executable:
     decided = partial(follow, for_target(plan, lock.target), lock)
-    # Repacking asks a store only about schedules that came from records, and a lock's do not.
-    executable, rebuilt = _build(decided, lock.target, cast(Store, None))
+    executable, rebuilt = _build(decided, lock.target, None)
     announce_changes(lock, rebuilt)
     report = with_locked_fields(executable.report, lock)
     return replace(
@@ -155,7 +154,7 @@ def compile_from_lock(plan: Plan, lock: Lock) -> Executable:
 
 
 def _build(
-    decided: Callable[[], Decisions], target: Target, store: Store
+    decided: Callable[[], Decisions], target: Target, store: Store | None
 ) -> tuple[Executable, Lock]:
     """It makes the decisions itself, so that no caller keeps their unpacked weights alive."""
     decisions, dump = decided(), Dump()

@@ -1,7 +1,8 @@
 """The layout rewrite: weights are packed once, at compile time, as their schedules want them.
 
 A kernel with packed weights is a workload that no tuner has seen. Step 1 therefore commits a
-dummy entry for it, through which step 2 finds the trace again.
+dummy entry for it, through which step 2 finds the trace again. A compile from a lock has no
+records, and so needs no store.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -67,7 +68,7 @@ def pack_weights(
     graph: Function,
     workloads: Mapping[Function, Sequence[Workload]],
     matches: Mapping[str, Match],
-    store: Store,
+    store: Store | None,
 ) -> PackedGraph:
     """Step 1: pack each weight that a schedule re-tiles, and commit the dummy entries.
 
@@ -93,12 +94,14 @@ def pack_weights(
         return node
 
     graph = everywhere(graph, lambda function: rewrite(function, pack))
-    if entries:
+    if store is not None and entries:
         store.derive(list(entries.values()))
     return PackedGraph(graph, choices, cache)
 
 
-def final_schedules(packed: PackedGraph, target: Target, store: Store) -> dict[Choice, Order]:
+def final_schedules(
+    packed: PackedGraph, target: Target, store: Store | None
+) -> dict[Choice, Order]:
     """Step 2: a scheduled function for each distinct kernel, which takes its weights packed."""
     calls: dict[Choice, Call] = {}
     for kernel, call in kernel_calls(packed.graph).items():
@@ -109,7 +112,7 @@ def final_schedules(packed: PackedGraph, target: Target, store: Store) -> dict[C
         c: packed.cache.lower(call).at(c.sizes) for c, call in calls.items() if c not in done
     }
     keys = {c: (c.record.id, workload.hash) for c, workload in rewritten.items() if c.record}
-    dummies = store.dummies(list(keys.values())) if keys else {}
+    dummies = store.dummies(list(keys.values())) if store is not None and keys else {}
     for choice, workload in rewritten.items():
         original = Workload(replace(restore(workload.function), name=choice.name))
         if choice.record is None:

@@ -10,14 +10,14 @@ import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
 from tunewell import api
-from tunewell.compiler.dtypes import Array
+from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.files import element_type
+from tunewell.compiler.frontend.files import element_type, type_proto
 from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.parameters import InputsNeeded
 from tunewell.compiler.frontend.signatures import NEWEST_OPSET
 from tunewell.compiler.runtime.executable import TensorSpec
-from tunewell.compiler.runtime.inputs import input_arrays
+from tunewell.compiler.runtime.inputs import as_array, input_arrays
 from tunewell.compiler.runtime.program import Program
 from tunewell.database import DatabaseSpec
 
@@ -130,10 +130,10 @@ def run_node(
     """Run one node. The outputs' types follow from the inputs', so `outputs_info` is not read."""
     helper = onnx.helper
     feeds = _named(list(filter(None, node.input)), inputs)
-    arrays = {name: np.asarray(value) for name, value in feeds.items()}
+    arrays = {name: as_array(name, value) for name, value in feeds.items()}
     typed = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-        for name, a in arrays.items()
+        helper.make_value_info(name, type_proto(canonical(array.dtype.name), array.shape))
+        for name, array in arrays.items()
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     versions = {node.domain: 1, "": opset_version}
@@ -164,7 +164,5 @@ def _dtype(declared: onnx.ValueInfoProto) -> str:
 
 def _spec(declared: onnx.ValueInfoProto, value: Any) -> TensorSpec:
     """Any shape passes here. Compiling checks it against the model's."""
-    shape: tuple[int, ...] = ()
-    with suppress(TypeError, ValueError, RuntimeError):  # `input_arrays` says what is wrong.
-        shape = np.shape(value)
+    shape = as_array(declared.name, value).shape
     return TensorSpec(name=declared.name, dtype=_dtype(declared), shape=shape)

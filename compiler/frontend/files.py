@@ -189,6 +189,6 @@ def _refuse_pointer(content: bytes, what: str) -> None:
 
 def _outside(location: str) -> Error:
     return Error(
-        f"the external data {location!r} is outside the model's folder; save the model again "
-        "with its data beside it"
+        f"the external data {location!r} leads outside the model's folder, or through '..'; save "
+        "the model again with its data beside it"
     )

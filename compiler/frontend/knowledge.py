@@ -20,6 +20,7 @@ from tunewell.compiler.graph.nodes import (
 from tunewell.compiler.graph.passes.fold import fold
 from tunewell.compiler.graph.passes.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.limits import is_too_long
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import least, most
 from tunewell.compiler.tir.facts import Facts
@@ -180,7 +181,7 @@ def _held(entry: Entry, dtype: str) -> Entry:
     if isinstance(entry := dim(entry), int):
         return entry if limits.min <= entry <= limits.max else None
     largest = max(map(abs, (entry.const, *entry.terms.values())))
-    return entry if largest <= _MAX_SCALES.get(dtype, 0) else None
+    return entry if largest <= _MAX_SCALES.get(dtype, 0) and not is_too_long(entry) else None
 
 
 def _known(rule: Callable[..., Entry]) -> Callable[..., Entry]:

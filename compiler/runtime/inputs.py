@@ -45,7 +45,7 @@ def input_sizes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> dict[st
 
 
 def _array(spec: TensorSpec, value: object) -> Array:
-    array = value if type(value) is np.ndarray else _as_array(spec, value)
+    array = value if type(value) is np.ndarray else as_array(spec.name, value)
     if array.dtype != spec.dtype:
         array = _converted(spec, array, value)
     if array.shape != spec.shape and not (
@@ -60,7 +60,7 @@ def _array(spec: TensorSpec, value: object) -> Array:
     return array if flags.c_contiguous and flags.aligned else _dense(spec, array)
 
 
-def _as_array(spec: TensorSpec, value: Any) -> Array:
+def as_array(name: str, value: Any) -> Array:
     try:
         if isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError("some of its elements are masked")
@@ -68,9 +68,7 @@ def _as_array(spec: TensorSpec, value: Any) -> Array:
             return np.from_dlpack(value)
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
-        raise Error(
-            f"input {spec.name!r} is no array ({error}); give {_describe([spec])}"
-        ) from error
+        raise Error(f"input {name!r} is no array ({error}); give an array of numbers") from error
 
 
 def _dense(spec: TensorSpec, array: Array) -> Array:

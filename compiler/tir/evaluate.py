@@ -14,7 +14,7 @@ from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import index as ix
 from tunewell.compiler.tir.nodes import Block, Function
 
-_CHUNK = 2**18  # A reduction is cut into pieces of about this many points, to bound its memory.
+_CHUNK = 2**18  # A block is cut into pieces of about this many points, to bound its memory.
 
 # The points that are evaluated at once. Every value broadcasts to one dimension for each axis.
 _Box: TypeAlias = Mapping[ix.Var, range]
@@ -31,8 +31,7 @@ def evaluate(workload: Function, inputs: Sequence[Array]) -> list[Array]:
         memory[buffer] = np.asarray(data, order="C")
     with np.errstate(all="ignore"):
         for block in workload.blocks:
-            for buffer, value in zip(block.writes, _run(block, memory), strict=True):
-                memory[buffer] = np.array(np.broadcast_to(value, buffer.sized_shape), order="C")
+            memory.update(zip(block.writes, _run(block, memory), strict=True))
     return [memory[buffer] for buffer in workload.outputs]
 
 
@@ -41,7 +40,12 @@ def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
     if 0 in shape:
         return [np.empty(shape, buffer.dtype) for buffer in block.writes]
     if block.reducer is None:
-        return _values(block.values, {axis: _points(axis) for axis in block.axes}, memory, {})
+        results = [np.empty(shape, buffer.dtype) for buffer in block.writes]
+        for box in _slabs(block):
+            place = tuple(slice(points.start, points.stop) for points in box.values())
+            for result, value in zip(results, _values(block.values, box, memory, {}), strict=True):
+                result[place] = value
+        return results
     totals = [np.asarray(start.value, start.dtype) for start in block.reducer.identity]
     for box in _pieces(block):
         sizes = [len(points) for points in box.values()]
@@ -54,11 +58,23 @@ def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
                 totals = _combine(block.reducer, totals, [row[-1] for row in rows])
             rows = _combine(block.reducer, left, right)
         totals = _combine(block.reducer, totals, [row[0] for row in rows])
-    return totals
+    return [np.array(np.broadcast_to(total, shape), order="C") for total in totals]
 
 
 def _points(axis: ix.Var) -> range:
     return range(ix.size_of(axis.extent))
+
+
+def _slabs(block: Block) -> Iterator[_Box]:
+    """Boxes that cover the axes, cut along the longest, so that values stay in the cache."""
+    whole = {axis: _points(axis) for axis in block.axes}
+    if (count := block.writes[0].size // _CHUNK) < 2:
+        yield whole
+        return
+    axis, points = max(whole.items(), key=lambda item: len(item[1]))
+    step = -(-len(points) // count)
+    for start in points[::step]:
+        yield whole | {axis: points[start : start + step]}
 
 
 def _pieces(block: Block) -> Iterator[_Box]:

@@ -183,3 +183,12 @@ def test_the_docs_state_the_limits():
     for name in (name for name in vars(limits) if name.startswith("MAX_")):
         value = getattr(limits, name)
         assert (f"| {value >> 30} GiB |" if "BYTES" in name else f"| {value:,} |") in page
+
+
+def test_a_formula_that_keeps_growing_is_refused():
+    m = Model()
+    x = m.input(normal(8), shape=["n"])
+    for _ in range(30):
+        x = m.Concat(*(m.Slice(x, [start], [2**62], [0], [2]) for start in range(2)), axis=0)
+    with pytest.raises(tunewell.Error, match=f"limit of {limits.MAX_TERMS:,} terms"):
+        compiled(m.build(x))

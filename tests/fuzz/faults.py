@@ -13,7 +13,7 @@ RUNTIME_FAULTS = (
     ("PRelu", lambda x, slope: not np.isfinite(slope).all(), "it multiplies x >= 0 too"),
     (
         "Clip",
-        lambda x, *_: np.isinf(x).any(),
+        lambda *args: any(np.isinf(x).any() for x in args),
         "unlike its function, it has default bounds",
     ),
     (

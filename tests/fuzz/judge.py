@@ -14,6 +14,7 @@ _LIMITS = (
     r"erf\(u?int",
     "Resize node .*'(sizes|scales)' is only known at run time",
     "runtimes differ on the divisor",
+    r"a window of \d+ does not fit a padded size",
 )
 
 # ONNX Runtime's approximations are coarser than ours, and this is only to catch a wrong meaning.

@@ -6,12 +6,13 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from onnx import GraphProto
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, picked
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
 from tunewell.compiler.graph.nodes import Constant, Function, If, Loop, Node, Projection, Tuple, Var
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
+from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import same_size
@@ -23,6 +24,7 @@ _Step: TypeAlias = Callable[[Node, Sequence[Node], dict[Node, Var]], Sequence[No
 
 _TRUE = Constant(np.array(True))
 _MAX_SCAN_BATCH = 64
+_ONE_SIZE = TensorType((), "int64"), TensorType((1,), "int64")
 
 
 @converts("If")
@@ -34,6 +36,8 @@ def _if(op: OnnxNode) -> Sequence[Node]:
     then, otherwise = (op.knowledge.apart(partial(op.subgraph, b, [], None)) for b in branches)
     if len(then) != len(otherwise):
         raise Error(f"its branches give {len(then)} and {len(otherwise)} results")
+    if _is_squeeze_if_one(op, branches[0], condition, then, otherwise):
+        return op.subgraph(branches[0], [], None)
     found: list[Symbol] = []
     types = [
         _joined(tensor_type(a), tensor_type(b), found, f"{op.name}.{n}", "its branches give")
@@ -47,6 +51,26 @@ def _if(op: OnnxNode) -> Sequence[Node]:
         tuple(found),
     )
     return [Projection(node, n) for n in range(len(types))]
+
+
+def _is_squeeze_if_one(
+    op: OnnxNode, branch: GraphProto, test: Node, then: Sequence[Node], otherwise: Sequence[Node]
+) -> bool:
+    """PyTorch writes `squeeze` of a dynamic axis so. Squeeze fails the runs that want the other
+    branch, whose rank differs."""
+    while is_call(test, "reshape", "cast"):
+        test = test.args[0]
+    operators = [n.op_type for n in branch.node if n.op_type not in ("Constant", "Identity")]
+    if operators != ["Squeeze"] or len(then) != 1 or not is_call(test, "equal"):
+        return False
+    if any(each.type not in _ONE_SIZE for each in test.args):
+        return False
+    size, one = (op.knowledge.entries(each).flat[0] for each in test.args)
+    source = then[0]
+    while source is not otherwise[0] and is_call(source, "reshape", "expect_shape"):
+        source = source.args[0]
+    whole, kept = shape_of(otherwise[0]), shape_of(then[0])
+    return source is otherwise[0] and one == 1 and whole.count(size) > kept.count(size)
 
 
 @converts("Loop")

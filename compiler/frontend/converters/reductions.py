@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
-from tunewell.compiler.frontend.building import integer, picked
+from tunewell.compiler.frontend.building import integer, number, picked
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, from_front
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
+from tunewell.compiler.tir.index import volume
 
 
 def _square(x: Node) -> Node:
@@ -26,6 +27,23 @@ def _axes(op: OnnxNode) -> list[int]:
 def _reduce(name: str, op: OnnxNode, term: Callable[[Node], Node] = lambda x: x) -> Node:
     axes, keepdims = _axes(op), bool(op.attr("keepdims"))
     return call(name, term(op[0]), axes=axes, keepdims=keepdims) if axes else term(op[0])
+
+
+def _mean(op: OnnxNode) -> Node:
+    """The sum of integers may not fit their type, so quotients and remainders are summed apart."""
+    if op.dtype in FLOATS:
+        return _reduce("mean", op)
+    axes, dtype = _axes(op), "uint64" if op.dtype == "uint64" else "int64"
+    if not axes:
+        return op[0]
+    total = partial(call, "sum", axes=axes, keepdims=bool(op.attr("keepdims")))
+    x, count = call("cast", op[0], dtype=dtype), number(volume(op.shape[a] for a in axes), dtype)
+    rest = total(call("fmod", x, count))
+    whole = call("add", total(call("divide", x, count)), call("divide", rest, count))
+    # Rounding is towards zero, so a remainder of the other sign takes one off.
+    own, other = call("sign", whole), call("sign", call("fmod", rest, count))
+    opposed = call("less", call("multiply", own, other), number(0, dtype))
+    return call("cast", call("where", opposed, call("add", whole, other), whole), dtype=op.dtype)
 
 
 def _in_floats(convert: Callable[[OnnxNode], Node], op: OnnxNode) -> Node:
@@ -76,7 +94,7 @@ CONVERTERS |= {
     "ReduceLogSum": partial(_in_floats, lambda op: call("log", _reduce("sum", op))),
     "ReduceLogSumExp": partial(_in_floats, _log_sum_exp),
     "ReduceMax": partial(_reduce, "max"),
-    "ReduceMean": partial(_reduce, "mean"),
+    "ReduceMean": _mean,
     "ReduceMin": partial(_reduce, "min"),
     "ReduceProd": partial(_reduce, "prod"),
     "ReduceSum": partial(_reduce, "sum"),

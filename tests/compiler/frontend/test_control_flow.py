@@ -38,6 +38,15 @@ def test_a_condition_that_is_known_leaves_one_branch(m):
     assert names(m.check(y, every(n=SIZES))) == ["fused_relu"]
 
 
+def test_the_squeeze_that_pytorch_writes_for_a_dynamic_axis(m):
+    x = m.input("n", "k", 3)
+    is_one = m.Equal(m.Gather(m.Shape(x), ints(1)), ints(1))
+    y = m.branch(is_one, lambda: m.Squeeze(x, ints(1)), lambda: m.Identity(x))
+    program = m.check(m.Softmax(y), every(n=SIZES, k=[1]))
+    with pytest.raises(tunewell.Error):
+        program.run(m.feeds(n=2, k=2))
+
+
 def test_branches_of_different_sizes_with_captured_values(m):
     x = m.input("n", 3)
     shared = m.Tanh(x)

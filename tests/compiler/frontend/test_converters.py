@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -193,3 +195,12 @@ def test_an_ill_typed_node_is_refused(op_type, args, attrs, cause):
     m = Model()
     with pytest.raises(Error, match=f"{op_type}.*{cause}"):
         m.run(getattr(m, op_type)(*args, **attrs))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+def test_a_mean_of_integers_does_not_overflow(dtype):
+    limits, m = np.iinfo(dtype), Model()
+    x = np.random.default_rng(0).integers(limits.min, limits.max, (40, 3), dtype, endpoint=True)
+    x[0], x[1], x[2:20] = limits.min, limits.max, x[2:20] >> (limits.bits - 3)
+    expected = [int(Fraction(sum(row), 3)) for row in x.tolist()]
+    assert m.run(m.ReduceMean(m.input(x), [1], keepdims=0)).tolist() == expected

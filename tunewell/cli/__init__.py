@@ -1,5 +1,7 @@
 """The `tunewell` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -37,6 +39,9 @@ _app.add_typer(_token, name="token")
 
 
 def main() -> None:
+    # A compile makes millions of objects and few cycles. Searching them takes a fifth of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

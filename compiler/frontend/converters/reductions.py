@@ -34,9 +34,9 @@ def _mean(op: OnnxNode) -> Node:
     if op.dtype in FLOATS:
         return _reduce("mean", op)
     axes, dtype = _axes(op), "uint64" if op.dtype == "uint64" else "int64"
+    total = partial(call, "sum", axes=axes, keepdims=bool(op.attr("keepdims")))
     if not axes:
         return op[0]
-    total = partial(call, "sum", axes=axes, keepdims=bool(op.attr("keepdims")))
     x, count = call("cast", op[0], dtype=dtype), number(volume(op.shape[a] for a in axes), dtype)
     rest = total(call("fmod", x, count))
     whole = call("add", total(call("divide", x, count)), call("divide", rest, count))

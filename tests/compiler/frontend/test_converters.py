@@ -204,3 +204,4 @@ def test_a_mean_of_integers_does_not_overflow(dtype):
     x[0], x[1], x[2:20] = limits.min, limits.max, x[2:20] >> (limits.bits - 3)
     expected = [int(Fraction(sum(row), 3)) for row in x.tolist()]
     assert m.run(m.ReduceMean(m.input(x), [1], keepdims=0)).tolist() == expected
+    assert m.run(m.ReduceMean(m.input(x[1, 0]), keepdims=1)) == limits.max

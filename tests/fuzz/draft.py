@@ -269,7 +269,10 @@ class Draft:
             for a in args
         ]
         names = [next(self.names) for _ in range(outputs)]
-        node = helper.make_node(name, [arg.name if arg else "" for arg in args], names, **attrs)
+        try:
+            node = helper.make_node(name, [arg.name if arg else "" for arg in args], names, **attrs)
+        except ValueError as error:
+            raise Unfit(f"an attribute cannot hold it: {error}") from None
         runs = [apply(node, self.opset, known) for known in self.known]
         if any(
             len({run[n].value.ndim for run in runs}) > 1 or runs[0][n].value.ndim > 6

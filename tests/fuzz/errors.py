@@ -79,6 +79,8 @@ def error_rule(node, run, args, dtypes):
         if not all(arg.is_exact and not np.isnan(arg.value).any() for arg in args if arg):
             raise Unfit("the result depends on rounding, or on how NaN is ordered")
         return values, [0] * len(values)
+    if attrs.get("reduction") in ("max", "min") and any(np.isnan(a.value).any() for a in args):
+        raise Unfit("the spec does not say how a scatter orders NaN")
     if name in _MOVES and attrs.get("reduction") not in ("add", "mul"):
         return values, _moved(run, args, values, _MOVES[name])
     if name in _SUMS or name in _MOVES:

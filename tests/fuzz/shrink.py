@@ -1,5 +1,6 @@
 """The smallest case that still fails in the same way."""
 
+import re
 import time
 from dataclasses import replace
 
@@ -21,12 +22,18 @@ def shrink(case, verdict, judge, seconds=60):
                     found = judge(smaller)
                 except Unfit:
                     found = None
-                if found and found.kind == verdict.kind:
+                if found and _cause(found) == _cause(verdict):
                     case, verdict, progress = smaller, found, True
                     candidates = list(simplify(case))
                 else:
                     tried += 1
     return case, verdict
+
+
+def _cause(verdict):
+    """A smaller graph may be invalid, and so be refused for another reason."""
+    said = verdict.detail if verdict.kind == "refused" else ""
+    return verdict.kind, re.sub(r"\[.*?\]|\d+", "", said.rpartition(" node ")[2])
 
 
 def _settings(case):

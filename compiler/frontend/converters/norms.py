@@ -104,7 +104,7 @@ def _moments(x: Node, axes: range | list[int]) -> tuple[Node, Node, Node]:
     near = call("subtract", x, rough)
     rest = average(near)  # What rounding took from the first sum
     deviation = call("subtract", near, rest)
-    return call("add", rough, rest), deviation, average(call("multiply", deviation, deviation))
+    return rough, deviation, average(call("multiply", deviation, deviation))
 
 
 @converts("LpNormalization")

@@ -44,6 +44,12 @@ def test_groups_are_scaled_as_their_opset_says(opset, count):
     np.testing.assert_allclose(result, expected.reshape(x.shape), atol=1e-5)
 
 
+def test_the_mean_of_an_infinity_is_infinite():
+    m = Model()
+    _, mean = m.LayerNormalization(m.input(np.float32([[-np.inf]])), ONE, outputs=2)
+    assert run(m, mean).item() == -np.inf
+
+
 def test_an_output_that_declares_no_type_keeps_its_half_precision():
     m = Model()
     x = m.input(np.float16([1, 2, 3]))

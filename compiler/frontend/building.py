@@ -10,7 +10,7 @@ from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
-from tunewell.compiler.tir.index import Dim, dim
+from tunewell.compiler.tir.index import Dim, dim, symbols
 
 # No axis has this index, so a gather at it fails the run.
 OUT_OF_RANGE = 2**62
@@ -50,6 +50,13 @@ def positions(shape: Shape, axis: int) -> Node:
 def expected(x: Node, shape: Sequence[Dim]) -> Node:
     """`x`, checked to have this shape."""
     return x if shape_of(x) == tuple(shape) else call("expect_shape", x, shape=shape)
+
+
+def shaped_like(value: Node, x: Node) -> Node:
+    """`value`, broadcast to the shape of `x`. Where a run finds that shape, it must make `x`."""
+    if any(symbol.token for symbol in symbols(shape_of(x))):
+        return call("dynamic_expand", value, call("shape_of", x), shape=shape_of(x), found=())
+    return call("broadcast_to", value, shape=shape_of(x))
 
 
 def picked(x: Node, axis: int, position: int) -> Node:

@@ -326,7 +326,8 @@ def _probed(name, run, args, values):
         changes = [np.maximum(change, _distance(value, probe)) for change, value, probe in probes]
     radii = []
     for change, value in zip(changes, values, strict=True):
-        size = np.where(np.isfinite(value), abs(value), 0).max(initial=float("Log" in name))
+        cancels = "Log" in name or name in ("GRU", "LSTM")  # As in 1 - gate.
+        size = np.where(np.isfinite(value), abs(value), 0).max(initial=float(cancels))
         radius = 4 * change.max(initial=0) + 32 * eps * size + 1e-18
         radii.append(np.where(np.isfinite(value) | settled, radius, np.inf))
     return radii

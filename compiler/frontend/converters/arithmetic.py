@@ -6,6 +6,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS, extremes
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import shaped_like
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.halves import as_stored, computable
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
@@ -151,7 +152,7 @@ def _dropout(op: OnnxNode) -> list[Node]:
     op.attr("ratio")
     op.attr("seed")
     kept = Constant(np.array(True, op.dtype if op.version < 10 else "bool"))
-    return [op[0], call("broadcast_to", kept, shape=op.shape)]
+    return [op[0], shaped_like(kept, op[0])]
 
 
 @converts("IsInf")

@@ -11,6 +11,7 @@ from tunewell.compiler.frontend.building import (
     integer,
     picked,
     positions,
+    shaped_like,
     spread,
 )
 from tunewell.compiler.frontend.files import element_type
@@ -61,7 +62,8 @@ def _eye_like(op: OnnxNode) -> Node:
     if len(op.shape) != 2:
         raise Error(f"it takes a matrix, not {op[0].type}; export the model again")
     dtype = computed_as(element_type(code)) if (code := op.attr("dtype")) else op.dtype
-    return call("cast", call("equal", _diagonals(op), integer(op.attr("k"))), dtype=dtype)
+    ones = call("equal", _diagonals(op), integer(op.attr("k")))
+    return call("cast", shaped_like(ones, op[0]), dtype=dtype)
 
 
 @converts("Trilu")

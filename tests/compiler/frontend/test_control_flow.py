@@ -254,3 +254,11 @@ def test_graphs_nest_eight_deep_and_no_more(m):
     m.check(nested(8), every(c=BOTH))
     with pytest.raises(tunewell.Error, match="more than 8 deep"):
         m.compile(nested(9))
+
+
+@pytest.mark.parametrize(
+    "use", [lambda m, x: m.EyeLike(x), lambda m, x: m.Dropout(x, outputs=2)[1]], ids=["eye", "mask"]
+)
+def test_a_result_that_takes_only_the_shape_of_a_value_that_a_run_sizes(m, use):
+    found = m.Cast(m.NonZero(m.input("n", 3)), to=1)
+    m.check(use(m, found), every(n=SIZES))

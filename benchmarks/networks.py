@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from math import ceil
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,7 +15,7 @@ from benchmarks import models
 from benchmarks.peers import peers, session
 from benchmarks.race import race, relative_error, speedup
 
-_PROFILE_REPEATS = 50
+_PROFILE_REPEATS, _PROFILE_SECONDS = 50, 4
 _UNSEEN_SEEDS = range(100, 108)  # The quantiser was calibrated on others.
 _MOST_DISTANCE = 1.25
 
@@ -48,7 +49,8 @@ def measure_model(name: str, threads: int, db: Path, seconds: float, rounds: int
     }
     if name in models.QUANTISED:
         checks = _beside_floats(name, path, threads, ours)
-    profile = zip(tuned.report["kernels"], tuned.profile(inputs, _PROFILE_REPEATS), strict=True)
+    repeats = min(_PROFILE_REPEATS, ceil(_PROFILE_SECONDS / median(times["tuned"])))
+    profile = zip(tuned.report["kernels"], tuned.profile(inputs, repeats), strict=True)
     return {
         "model": name,
         "threads": threads,

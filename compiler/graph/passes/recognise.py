@@ -11,6 +11,7 @@ from tunewell.compiler.graph.passes.matching import (
     rewrite_with_uses,
     scalar,
     shape_of,
+    tensor_type,
 )
 from tunewell.compiler.ops import call
 
@@ -93,7 +94,7 @@ def _multiples(node: Node, number: float) -> Iterator[list[Node]]:
 
 def _gelu(node: Node) -> Node | None:
     """0.5 * x * (1 + curve(x)), with the factors in any order"""
-    if not is_call(node, "multiply"):
+    if not is_call(node, "multiply") or tensor_type(node).dtype != "float32":
         return None
     for factors in _multiples(node, 0.5):
         for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():

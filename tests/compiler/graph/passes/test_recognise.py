@@ -1,8 +1,10 @@
 import math
 
+import numpy as np
 import pytest
 
-from tests.onnx_graphs import Model, normal, operators
+from tests.onnx_graphs import Model, normal, operators, optimise
+from tunewell.compiler.frontend.load import load_graph
 
 X = normal(2, 8, 8)
 
@@ -67,3 +69,11 @@ def test_gelu(build):
 def test_near_misses_are_no_gelu(build):
     m = Model()
     assert "gelu" not in operators(m.check(build(m, m.input(X))))
+
+
+def test_float64_keeps_the_constants_that_it_was_given():
+    m = Model()
+    x = m.input(X.astype("float64"))
+    gate = m.Add(m.Erf(m.Div(x, np.float64(np.float32(2**0.5)))), np.float64(1))
+    y = m.Mul(m.Mul(x, gate), np.float64(0.5))
+    assert "gelu" not in operators(optimise(load_graph(m.build(y))))

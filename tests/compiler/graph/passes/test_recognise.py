@@ -74,6 +74,6 @@ def test_near_misses_are_no_gelu(build):
 def test_float64_keeps_the_constants_that_it_was_given():
     m = Model()
     x = m.input(X.astype("float64"))
-    gate = m.Add(m.Erf(m.Div(x, np.float64(np.float32(2**0.5)))), np.float64(1))
-    y = m.Mul(m.Mul(x, gate), np.float64(0.5))
+    gate = m.Add(m.Erf(m.Div(x, np.array(np.float32(2**0.5), "d"))), np.array(1.0))
+    y = m.Mul(m.Mul(x, gate), np.array(0.5))
     assert "gelu" not in operators(optimise(load_graph(m.build(y))))

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tunewell.compiler.codegen.abi import ALIGNMENT
+from tunewell.compiler.cores import on_all_cores
 from tunewell.compiler.dtypes import ITEMSIZE, Array
 from tunewell.compiler.graph.nodes import Constant
 from tunewell.compiler.runtime.arena import Lifetime, plan_arena
@@ -111,10 +112,14 @@ def _pack_weights(procedure: vm.Procedure) -> tuple[Array, dict[Owner, Place | S
     *offsets, size = accumulate((round_up(a.nbytes, ALIGNMENT) for a in arrays.values()), initial=0)
     check_fits(size, "the weights")
     blob = aligned_empty((size,), "uint8")
-    for data, offset in zip(arrays.values(), offsets, strict=True):
+
+    def copy(pair: tuple[Array, int]) -> None:
+        data, offset = pair
         np.ndarray(data.shape, data.dtype.name, blob, offset)[...] = data
         end = offset + data.nbytes
         blob[end : round_up(end, ALIGNMENT)] = 0  # The padding is saved too.
+
+    on_all_cores(copy, list(zip(arrays.values(), offsets, strict=True)), size)
     return blob, {key: Place(WEIGHTS, offset) for key, offset in zip(arrays, offsets, strict=True)}
 
 

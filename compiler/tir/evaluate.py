@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tunewell.compiler.cores import on_all_cores
 from tunewell.compiler.dtypes import FLOATS, HALVES, INTEGERS, Array, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
@@ -41,10 +42,15 @@ def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
         return [np.empty(shape, buffer.dtype) for buffer in block.writes]
     if block.reducer is None:
         results = [np.empty(shape, buffer.dtype) for buffer in block.writes]
-        for box in _slabs(block):
+
+        def fill(box: _Box) -> None:
             place = tuple(slice(points.start, points.stop) for points in box.values())
-            for result, value in zip(results, _values(block.values, box, memory, {}), strict=True):
+            with np.errstate(all="ignore"):
+                values = _values(block.values, box, memory, {})
+            for result, value in zip(results, values, strict=True):
                 result[place] = value
+
+        on_all_cores(fill, _slabs(block), results[0].nbytes)
         return results
     totals = [np.asarray(start.value, start.dtype) for start in block.reducer.identity]
     for box in _pieces(block):

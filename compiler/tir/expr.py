@@ -187,16 +187,14 @@ def apply(op: str, *args: Expr) -> Apply:
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
-    match expr:
-        case Apply(_, args):
-            return args
-        case Load(_, indices):
-            return tuple(part for part in indices if not isinstance(part, Index))
-        case Cast(value):
-            return (value,)
-        case Select(condition, then, otherwise):
-            return condition, then, otherwise
-    return ()
+    """Every pass calls this for every node, and `match` takes three times as long."""
+    if type(expr) is Apply:
+        return expr.args
+    if isinstance(expr, Load):
+        return tuple(part for part in expr.indices if not isinstance(part, Index))
+    if type(expr) is Select:
+        return expr.condition, expr.then, expr.otherwise
+    return (expr.value,) if type(expr) is Cast else ()
 
 
 def indices(expr: Expr) -> tuple[Index, ...]:

@@ -196,7 +196,7 @@ class If:
 Stmt: TypeAlias = Realize | For | Allocate | If
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Function:
     """A kernel. It is called with its inputs, then its outputs, none of which overlap.
 
@@ -215,7 +215,7 @@ class Function:
     def params(self) -> tuple[Buffer, ...]:
         return self.inputs + self.outputs
 
-    @property
+    @cached_property
     def blocks(self) -> tuple[Block, ...]:
         realized = (stmt.block for stmt in statements(self.body) if isinstance(stmt, Realize))
         return tuple(dict.fromkeys(realized))

@@ -14,6 +14,7 @@ from tunewell.compiler.graph.nodes import (
     rewrite,
     symbolic_attributes,
 )
+from tunewell.compiler.graph.passes.matching import is_call
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.registry import Operator
 from tunewell.compiler.te.lower import lower
@@ -48,7 +49,7 @@ def fold(node: Node) -> Node:
     shape, given = node.type.fixed_shape, sum({id(a): a.size for a in arrays}.values())
     if prod(shape) > max(given, _FREE_ELEMENTS):
         return node
-    if not node.callee.view:
+    if not (node.callee.view or is_call(node, "transpose")):
         workload = _workload(node.callee, node, arrays)
         heavy = workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS)
         # A padded copy may be far larger than the result.
@@ -69,6 +70,8 @@ def evaluated(node: Call) -> Constant:
     arrays = [arg.data for arg in node.args if isinstance(arg, Constant)]
     if node.callee.view:
         return Constant(arrays[0].reshape(node.type.fixed_shape))
+    if is_call(node, "transpose"):  # Weights are copied when they are packed, if not before.
+        return Constant(arrays[0].transpose(node.attrs["order"]))
     return Constant(*evaluate(_workload(node.callee, node, arrays), arrays))
 
 

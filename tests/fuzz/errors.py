@@ -274,6 +274,8 @@ def _summed(name, attrs, run, args, data, value, dtype, eps):
         unknown = unknown | ~(sizes < largest / 8)
     if any(((arg.radius > 0) & (abs(arg.value) <= arg.radius)).any() for arg in given):
         unknown = unknown | ~np.isfinite(value)
+    if any(((arg.value != 0) & (abs(arg.value) < 2**17 * tiny)).any() for arg in given[1:]):
+        unknown = unknown | ~np.isfinite(value)  # That factor may make such a weight zero.
     if "Mean" in name and not args[0].value.size:
         return np.inf
     if name.startswith("Conv") and not np.isfinite(args[1].value).all():

@@ -10,7 +10,6 @@ from tunewell.compiler.graph.passes.matching import (
     either_way,
     is_call,
     rewrite_with_uses,
-    scalar,
     shape_of,
     tensor_type,
 )
@@ -34,7 +33,7 @@ def _absorbed(node: Node, is_shared: IsShared) -> Node:
         x, constant = constant, x
     if not isinstance(constant, Constant) or x.type != node.type:
         return node
-    if tensor_type(node).dtype not in FLOATS or not _is_moderate(constant, is_call(node, "divide")):
+    if tensor_type(node).dtype not in FLOATS or not _is_moderate(constant, node):
         return node
 
     def update(old: Node, operand: Node) -> Node:
@@ -66,13 +65,11 @@ def _absorbed(node: Node, is_shared: IsShared) -> Node:
     return result
 
 
-def _is_moderate(constant: Constant, divides: bool) -> bool:
-    """Infinity would turn into NaN inside a sum, and extremes would overflow in it. A channel may
-    well be dead in a trained model, so a tensor's small factors do not count."""
+def _is_moderate(constant: Constant, user: Call) -> bool:
+    """Infinity would turn into NaN inside a sum, and extremes would overflow or vanish in it."""
     sizes = np.abs(constant.data)
-    if (number := scalar(constant)) is not None:
-        return 1 / _EXTREME < abs(number) < _EXTREME
-    return bool((sizes > 1 / _EXTREME if divides else sizes < _EXTREME).all())
+    least = 0 if is_call(user, "add", "subtract") else 1 / _EXTREME
+    return bool(((least <= sizes) & (sizes < _EXTREME)).all())
 
 
 def _layer_and_bias(node: Node) -> tuple[Node, Node | None]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tunewell
 from tests.onnx_graphs import Model, calls, normal, operators, workload
 from tunewell.compiler.records import Workload
 
@@ -48,6 +49,16 @@ def test_one_channels_huge_scale_does_not_go_into_the_sums(operator, extreme):
     m = Model()
     product = m.MatMul(m.input(np.float32([[1, 1]])), np.float32([[-10, 1], [10.5, 1]]))
     m.check(getattr(m, operator)(product, np.float32([extreme, 2])))
+
+
+@pytest.mark.parametrize(("operator", "extreme"), [("Div", 2.0**126), ("Mul", 2.0**-126)])
+def test_one_channels_tiny_scale_does_not_flush_the_products(operator, extreme):
+    m = Model()
+    x = m.input(np.full((1, 64), 0.25, "float32"))
+    product = m.MatMul(x, np.ones((64, 2), "float32"))
+    model = m.build(getattr(m, operator)(product, np.float32([extreme, 2])))
+    [result] = tunewell.compile(model, db=":memory:").run(m.feeds).values()
+    assert result[0, 0] == 2.0**-122
 
 
 def test_a_huge_weight_is_not_scaled_to_infinity():

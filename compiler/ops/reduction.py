@@ -66,12 +66,15 @@ _over_axes("min", te.min, ANY_DTYPE)
 
 
 def _position_of(name: str, reducer: Callable[..., Any]) -> None:
-    def rule(x: TensorType, *, axis: int, keepdims: bool = False) -> TensorType:
+    def rule(
+        x: TensorType, *, axis: int, keepdims: bool = False, unread_if_empty: bool = False
+    ) -> TensorType:
         shape = _reduced_type(x, (axis,), keepdims, NUMBERS).shape
-        require("at least", x.shape[axis], 1, "its axis is empty: its size is {}, below {}")
+        if not unread_if_empty:
+            require("at least", x.shape[axis], 1, "its axis is empty: its size is {}, below {}")
         return TensorType(shape, "int64")
 
-    def build(_: Shape, x: Tensor, axis: int, keepdims: bool) -> Any:
+    def build(_: Shape, x: Tensor, axis: int, keepdims: bool, **__: bool) -> Any:
         return reduced(
             lambda value, over: reducer(value, *over),
             x.__getitem__,

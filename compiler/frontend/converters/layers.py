@@ -82,7 +82,7 @@ def _hardmax(op: OnnxNode) -> Node:
             return x
         places = call("arange", count=shape[axis])
         places = call("reshape", places, shape=(shape[axis], *[1] * (len(shape) - axis - 1)))
-        is_first = call("equal", call("argmax", x, axis=axis, keepdims=True), places)
-        return call("cast", is_first, dtype=op.dtype)
+        first = call("argmax", x, axis=axis, keepdims=True, unread_if_empty=True)
+        return call("cast", call("equal", first, places), dtype=op.dtype)
 
     return _by_rows(first_maximum, op)

@@ -49,6 +49,7 @@ MATRICES = {
     "argmax": (FILLED, lambda m, x: [
         m.ArgMax(x, axis=1), m.ArgMin(m.Floor(x), select_last_index=1, keepdims=0)
     ]),
+    "hardmax": (ANY, lambda m, x: [m.Hardmax(x, axis=0), m.Hardmax(x)]),
     "reductions": (ANY, lambda m, x: [m.ReduceSum(m.Abs(x), ints(0)), m.ReduceL2(x)]),
     "mean": (FILLED, lambda m, x: [m.ReduceMean(m.Abs(x), ints(1)), m.ReduceMax(x, ints(0))]),
     "squeeze": (ANY, lambda m, x: m.Squeeze(m.Relu(m.Unsqueeze(x, ints(1, 3))), ints(1))),

@@ -15,7 +15,7 @@ from tunewell.compiler.codegen.transposes import STEPS
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir import expr as ex
-from tunewell.compiler.tir.bounds import conditional_nodes
+from tunewell.compiler.tir.bounds import conditional_nodes, needed_either_way
 from tunewell.compiler.tir.expr import Buffer, Expr
 from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, atom_leaves, index
 from tunewell.compiler.tir.nodes import Realize
@@ -51,6 +51,7 @@ class BoundBlock:
         self.from_data: dict[Expr, list[tuple[Var, Expr]]] = {}
         values = block.exprs if stmt.part != "init" else ()
         self.conditional = conditional_nodes(values)
+        self.either_way = needed_either_way(values, self.conditional)
         self.reads = tuple({load.buffer: None for load in block.loads}) if values else ()
         self.loops: dict[Expr, frozenset[Leaf]] = {}  # The variables that each node depends on.
         for expr in ex.walk(values):
@@ -199,6 +200,9 @@ class Point:
                 return memory.load_or_zero(
                     b, self.frame.storage[load.buffer], offset, self.lanes, condition
                 )
+        # Left to the sides, these would double the code at each select of a chain.
+        for needed in self.bound.either_way.get(expr, ()):
+            self.evaluate(needed)
         sides = []
         for side, holds in ((expr.then, True), (expr.otherwise, False)):
             point = self

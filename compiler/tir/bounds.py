@@ -1,6 +1,8 @@
 """Which of a block's indices can be proved to stay inside their buffers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import reduce
+from operator import or_
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
@@ -28,6 +30,22 @@ def conditional_nodes(roots: Iterable[Expr]) -> set[Expr]:
         if unsafe or not found.isdisjoint(ex.children(expr)):
             found.add(expr)
     return found
+
+
+def needed_either_way(roots: Iterable[Expr], conditional: Set[Expr]) -> dict[Expr, list[Expr]]:
+    """For each select, the conditional nodes that both of its sides need, operands first."""
+    nodes = [expr for expr in ex.walk(roots) if expr in conditional] if conditional else []
+    needs: dict[Expr, int] = {}  # Bit n stands for node n.
+    shared: dict[Expr, list[Expr]] = {}
+    for n, expr in enumerate(nodes):
+        parts = [needs.get(child, 0) for child in ex.children(expr)]
+        if isinstance(expr, ex.Select):
+            tested, both = parts[0], parts[1] & parts[2]
+            parts = [tested, both]
+            if fresh := both & ~tested:
+                shared[expr] = [nodes[k] for k in range(n) if fresh >> k & 1]
+        needs[expr] = reduce(or_, parts, 1 << n)
+    return shared
 
 
 def unproved(block: Block) -> Iterator[tuple[Load, int]]:

@@ -83,3 +83,16 @@ def test_a_transpose_shuffles_whole_loads_and_stays_inside_its_arrays(target, sh
     arrays = [against_a_wall(array) for array in (data, np.zeros(shape[::-1], "float32"))]
     LoadedKernel(build_kernel(function, target), 2).run(arrays)
     np.testing.assert_array_equal(arrays[1], data.T)
+
+
+def test_a_chain_of_selects_over_a_guarded_load_does_not_double_the_code():
+    x, bits = te.placeholder((21,), "int32"), te.placeholder((23,), "int32")
+
+    def body(i):
+        value = te.select(i >= 2, x[i - 2], 7)
+        for bit in range(24):
+            value = te.select((bits[i] >> bit) & 1 != 0, value * 3, value + 1)
+        return value
+
+    workload = lower(te.function([x, bits], [te.compute((23,), body)]))
+    kernels.check(workload, generate(workload, kernels.targets()[0]))

@@ -25,6 +25,8 @@ def canonical(dtype: npt.DTypeLike) -> str:
     """
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes  # noqa: F401
+    if type(dtype) is str and dtype in ITEMSIZE:  # NumPy works a name out anew each time.
+        return dtype
     try:
         name = np.dtype(dtype).name
     except TypeError:

@@ -3,21 +3,25 @@
 import numpy as np
 
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.ops.winograd import matrices
+from tunewell.compiler.ops.winograd import POINTS, matrices
 
 # Of the largest output. A whole model must stay within 1e-4, and errors of layers add up.
 KERNEL_TOLERANCE = 1.5e-5
 _TILES, _CHANNELS = 4, 8
 
 
-def winograd_is_accurate(weights: Array, tile: int) -> bool:
+def accurate_winograd_tiles(weights: Array) -> list[int]:
     """Try a few tiles of random data on the filters that give the largest outputs.
 
     This only estimates an error, in float32 beside float64. No result of it reaches a program.
     """
+    sizes = np.maximum(weights.max(axis=(0, 1, 2)), -weights.min(axis=(0, 1, 2)))
+    filters = weights[..., np.argsort(sizes)[-_CHANNELS:]]
+    return [tile for tile in POINTS if _is_accurate(filters, tile)]
+
+
+def _is_accurate(g: Array, tile: int) -> bool:
     with np.errstate(all="ignore"):
-        largest = np.argsort(np.abs(weights).max(axis=(0, 1, 2)))[-_CHANNELS:]
-        g = weights[..., largest]
         d = np.random.default_rng(0).standard_normal((_TILES, tile + 2, tile + 2, g.shape[2]), "f")
         windows = np.lib.stride_tricks.sliding_window_view(d, (3, 3), (1, 2))
         exact = np.einsum("tyxcij,ijco->tyxo", windows.astype("d"), g)

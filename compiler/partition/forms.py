@@ -8,8 +8,8 @@ from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_ty
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV
-from tunewell.compiler.ops.winograd import POINTS, WINOGRAD_CONV, WINOGRAD_WEIGHTS
-from tunewell.compiler.partition.accuracy import winograd_is_accurate
+from tunewell.compiler.ops.winograd import WINOGRAD_CONV, WINOGRAD_WEIGHTS
+from tunewell.compiler.partition.accuracy import accurate_winograd_tiles
 from tunewell.compiler.tir.index import size_of, volume
 
 _LEAST_WINOGRAD_CHANNELS = 8
@@ -35,9 +35,8 @@ def forms(kernel: Function, args: Sequence[Node]) -> Iterator[Form]:
     )
     weights = dict[Node, Node](zip(kernel.params, args, strict=True)).get(anchor.args[1])
     if isinstance(weights, Constant) and _suits_winograd(anchor):
-        for tile in POINTS:
-            if winograd_is_accurate(weights.data, tile):
-                yield from _as_winograd(kernel, anchor, tile)
+        for tile in accurate_winograd_tiles(weights.data):
+            yield from _as_winograd(kernel, anchor, tile)
 
 
 def is_pointwise(anchor: Call) -> bool:

@@ -191,7 +191,7 @@ def children(expr: Expr) -> tuple[Expr, ...]:
     if type(expr) is Apply:
         return expr.args
     if isinstance(expr, Load):
-        return tuple(part for part in expr.indices if not isinstance(part, Index))
+        return tuple([part for part in expr.indices if not isinstance(part, Index)])
     if type(expr) is Select:
         return expr.condition, expr.then, expr.otherwise
     return (expr.value,) if type(expr) is Cast else ()
@@ -207,15 +207,20 @@ def indices(expr: Expr) -> tuple[Index, ...]:
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every node once, operands first."""
     done: dict[Expr, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, expanded = stack.pop()
-        if expanded:
-            done[expr] = None
-        elif expr not in done:
-            stack.append((expr, True))
-            for child in children(expr)[::-1]:
-                stack.append((child, False))
+    path: list[Expr] = []
+    waiting = [iter(roots)]
+    while waiting:
+        for expr in waiting[-1]:
+            if expr not in done:
+                if operands := children(expr):
+                    path.append(expr)
+                    waiting.append(iter(operands))
+                    break
+                done[expr] = None
+        else:
+            waiting.pop()
+            if path:
+                done[path.pop()] = None
     return list(done)
 
 

@@ -43,12 +43,18 @@ def _same_type(node: Call) -> Node | None:
     return node.args[0] if node.type == node.args[0].type else None
 
 
-def _add(node: Call) -> Node | None:  # x + 0 = x
-    return next((x for x, other in either_way(node, "add") if scalar(other) == 0), None)
+def _add(node: Call) -> Node | None:  # x + -0 = x, but -0 + 0 = 0
+    return next((x for x, other in either_way(node, "add") if _is_zero(other, -1)), None)
 
 
 def _subtract(node: Call) -> Node | None:  # x - 0 = x
-    return node.args[0] if scalar(node.args[1]) == 0 else None
+    return node.args[0] if _is_zero(node.args[1], 1) else None
+
+
+def _is_zero(node: Node, sign: int) -> bool:
+    """Whether this is an integer zero, or a float zero of that sign."""
+    number = scalar(node)
+    return number == 0 and (isinstance(number, int) or math.copysign(1, number) == sign)
 
 
 def _multiply(node: Call) -> Node | None:  # x * 1 = x

@@ -10,7 +10,7 @@ BORDER = [0, 0, 1, 2, 0, 0, 0, 1]
 @pytest.mark.parametrize(
     "build, left",
     [
-        (lambda m, x: m.Sub(m.Add(0.0, m.Mul(x, 1.0)), 0.0), []),
+        (lambda m, x: m.Sub(m.Add(-0.0, m.Mul(x, 1.0)), 0.0), []),
         (lambda m, x: m.Sub(0.0, x), ["subtract"]),
         (lambda m, x: m.Mul(x, np.ones(1, "float32")), ["multiply"]),
         (lambda m, x: m.Div(x, 8.0), ["multiply"]),
@@ -62,3 +62,10 @@ def test_a_conv_takes_over_only_spatial_zeros(pad, merges):
     m = Model()
     y = m.Conv(pad(m, m.input(X)), normal(3, 2, 3, 3), pads=[1, 0, 0, 1], strides=[2, 1])
     assert ("pad" not in operators(m.check(y))) == merges
+
+
+@pytest.mark.parametrize(("operator", "zero"), [("Add", 0.0), ("Sub", -0.0)])
+def test_adding_zero_makes_a_negative_zero_positive(operator, zero):
+    m = Model()
+    total = getattr(m, operator)(m.input(np.float32([-0.0])), zero)
+    assert m.run(m.Reciprocal(total)) == np.inf

@@ -268,9 +268,7 @@ def _summed(name, attrs, run, args, data, value, dtype, eps):
     # A pass may move a moderate factor across the sum.
     unknown = unknown | ~(widest * (terms if dtype == "e" else 2**17) < largest)
     if "Prod" in name:
-        sizes = total(
-            lambda arg: np.maximum(abs(arg.value), np.where(arg.value == 0, 1, 1 / abs(arg.value)))
-        )
+        sizes = total(_spread)
         unknown = unknown | ~(sizes < largest / 8)
     if any(((arg.radius > 0) & (abs(arg.value) <= arg.radius)).any() for arg in given):
         unknown = unknown | ~np.isfinite(value)
@@ -285,6 +283,11 @@ def _summed(name, attrs, run, args, data, value, dtype, eps):
             return np.inf
         radius = radius + 2e-5 * widest.max(initial=0)
     return np.where(unknown, np.inf, radius)
+
+
+def _spread(arg):
+    """How far each factor may move a partial product, up or down."""
+    return np.exp(abs(np.nan_to_num(np.log(abs(arg.value)), posinf=0, neginf=0)))
 
 
 def _suits_winograd(weights, attrs):

@@ -45,7 +45,7 @@ def filters(d, x, attrs):
     """The shape of a convolution's weights. It sets the number of groups."""
     channels = int(x.shape[1])
     groups = attrs["group"] = d.one(
-        1, 1, 1, channels, d.one(*(n for n in (1, 2, 3, 4) if channels % n == 0))
+        1, 1, 1, channels or 1, d.one(*(n for n in (1, 2, 3, 4) if channels % n == 0))
     )
     each = d.one(1, 1, 2) if groups > 4 else d.size(65 // groups) or 1
     return [groups * each, channels // groups, *attrs["kernel_shape"]]

@@ -9,7 +9,7 @@ SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
   --no-annotate --custom-compile-command "make lock"
 
-.PHONY: run test quick installs lock lint bench .typing
+.PHONY: run test quick installs lock lint bench figures .typing
 
 run: .venv/.dev
 	@$(BIN)/python examples/minilm.py
@@ -36,6 +36,9 @@ lint: .venv/.dev .typing
 
 bench: .venv/.bench
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+figures: .venv/.bench
+	@benchmarks/figures.sh build/figures
 
 # The package as a wheel lays it out. Checkers and editors do not follow setuptools' package-dir.
 .typing:

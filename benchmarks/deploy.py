@@ -43,10 +43,12 @@ def start_up(folder: Path, options: argparse.Namespace) -> Iterator[Row]:
     model = str(models.fetch("resnet-50"))
     command = [sys.executable, "-m", "tunewell"]
     compiling = [*command, "compile", model, "--db", ":memory:", "-o", "model.tw"]
+    in_python = f"import tunewell; tunewell.compile({model!r}, db=':memory:')"
     cases = {
         "`tunewell --help`": ([*command, "--help"], None),
         "`tunewell compile` of ResNet-50, with no cache": (compiling, "0"),
         "The same, repeated": (compiling, None),
+        "Repeated in Python, with no file written": ([sys.executable, "-c", in_python], None),
     }
     for name, code in _FIRST_RESULT.items():
         script = f"{_IMAGE}; {code.format(model)}"
@@ -59,6 +61,12 @@ def start_up(folder: Path, options: argparse.Namespace) -> Iterator[Row]:
             subprocess.run(arguments, cwd=folder, env=env, check=True, capture_output=True)
             stamps.append(time.perf_counter())
         yield {"A new process": name, "Seconds": f"{np.median(np.diff(stamps)):.2f}"}
+    calls = []
+    for _ in range(6):
+        started = time.perf_counter()
+        tunewell.compile(model, db=":memory:")
+        calls.append(time.perf_counter() - started)
+    yield {"A new process": "(A repeated call within one)", "Seconds": f"{median(calls[1:]):.2f}"}
 
 
 def beside_python(folder: Path, options: argparse.Namespace) -> Iterator[Row]:

@@ -21,8 +21,8 @@ wider="bert-base vit-b16 detr whisper-encoder whisper-decoder t5-encoder t5-deco
 graphs="sines scalars vectors layers residual dynamic concat sum tree outputs inputs matmuls split"
 
 measure deploy -m benchmarks.deploy --rounds 12
-measure one-thread -m benchmarks --models $main --threads 1 --rounds 16
-measure two-threads -m benchmarks --models $main --threads 2 --seconds 60 --rounds 16
+measure one-thread -m benchmarks --models $main --threads 1
+measure two-threads -m benchmarks --models $main --threads 2 --seconds 60
 measure general -m benchmarks --models $general --seconds 0 --rounds 8
 measure wider -m benchmarks --models $wider --threads 1 --seconds 0 --rounds 8
 measure database -m benchmarks.database

@@ -1,5 +1,6 @@
 """Work is counted in lines of Python that run, which no other process can disturb."""
 
+import gc
 import sys
 from collections import Counter
 
@@ -23,11 +24,13 @@ def lines_run(model):
         return None if "/tir/" in name or "/codegen/" in name or "/compiler/" not in name else count
 
     previous = sys.gettrace()
+    gc.disable()  # A collection would run the finalizers of earlier programs.
     sys.settrace(enter)
     try:
         compiled(model)
     finally:
         sys.settrace(previous)
+        gc.enable()
     return counts
 
 

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -28,4 +29,6 @@ def command(monkeypatch, capsys):
             main()
         return subprocess.CompletedProcess(arguments, stop.value.code, *capsys.readouterr())
 
-    return call
+    thresholds = gc.get_threshold()
+    yield call
+    gc.set_threshold(*thresholds)  # The command raises them, and later tests measure memory.

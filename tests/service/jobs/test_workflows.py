@@ -206,7 +206,8 @@ def test_a_job_outlives_a_restart_of_postgresql(team, postgres):
     id = team.submit(network, trials=40)
     before = wait_for(lambda: team.records(network), "a record")
     postgres.stop(crash=True)
-    wait_for(lambda: all("cannot be used" in w.log for w in team.workers), "the workers to notice")
+    # A worker may meet the outage only inside DBOS, which words it in its own way.
+    wait_for(lambda: all("Connection refused" in w.log for w in team.workers), "them to notice")
     postgres.start()
     check_survived(team, id, network, before)
     assert all(process.running for process in (team.server, *team.workers))

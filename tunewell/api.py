@@ -29,9 +29,7 @@ from tunewell.compiler.pipeline import (
 from tunewell.compiler.precision import EXACT
 from tunewell.compiler.runtime.program import Program
 from tunewell.database import DatabaseSpec, open_store
-from tunewell.progress import show_progress
 from tunewell.tuner.progress import TuneResult
-from tunewell.tuner.tune import check_request, tune_tasks
 
 
 def tune(
@@ -57,6 +55,9 @@ def tune(
     Every dimension needs a size in `dims` or `shapes`. One with a list of sizes stays dynamic, and
     is tuned at each of them. The rest is as for `compile`.
     """
+    from tunewell.progress import show_progress  # A compile needs neither of these.
+    from tunewell.tuner.tune import check_request, tune_tasks
+
     wants_backend(external)  # A wrong name must not wait for a download.
     check_request(host_target(threads), seconds=seconds, trials=trials, seed=seed)
     if isinstance(model, str) and model.startswith(hub.SCHEME):

@@ -78,8 +78,10 @@ def lower_function(
             case _ if node not in values and not isinstance(node, Constant):
                 raise Error(f"a kernel cannot hold a {type(node).__name__}; move it outside")
 
-    outputs = substitute(read(function.body), scalars)
-    outputs = tuple(copy(tensor, "copy") if _is_input(tensor) else tensor for tensor in outputs)
+    results = read(function.body)
+    if scalars:
+        results = substitute(results, scalars)
+    outputs = tuple(copy(tensor, "copy") if _is_input(tensor) else tensor for tensor in results)
     return te.Function(kernel_name(function), tuple(inputs), outputs, tuple(symbols))
 
 

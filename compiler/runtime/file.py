@@ -5,6 +5,8 @@ import json
 import os
 import struct
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -34,8 +36,13 @@ def write_executable(executable: Executable, path: str | os.PathLike[str]) -> No
     """The same executable always gives the same bytes."""
     if executable.source:
         executable.source.check()
-    with replacing(checked_path(path, ".tw file")) as file:
-        file.writelines(_encode(executable))
+    numbers, pieces = _encode(executable)
+    with replacing(checked_path(path, ".tw file")) as file, ThreadPoolExecutor(1) as thread:
+        checksum = thread.submit(_checksum, numbers, pieces)  # It takes no time beside the writing.
+        file.seek(_PREAMBLE.size)
+        file.writelines(pieces)
+        file.seek(0)
+        file.write(_PREAMBLE.pack(_MAGIC, checksum.result(), *numbers))
 
 
 def read_executable(path: str | os.PathLike[str]) -> Executable:
@@ -58,7 +65,8 @@ def read_executable(path: str | os.PathLike[str]) -> Executable:
     return replace(executable, source=source)
 
 
-def _encode(executable: Executable) -> list[bytes | memoryview]:
+def _encode(executable: Executable) -> tuple[tuple[int, ...], list[bytes | memoryview]]:
+    """The preamble's numbers, and all that follows it."""
     objects = bytearray()
 
     def stored(code: KernelCode) -> dict[str, object]:
@@ -96,11 +104,14 @@ def _encode(executable: Executable) -> list[bytes | memoryview]:
         bytes(objects).ljust(weights_offset, b"\0"),
         executable.weights.data,
     ]
-    numbers = (_PREAMBLE.size + sum(map(len, pieces)), FORMAT_VERSION, len(header))
+    return (_PREAMBLE.size + sum(map(len, pieces)), FORMAT_VERSION, len(header)), pieces
+
+
+def _checksum(numbers: Sequence[int], pieces: Sequence[bytes | memoryview]) -> bytes:
     checksum = hashlib.sha256(_PREAMBLE.pack(_MAGIC, b"", *numbers)[_HASHED_FROM:])
     for piece in pieces:
         checksum.update(piece)
-    return [_PREAMBLE.pack(_MAGIC, checksum.digest(), *numbers), *pieces]
+    return checksum.digest()
 
 
 def _decode(header: dict[str, Any], body: Array) -> Executable:

@@ -47,7 +47,8 @@ def lower(function: Function) -> tir.Function:
 def _without_repeated_loads(block: tir.Block) -> tir.Block:
     """A trace names a load by its number, and is replayed both on this block and on the one that
     `deserialize` gives, in which equal loads are one."""
-    if block.routine or len(block.loads) == len(block.reads):
+    places = {(load.buffer, ex.indices(load)) for load in block.loads}
+    if block.routine or len(places) == len(block.loads):
         return block
     known: dict[tuple[object, ...], ex.Expr] = {}
 

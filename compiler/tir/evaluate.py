@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.cores import on_all_cores
 from tunewell.compiler.dtypes import FLOATS, HALVES, INTEGERS, Array, extremes
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir import expr as ex
@@ -42,15 +41,10 @@ def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
         return [np.empty(shape, buffer.dtype) for buffer in block.writes]
     if block.reducer is None:
         results = [np.empty(shape, buffer.dtype) for buffer in block.writes]
-
-        def fill(box: _Box) -> None:
+        for box in _slabs(block):
             place = tuple(slice(points.start, points.stop) for points in box.values())
-            with np.errstate(all="ignore"):
-                values = _values(block.values, box, memory, {})
-            for result, value in zip(results, values, strict=True):
+            for result, value in zip(results, _values(block.values, box, memory, {}), strict=True):
                 result[place] = value
-
-        on_all_cores(fill, _slabs(block), results[0].nbytes)
         return results
     totals = [np.asarray(start.value, start.dtype) for start in block.reducer.identity]
     for box in _pieces(block):
@@ -202,7 +196,7 @@ def _flush(value: Array) -> Array:
     if value.dtype.kind != "f":
         return value
     tiny = np.abs(value) < np.finfo(value.dtype).tiny
-    return np.where(tiny, value * 0, value) if tiny.any() else value
+    return np.where(tiny, value * 0, value) if tiny.any() and (tiny & (value != 0)).any() else value
 
 
 def _cast(value: Array, dtype: str) -> Array:

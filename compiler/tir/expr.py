@@ -234,18 +234,16 @@ def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, 
     new: dict[Expr, Expr] = {}
     for old in walk(roots):
         expr = old
-        if any(new[child] is not child for child in children(old)):
-            match old:
-                case Apply(op, args, dtype):
-                    expr = Apply(op, tuple(new[arg] for arg in args), dtype)
-                case Load(buffer, indices):
-                    expr = Load(
-                        buffer, tuple(i if isinstance(i, Index) else new[i] for i in indices)
-                    )
-                case Cast(value, dtype):
-                    expr = Cast(new[value], dtype)
-                case Select(condition, then, otherwise, dtype):
-                    expr = Select(new[condition], new[then], new[otherwise], dtype)
+        if (own := children(old)) and (parts := tuple(map(new.__getitem__, own))) != own:
+            if isinstance(old, Apply):
+                expr = Apply(old.op, parts, old.dtype)
+            elif isinstance(old, Load):
+                at = (i if isinstance(i, Index) else new[i] for i in old.indices)
+                expr = Load(old.buffer, tuple(at))
+            elif isinstance(old, Select):
+                expr = Select(parts[0], parts[1], parts[2], old.dtype)
+            else:
+                expr = Cast(parts[0], old.dtype)
         new[old] = rule(expr)
     return tuple(new[root] for root in roots)
 

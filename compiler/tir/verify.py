@@ -87,7 +87,7 @@ def runs_at_its_sizes(workload: Function) -> bool:
 def depth(roots: Iterable[Expr]) -> int:
     depths: dict[Expr, int] = {}
     for expr in ex.walk(roots):
-        depths[expr] = 1 + max((depths[child] for child in ex.children(expr)), default=0)
+        depths[expr] = 1 + max(map(depths.__getitem__, ex.children(expr)), default=0)
     return max(depths.values(), default=0)
 
 

@@ -199,6 +199,14 @@ print(*sys.modules)
 
 
 @pytest.mark.slow
+def test_compiling_loads_neither_the_search_nor_its_progress_bar():
+    script = "import sys; from tunewell import compile; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "tunewell.compiler.pipeline" in loaded
+    assert not loaded & {"tunewell.tuner.tune", "rich", "xgboost"}
+
+
+@pytest.mark.slow
 def test_minilm_from_the_hub_matches_onnxruntime():
     program = tunewell.compile(
         "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", dims=benchmark_models.dims("minilm")

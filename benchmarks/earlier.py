@@ -26,10 +26,11 @@ _CONTENDER = """
 import ast, os, sys
 import numpy, tunewell
 model, dims, inputs, db, seconds = sys.argv[1:]
-options = {"db": db, "dims": ast.literal_eval(dims), "threads": 1}
+options = {"dims": ast.literal_eval(dims), "threads": 1}
 if not os.path.exists(db):
-    tunewell.tune(model, seconds=float(seconds), **options)
-program, arrays = tunewell.compile(model, **options), dict(numpy.load(inputs))
+    tunewell.tune(model, db=(draft := f"{db}.{os.getpid()}"), seconds=float(seconds), **options)
+    os.rename(draft, db)
+program, arrays = tunewell.compile(model, db=db, **options), dict(numpy.load(inputs))
 for _ in sys.stdin:
     program.run(arrays)
     print(flush=True)
@@ -43,11 +44,12 @@ def main() -> None:
         scratch = Path(name)
         folder = Path(options.keep or scratch).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        earlier, rows = _unpacked(options.commit, scratch), []
+        commit = _git("rev-parse", "--verify", "--end-of-options", options.commit).decode().strip()
+        earlier, rows = _unpacked(commit, scratch), []
         for model in options.models:
             np.savez(inputs := scratch / "inputs.npz", allow_pickle=False, **models.inputs(model))
             given = [str(models.fetch(model)), repr(models.dims(model)), str(inputs)]
-            then = [str(folder / f"{model}.earlier.db"), str(options.earlier_seconds)]
+            then = [str(folder / f"{model}.{commit}.db"), str(options.earlier_seconds)]
             now = [str(folder / f"{model}.t1.db"), str(options.seconds)]
             with _started(earlier, given + then) as old, _started(scratch, given + now) as new:
                 times = race({"earlier": old, "now": new}, options.rounds)
@@ -68,11 +70,14 @@ def _options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _git(*arguments: str) -> bytes:
+    return subprocess.check_output(["git", *arguments], cwd=_ROOT)
+
+
 def _unpacked(commit: str, scratch: Path) -> Path:
     """A folder in which `import tunewell` gives the commit's code."""
     (tree := scratch / "tree").mkdir()
-    archive = subprocess.check_output(["git", "archive", "--end-of-options", commit], cwd=_ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
+    subprocess.run(["tar", "-x"], input=_git("archive", commit), cwd=tree, check=True)
     project = tomllib.loads((tree / "pyproject.toml").read_text())
     for package, source in project["tool"]["setuptools"]["package-dir"].items():
         (tree / source).rename(tree.joinpath(*package.split(".")))

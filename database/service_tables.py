@@ -4,6 +4,9 @@ import sqlalchemy as sa
 
 from tunewell.database.tables import metadata
 
+# One row. A data folder is marked with the id of the database whose files it holds.
+identity = sa.Table("identity", metadata, sa.Column("id", sa.String(32), primary_key=True))
+
 tokens = sa.Table(
     "tokens",
     metadata,
@@ -13,7 +16,17 @@ tokens = sa.Table(
     sa.Column("hash", sa.String(64), nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("revoked", sa.Double),
+    sa.Column("kept_in", sa.Text),  # the host and file of its secret, if a server made it
     sa.Index("tokens_by_hash", "hash", unique=True),
+)
+
+# The dashboard's sign-ins, by the hashes of their cookies.
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("hash", sa.String(64), primary_key=True),
+    sa.Column("token", sa.String(16), sa.ForeignKey("tokens.id"), nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
 )
 
 models = sa.Table(

@@ -6,7 +6,7 @@ JSON is kept as text, so that one damaged row cannot fail a whole query.
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 OLDEST_READABLE = "0001"  # The tables below have not changed since.
 
 metadata = sa.MetaData()

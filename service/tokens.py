@@ -90,7 +90,9 @@ def has_tokens(store: SqlStore) -> bool:
 
 
 def _select(connection: sa.Connection, where: sa.ColumnElement[bool]) -> list[Token]:
-    query = sa.select(tokens).where(where).order_by(tokens.c.created, tokens.c.id)
+    # By name, since a read-only database may be of an older revision.
+    columns = tokens.c["id", "name", "role", "created", "revoked"]
+    query = sa.select(*columns).where(where).order_by(tokens.c.created, tokens.c.id)
     return [
         Token(row.id, row.name, Role(row.role), row.created, row.revoked)
         for row in connection.execute(query)

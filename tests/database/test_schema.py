@@ -23,7 +23,7 @@ from tunewell.database import (
     import_records,
     open_sql,
     opening,
-    service_tables,  # noqa: F401 (it adds to the metadata)
+    service_tables,
     tables,
     upgrade,
 )
@@ -57,6 +57,7 @@ def load_server(revision, url, tmp_path):
                 for table in found.sorted_tables:
                     rows = source.execute(table.select()).mappings().all()
                     if rows and table.name != tables.version.name:
+                        connection.execute(table.delete())  # A migration may have made a row.
                         connection.execute(table.insert(), rows)
 
 
@@ -84,6 +85,17 @@ def test_the_tables_match_the_migrations(sql):
         tables.metadata.drop_all(connection)
         tables.metadata.create_all(connection)
         assert describe() == migrated
+
+
+def test_each_database_has_an_id_of_its_own(sql, tmp_path):
+    def ids(store):
+        with store.connector.transaction() as connection:
+            return connection.scalars(service_tables.identity.select()).all()
+
+    load_file("0002", tmp_path / "old.db")
+    with open_sql(tmp_path / "old.db") as upgraded:
+        [one], [other] = ids(sql), ids(upgraded)
+    assert one != other
 
 
 @pytest.mark.filterwarnings("error")

@@ -52,11 +52,13 @@ class Trials:
             waited = True
             on_wait()
 
-        with take_turn(self.lock, deadline, waiting):
+        with take_turn(self.lock, deadline, waiting) as turn:
             if waited:  # The other tune may have tried the same kernels.
-                history = at_their_sizes(
-                    workloads, lambda some, dims: self.store.history(some, self.target, dims)
-                )
+                with turn.idle():
+                    history = at_their_sizes(
+                        workloads, lambda some, dims: self.store.history(some, self.target, dims)
+                    )
+                turn.take()
                 for ledger in ledgers:
                     for record in history.get(ledger.workload.key, ()):
                         ledger.absorb(record)
@@ -66,7 +68,8 @@ class Trials:
                 if records:
                     own = {workload.hash: workload for workload in workloads}
                     measured = dict.fromkeys(own[record.workload] for record in records)
-                    self.store.commit(list(measured), records)
+                    with turn.idle():
+                        self.store.commit(list(measured), records)
 
     def attempt(
         self, proposals: Sequence[tuple[Ledger, Wishes]], records: list[Record], deadline: float

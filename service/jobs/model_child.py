@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import sqlalchemy as sa
+
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import compile_model, extract_tasks, for_target, prepare
@@ -14,6 +16,7 @@ from tunewell.compiler.records import Workload
 from tunewell.compiler.runtime.file import write_executable
 from tunewell.database import open_sql
 from tunewell.database.codec import json_text, target_from_json, workload_to_json
+from tunewell.database.connection import Connector
 from tunewell.database.http import Client
 from tunewell.database.sql import SqlStore
 from tunewell.service.client import fetch_model, upload_blob
@@ -22,7 +25,7 @@ from tunewell.service.jobs.board import changing, model_of, read_job
 from tunewell.service.jobs.children import patiently, warnings_as_events
 from tunewell.service.jobs.types import JobRequest, State
 from tunewell.service.settings import Settings, confine
-from tunewell.tuner.machine import MACHINE_LOCK, take_turn
+from tunewell.tuner.machine import MACHINE_LOCK, Turn, take_turn
 
 
 @dataclass(slots=True)
@@ -44,6 +47,19 @@ class _Planner:
         assert self.plan
         with time_limit(seconds):
             return {"stakes": self.plan.stakes(best)}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _InTurn(Connector):
+    """Lets others have the machine while the database keeps a compile waiting."""
+
+    turn: Turn
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sa.Connection]:
+        with self.turn.idle(), Connector.transaction(self, write=write) as connection:
+            yield connection
+        self.turn.take()
 
 
 def _kernel(workload: Workload) -> list[object]:
@@ -72,9 +88,10 @@ def _compile(
     assert job.target
     request, model = job.request, model_of(store, job)
     path, program = patiently(settings, lambda: fetch_model(client, model, folder)), folder / "out"
-    with warnings_as_events(store, id), _working_on(path, model.name, settings):
+    with warnings_as_events(store, id), _working_on(path, model.name, settings) as turn:
         plan = prepare(path, request.dims, request.shapes, precision=request.precision)
-        executable = compile_model(plan, None, None, job.target, store, request.missing)
+        shared = SqlStore(_InTurn(store.connector.engine, store.connector.location, turn=turn))
+        executable = compile_model(plan, None, None, job.target, shared, request.missing)
         write_executable(executable, program)
     digest = patiently(settings, lambda: upload_blob(client, program))
     # Only a process that has the database can say which blob is a job's machine code.
@@ -83,11 +100,14 @@ def _compile(
 
 
 @contextmanager
-def _working_on(path: Path, name: str, settings: Settings) -> Iterator[None]:
+def _working_on(path: Path, name: str, settings: Settings) -> Iterator[Turn]:
     """A turn on the machine, since this work would disturb a timing. Errors name the model."""
     try:
-        with take_turn(MACHINE_LOCK, math.inf, lambda: None), time_limit(settings.compile_seconds):
-            yield
+        with (
+            take_turn(MACHINE_LOCK, math.inf, lambda: None) as turn,
+            time_limit(settings.compile_seconds),
+        ):
+            yield turn
     except Error as error:
         error.args = (str(error).replace(str(path), name or "the model"),)
         raise

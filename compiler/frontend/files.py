@@ -1,12 +1,10 @@
 """Reading an ONNX model and its tensors from files."""
 
-import mmap
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
-from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
@@ -14,14 +12,11 @@ from google.protobuf.message import DecodeError, Message
 
 from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical, computed_as
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.folders import belongs_to
 from tunewell.compiler.limits import MAX_SPARSE_BYTES, check_tensor
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_FILE_BYTES = 2**31  # Protocol buffers hold no more.
-# A process dies if a file that it maps is cut short, so only large ones are mapped.
-_LEAST_MAPPED_BYTES = 2**28
-# Each map holds a file descriptor, so the tensors of one file share one.
-_maps: WeakValueDictionary[tuple[int, ...], mmap.mmap] = WeakValueDictionary()
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -45,6 +40,40 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not model.HasField("graph") or not model.opset_import:
         raise Error("the file is cut short, or is not an ONNX model; export or download it again")
     return model
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[onnx.ModelProto]:
+    """The model, for a block that reads its tensors. They all come from one state of its files."""
+    own = _state(path)
+    model = read_model(path)
+    states = {name: _state(path.parent / name) for name in dict(external_tensors(model))}
+    if path.is_file() and _state(path) != own:
+        raise _changed("the file")
+    try:
+        yield model
+    finally:  # A change also explains any damage that the block met.
+        for name, state in states.items():
+            if _state(path.parent / name) != state:
+                raise _changed(f"its data file '{name}'")
+
+
+def _state(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def data_file(model_path: Path, location: PurePosixPath) -> Path:
+    """The real path of a model's external data, which must be the model's own."""
+    path = model_path.parent / location
+    if not belongs_to(path, model_path):
+        raise _outside(str(location))
+    if not os.path.isfile(path):
+        raise Error(f"its data file '{location}' is missing; put it beside the model")
+    return Path(os.path.realpath(path))
 
 
 def messages(model: onnx.ModelProto) -> Iterator[Message]:
@@ -144,13 +173,7 @@ def _stored(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
 def _read_external(
     tensor: onnx.TensorProto, dtype: str, location: PurePosixPath, model_path: Path
 ) -> Array:
-    path = Path(os.path.realpath(model_path.parent / location))
-    # In a download cache, the model and its data are both links into one other folder.
-    folders = model_path.parent.resolve(), model_path.resolve().parent
-    if not any(path.is_relative_to(folder) for folder in folders):
-        raise _outside(str(location))
-    if not os.path.isfile(path):
-        raise Error(f"its data file '{location}' is missing; put it beside the model")
+    path = data_file(model_path, location)
     entries = {entry.key: entry.value for entry in tensor.external_data}
     offset = int(entries.get("offset", 0))
     length = prod(tensor.dims) * np.dtype(dtype).itemsize
@@ -161,25 +184,19 @@ def _read_external(
             _refuse_pointer(file.read(len(_LFS_POINTER)), f"its data file '{location}'")
             if offset + length > path.stat().st_size:
                 raise ValueError(f"'{location}' is cut short")
-            data = np.frombuffer(_section(file, offset, length), dtype)
-        return np.require(data, requirements="A").reshape(tuple(tensor.dims))
+            # Read, and not mapped, so that nothing later depends on the file.
+            file.seek(offset)
+            return np.frombuffer(file.read(length), dtype).reshape(tuple(tensor.dims))
     except OSError as error:
         raise Error(f"cannot read '{location}' ({error.strerror}); check its permissions") from None
 
 
-def _section(file: BinaryIO, offset: int, length: int) -> bytes | memoryview:
-    status = os.fstat(file.fileno())
-    if status.st_size < _LEAST_MAPPED_BYTES:
-        file.seek(offset)
-        return file.read(length)
-    key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-    if (whole := _maps.get(key)) is None:
-        whole = _maps[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return memoryview(whole)[offset : offset + length]
-
-
 def _damaged(cause: Exception) -> Error:
     return Error(f"its data is damaged ({cause}); export or download the model again")
+
+
+def _changed(what: str) -> Error:
+    return Error(f"{what} changed while it was being read; try again once it is written")
 
 
 def _refuse_pointer(content: bytes, what: str) -> None:

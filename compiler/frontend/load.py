@@ -7,7 +7,7 @@ import onnx
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend import hub
-from tunewell.compiler.frontend.files import read_model
+from tunewell.compiler.frontend.files import reading
 from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.sizes import input_shapes
@@ -17,6 +17,7 @@ from tunewell.compiler.graph.nodes import Call, Function, all_nodes
 from tunewell.compiler.graph.passes.infer_types import infer_types
 from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.limits import check_node_count
+from tunewell.compiler.passwords import redacted
 from tunewell.compiler.tir.index import Symbol, lone_atom
 
 
@@ -41,8 +42,8 @@ def load_graph(
         )
     name = os.fsdecode(model)
     path = hub.download(name) if name.startswith(hub.SCHEME) else Path(name)
-    with naming(name):
-        return import_model(_checked(read_model(path)), path, dims, shapes, external)
+    with naming(redacted(name)), reading(path) as proto:
+        return import_model(_checked(proto), path, dims, shapes, external)
 
 
 def _checked(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tunewell
 from tests.onnx_graphs import Model, normal
-from tunewell.compiler.frontend import files, hub
+from tunewell.compiler.frontend import hub
 from tunewell.compiler.frontend.load import load_graph
 
 X = normal(2, 3)
@@ -191,7 +191,7 @@ def test_external_data_in_constants_and_subgraphs(tmp_path, monkeypatch):
     assert_gives(program, {"c": False}, {y: X + X})
 
 
-def test_external_data_past_4_gib_is_mapped_once(tmp_path):
+def test_external_data_past_4_gib(tmp_path):
     m, offsets = Model(), [2**32 + 64 * n + n % 2 for n in range(4)]
     with (tmp_path / "m.data").open("wb") as file:  # The hole before the data takes no room.
         for n, offset in enumerate(offsets):
@@ -203,5 +203,7 @@ def test_external_data_past_4_gib_is_mapped_once(tmp_path):
     expected = {weight.name: X + n for n, weight in enumerate(m.weights)}
     (tmp_path / "m.onnx").write_bytes(m.build(*expected).SerializeToString())
     graph = load_graph(tmp_path / "m.onnx")
-    assert len(files._maps) == 1
+    with (tmp_path / "m.data").open("r+b") as file:  # What was read no longer depends on the file.
+        file.seek(offsets[0])
+        file.write(bytes(512))
     assert_gives(reloaded(graph, tmp_path), {}, expected)

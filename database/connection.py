@@ -1,18 +1,19 @@
 """Transactions on a SQL database, with its failures as `Error`s."""
 
-import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
+from tunewell.database.read_only import guest_engine
 
 BUSY_SECONDS = 60.0
 
@@ -25,6 +26,8 @@ _SQLITE_REMEDIES = {
     sqlite3.SQLITE_READONLY: "get permission to write it and its folder, or use a copy",
     sqlite3.SQLITE_CANTOPEN: "check the permissions of the file and its folder",
 }
+# A reader cannot mend the log's index, and gets these while a writer is setting it up.
+_WRITER_AT_WORK = (sqlite3.SQLITE_READONLY_RECOVERY, sqlite3.SQLITE_READONLY_CANTINIT)
 _POSTGRES_READ_ONLY = ("25006", "42501")  # read_only_sql_transaction, insufficient_privilege
 # A server that vanishes without closing its connections is noticed within about a minute.
 _POSTGRES_DEFAULTS = {
@@ -50,7 +53,7 @@ class ReadOnlyError(DatabaseError):
 class Connector:
     """`location` names the database in messages, and holds no password. `engine.url` does."""
 
-    engine: sa.Engine
+    engine: sa.Engine = field(repr=False)
     location: str
     writable: bool = True
 
@@ -64,6 +67,8 @@ class Connector:
             if self.engine.name == "sqlite":
                 # SQLite waits for the write lock only if a transaction asks before it reads.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                if not self.writable:  # Its first read takes the snapshot.
+                    _patiently(connection, "PRAGMA schema_version", _WRITER_AT_WORK)
             else:
                 level = "READ COMMITTED" if write else "REPEATABLE READ"
                 connection.execution_options(isolation_level=level).begin()
@@ -72,17 +77,9 @@ class Connector:
 
     def use_wal(self) -> None:
         """Let SQLite's readers and one writer work at once. The file remembers this."""
-        deadline = time.monotonic() + BUSY_SECONDS
         with self._explained(), self.engine.connect() as connection:
-            while True:
-                try:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
-                    return
-                except sa.exc.OperationalError as error:
-                    # The busy timeout does not cover two processes that switch at once.
-                    if _sqlite_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.02)
+            # The busy timeout does not cover two processes that switch at once.
+            _patiently(connection, "PRAGMA journal_mode = WAL", [sqlite3.SQLITE_BUSY])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -90,9 +87,11 @@ class Connector:
             yield
         except sa.exc.SQLAlchemyError as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            if password := self.engine.url.password:
+            url = self.engine.url
+            in_query = (url.normalized_query.get(key, ()) for key in ("password", "sslpassword"))
+            for password in filter(None, chain([url.password], *in_query)):
                 cause = cause.replace(password, "***")
-            code = _sqlite_code(error)
+            code = _sqlite_code(error) & 0xFF
             remedy = _SQLITE_REMEDIES.get(code, "check that it is reachable and undamaged")
             kind = ReadOnlyError if code == sqlite3.SQLITE_READONLY else DatabaseError
             if getattr(getattr(error, "orig", None), "sqlstate", None) in _POSTGRES_READ_ONLY:
@@ -100,13 +99,12 @@ class Connector:
             raise kind(f"the database {self.location} cannot be used: {cause}; {remedy}") from None
 
 
-def sqlite_connector(path: Path, *, writable: bool) -> Connector:
+def sqlite_connector(path: Path, mode: Literal["rwc", "ro"] = "rwc") -> Connector:
+    """For a user who may write the file and its folder."""
+
     def connect() -> sqlite3.Connection:
-        # Without a log there is no writer. A reader must not start one then: it may be unable
-        # to, or it would leave files that the owner cannot write.
-        mode = "mode=rwc" if writable else "mode=ro" if has_log(path) else "immutable=1"
         connection = sqlite3.connect(
-            f"{path.as_uri()}?{mode}",
+            f"{path.as_uri()}?mode={mode}",
             uri=True,
             timeout=BUSY_SECONDS,
             isolation_level=None,  # The driver would begin transactions late, and none for DDL.
@@ -115,9 +113,15 @@ def sqlite_connector(path: Path, *, writable: bool) -> Connector:
         connection.execute("PRAGMA foreign_keys = ON")
         return connection
 
+    writable = mode != "ro"
     pool = sa.QueuePool if writable else sa.NullPool
     url = sa.URL.create("sqlite", database=str(path))
     return Connector(sa.create_engine(url, creator=connect, poolclass=pool), str(path), writable)
+
+
+def guest_connector(path: Path) -> Connector:
+    """For one who may only read the file, while its owner may write it."""
+    return Connector(guest_engine(path, BUSY_SECONDS), str(path), writable=False)
 
 
 def postgres_connector(url: sa.URL, location: str) -> Connector:
@@ -151,10 +155,19 @@ def take_lock(connection: sa.Connection, name: str) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.cast(number, sa.BigInteger))))
 
 
-def has_log(path: Path) -> bool:
-    """Whether a SQLite file has a write-ahead log: it is open, or its writer was killed."""
-    return os.path.exists(f"{path}-wal")
+def _patiently(connection: sa.Connection, statement: str, passing: Container[int]) -> None:
+    """Repeat a statement while it fails with one of these codes, plain or extended."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.exec_driver_sql(statement).all()
+            return
+        except sa.exc.OperationalError as error:
+            code = _sqlite_code(error)
+            if not (code in passing or code & 0xFF in passing) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
 
 
 def _sqlite_code(error: sa.exc.SQLAlchemyError) -> int:
-    return int(getattr(getattr(error, "orig", None), "sqlite_errorcode", 0)) & 0xFF
+    return int(getattr(getattr(error, "orig", None), "sqlite_errorcode", 0))

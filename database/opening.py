@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
 
@@ -10,12 +10,14 @@ from tunewell.compiler.errors import Error
 from tunewell.database.connection import (
     Connector,
     ReadOnlyError,
-    has_log,
+    guest_connector,
     postgres_connector,
     sqlite_connector,
 )
+from tunewell.database.creation import creating
 from tunewell.database.location import File, Server, Service, locate
 from tunewell.database.memory import MemoryStore
+from tunewell.database.read_only import has_log
 from tunewell.database.schema import migrate, stored_revision
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import Database
@@ -59,14 +61,15 @@ def open_store(db: DatabaseSpec = None, *, create: bool = True) -> Iterator[Data
     """The store at a SQLite path, a URL or ":memory:", with its tables up to date.
 
     None is $TUNEWELL_DB, else a file in the user's data folder. An open store is left open, and a
-    list is a `union`. Without `create`, a file that does not exist stays so, and reads as empty.
+    list is a `union`. Without `create`, a file that does not exist is an error, unless it is the
+    unnamed default, which reads as empty. A new file goes again if the block fails with it empty.
     """
     if isinstance(db, list | tuple):
         db = union(*db)
     if isinstance(db, Union):
         with ExitStack() as stack:
             # These come first, so that a mistake in one leaves no new file behind.
-            others = [stack.enter_context(_existing(member)) for member in db.members[1:]]
+            others = [stack.enter_context(open_store(m, create=False)) for m in db.members[1:]]
             first = stack.enter_context(open_store(db.members[0], create=create))
             yield UnionStore([first, *others], db.pick)
     elif isinstance(db, Database):
@@ -78,10 +81,10 @@ def open_store(db: DatabaseSpec = None, *, create: bool = True) -> Iterator[Data
 
         with open_http(place.address) as store:
             yield store
-    elif isinstance(place, File) and not place.exists and not create:
+    elif isinstance(place, File) and not (place.exists or place.named or create):
         yield MemoryStore(str(place.path))
     else:
-        with _up_to_date(place, OLDEST_READABLE) as (connector, _):
+        with _up_to_date(place, OLDEST_READABLE, create) as (connector, _):
             yield SqlStore(connector)
 
 
@@ -90,28 +93,14 @@ def open_sql(
     db: str | os.PathLike[str] | None = None, *, create: bool = True
 ) -> Iterator[SqlStore]:
     """For work that needs the tables themselves. Without `create`, a missing file is an error."""
-    place = _tables_of(db)
-    if not create:
-        _check_exists(place)
-    with _up_to_date(place, OLDEST_READABLE) as (connector, _):
+    with _up_to_date(_tables_of(db), OLDEST_READABLE, create) as (connector, _):
         yield SqlStore(connector)
 
 
 def upgrade(db: str | os.PathLike[str] | None = None) -> Upgrade:
     """Create a database's tables, or bring them up to date."""
-    with _up_to_date(_tables_of(db), REVISION) as (connector, before):
+    with _up_to_date(_tables_of(db), REVISION, create=True) as (connector, before):
         return Upgrade(connector.location, before, REVISION)
-
-
-def _existing(db: DatabaseSpec) -> AbstractContextManager[Database]:
-    if isinstance(db, str | os.PathLike):
-        _check_exists(locate(db))
-    return open_store(db, create=False)
-
-
-def _check_exists(place: object) -> None:
-    if isinstance(place, File) and not place.exists:
-        raise Error(f"the database {place.path} does not exist; mend the path")
 
 
 def _tables_of(db: object) -> File | Server:
@@ -126,16 +115,27 @@ def _tables_of(db: object) -> File | Server:
 
 
 @contextmanager
-def _up_to_date(place: File | Server, oldest: str) -> Iterator[tuple[Connector, str | None]]:
+def _up_to_date(
+    place: File | Server, oldest: str, create: bool
+) -> Iterator[tuple[Connector, str | None]]:
     """A connector, and the revision that was found. One that may not be written can be `oldest`."""
-    connector = _connector(place)
-    try:
-        # A writer folds a leftover log into the file on closing, and the file may not be ours.
-        logged = isinstance(place, File) and has_log(place.path)
-        reader = _connector(place, may_write=False) if logged else connector
-        before = stored_revision(reader)
+    with ExitStack() as stack:
+        if isinstance(place, File) and not place.exists:
+            if not create:
+                raise Error(
+                    f"the database {place.path} does not exist; mend the path, or start it with "
+                    "`tunewell tune` or `tunewell db upgrade`"
+                )
+            stack.enter_context(creating(place))
+        connector = _connector(place)
+        stack.callback(connector.engine.dispose)
         if isinstance(place, File) and place.writable:
+            # A writer folds a leftover log into the file on closing, and the file may not be ours.
+            logged = has_log(place.path)
+            before = stored_revision(sqlite_connector(place.path, "ro") if logged else connector)
             connector.use_wal()
+        else:
+            before = stored_revision(connector)
         if before != REVISION:
             try:
                 migrate(connector)
@@ -143,11 +143,9 @@ def _up_to_date(place: File | Server, oldest: str) -> Iterator[tuple[Connector, 
                 if before is None or before < oldest:
                     raise
         yield connector, before
-    finally:
-        connector.engine.dispose()
 
 
-def _connector(place: File | Server, *, may_write: bool = True) -> Connector:
+def _connector(place: File | Server) -> Connector:
     if isinstance(place, File):
-        return sqlite_connector(place.path, writable=place.writable and may_write)
+        return sqlite_connector(place.path) if place.writable else guest_connector(place.path)
     return postgres_connector(place.url, place.shown)

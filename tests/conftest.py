@@ -29,7 +29,6 @@ def _session_database(tmp_path_factory):
         for name in os.environ.keys() - {"TUNEWELL_DUMP"}:
             if name.startswith("TUNEWELL_"):
                 patch.delenv(name)
-        patch.setenv("TUNEWELL_DB", str(tmp_path_factory.mktemp("session") / "default.db"))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("TUNEWELL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
@@ -38,6 +37,7 @@ def _session_database(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def default_database(tmp_path_factory, monkeypatch):
     """The database that this test, and any process that it starts, gets by naming none."""
-    path = tmp_path_factory.mktemp("default") / "default.db"
-    monkeypatch.setenv("TUNEWELL_DB", str(path))
-    return path
+    data = tmp_path_factory.mktemp("default")
+    monkeypatch.setenv("XDG_DATA_HOME", str(data))
+    (data / "tunewell").mkdir()
+    return data / "tunewell" / "tunewell.db"

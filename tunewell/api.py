@@ -55,44 +55,48 @@ def tune(
     Every dimension needs a size in `dims` or `shapes`. One with a list of sizes stays dynamic, and
     is tuned at each of them. The rest is as for `compile`.
     """
+    options = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
+    budget = {"seconds": seconds, "trials": trials, "seed": seed}
+    return plan_and_tune(model, db, options, threads, target, budget, progress)[1]
+
+
+def plan_and_tune(
+    model: Model,
+    db: DatabaseSpec,
+    options: Mapping[str, Any],
+    threads: int | None,
+    target: str,
+    budget: Mapping[str, Any],
+    progress: bool,
+) -> tuple[Plan, TuneResult]:
+    """`compile` takes the plan in place of the model, whose files may have changed by then."""
     from tunewell.progress import show_progress  # A compile needs neither of these.
     from tunewell.tuner.tune import check_request, tune_tasks
 
-    wants_backend(external)  # A wrong name must not wait for a download.
-    check_request(host_target(threads), seconds=seconds, trials=trials, seed=seed)
+    wants_backend(options["external"])  # A wrong name must not wait for a download.
+    check_request(host_target(threads), **budget)
     if isinstance(model, str) and model.startswith(hub.SCHEME):
         model = hub.download(model)
     started = time.monotonic()
-    options = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
     plan = _prepare(model, options)
     tasks = extract_tasks(plan)
 
-    # A target that is refused must leave no new file behind.
-    with open_store(db, create=False) as store:
+    with open_store(db) as store:
         chosen = resolve_target(target, threads, store.targets())
-    check_request(chosen, seconds=seconds, trials=trials, seed=seed)
-    if (plain := for_target(plan, chosen)) is not plan:
-        plan, tasks = plain, extract_tasks(plain)
-
-    with open_store(db) as store, show_progress() if progress else nullcontext() as show:
-        result = tune_tasks(
-            tasks,
-            chosen,
-            store,
-            seconds=seconds,
-            trials=trials,
-            seed=seed,
-            started=started,
-            progress=show,
-            stakes=plan.stakes,
-        )
+        check_request(chosen, **budget)
+        if (own := for_target(plan, chosen)) is not plan:
+            tasks = extract_tasks(own)
+        with show_progress() if progress else nullcontext() as show:
+            result = tune_tasks(
+                tasks, chosen, store, **budget, started=started, progress=show, stakes=own.stakes
+            )
     if result.untuned:
         warnings.warn(
             f"the tune ended with these kernels left without a record: {', '.join(result.untuned)}"
             "; tune again, or for longer",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return result
+    return plan, result
 
 
 def compile(
@@ -115,7 +119,8 @@ def compile(
         model: A path, "hf://owner/repo/file.onnx", an `onnx.ModelProto`, or a function from
             `tunewell.graph` or `tunewell.te`.
         db: A SQLite path, a SQLAlchemy URL, a service's address, ":memory:" or an open store. The
-            default is $TUNEWELL_DB, else a file in the user's data folder.
+            default is $TUNEWELL_DB, else a file in the user's data folder. One that is named must
+            exist: only `tune` creates it.
         dims: By dimension name: a size that fixes it, or a list of the sizes that it was tuned
             at. With a list, or left out, it stays dynamic and the program runs at any size.
             One that is left out takes whichever sizes `db` has records for.
@@ -128,6 +133,7 @@ def compile(
             it faster, and the operators that Tunewell lacks.
         precision: "bf16" lets float32 layers round their operands to bfloat16, where the CPU has
             dot products for it. `report["precision"]` then gives the error that this causes.
+            "strict" allows direct sums only: no fast algorithm.
         lock: A lock file, whose kernels, schedules and target are taken in place of `db`'s. It
             also supplies the `dims`, `shapes`, `external` and `precision` that are left out.
         write_lock: Where to write the lock file that repeats this compile.
@@ -144,9 +150,10 @@ def compile(
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
         executable, made = compile_and_lock(plan, chosen, store, missing)
-    if write_lock is not None:
+    program = Program(executable)
+    if write_lock is not None:  # Last, so that there is no lock without its program.
         lock_file.write_lock(replace(made, options=options), write_lock)
-    return Program(executable)
+    return program
 
 
 def _is_default(option: object) -> bool:

@@ -53,7 +53,6 @@ def test_odd_characters_in_a_path_stay_text(tmp_path, name):
 
 
 def test_the_default_is_in_the_users_data_folder(tmp_path, monkeypatch):
-    monkeypatch.delenv("TUNEWELL_DB")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "new"))
     fill(None)
     assert count(tmp_path / "new/tunewell/tunewell.db") == 1
@@ -70,8 +69,9 @@ def test_an_open_store_stays_open(store):
     assert count(store) == store.stats().records == 1
 
 
-def test_looking_need_not_create(tmp_path):
-    with open_store(tmp_path / "new.db", create=False) as store:
+def test_the_default_reads_as_empty_until_it_is_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "new"))
+    with open_store(create=False) as store:
         assert isinstance(store, MemoryStore)
     assert os.listdir(tmp_path) == []
 

@@ -6,7 +6,7 @@ import pytest
 from tests.compiling import assert_close, noise, record_all
 from tests.database.samples import HERE, OTHER_MACHINES, matmul, matmul_function, record, threads
 from tunewell import Error, compile
-from tunewell.database import MemoryStore, open_store, union
+from tunewell.database import MemoryStore, open_store, union, upgrade
 from tunewell.database.unions import UnionStore
 
 PLAIN, FUSED = matmul(), matmul(relu=True)
@@ -62,6 +62,7 @@ def test_a_list_compiles_from_a_later_member_and_never_writes_it(tmp_path):
     with open_store(team) as store:
         record_all(matmul_function(), store)
         before = store.stats()
+    upgrade(mine)
     a, weight = noise(16, 32), noise(32, 48)
     program = compile(matmul_function(fill=weight), db=[mine, team], threads=1, missing="error")
     assert_close(program.run({"a": a})["c"], a @ weight)

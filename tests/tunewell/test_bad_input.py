@@ -190,8 +190,9 @@ def test_a_program_for_instructions_that_this_cpu_lacks(refuses_program):
 )
 def test_a_bad_argument(tmp_path, monkeypatch, name, argument, word):
     monkeypatch.chdir(tmp_path)
+    db = "new.db" if name == "tune" else None
     with refused(word):
-        getattr(tunewell, name)(**{"model": models.dense(), "db": "x.db", "dims": DIMS} | argument)
+        getattr(tunewell, name)(**{"model": models.dense(), "db": db, "dims": DIMS} | argument)
 
 
 @pytest.mark.parametrize("name", ["tune", "compile"])

@@ -19,7 +19,8 @@ from tests.tunewell import models
 from tunewell.compiler.host import host_target
 
 SCRIPT = str(Path(sys.executable).with_name("tunewell"))
-MODEL = ["model.onnx", "--db", "team.db", *models.DIM_OPTIONS]
+UNTUNED = ["model.onnx", *models.DIM_OPTIONS]
+MODEL = [*UNTUNED, "--db", "team.db"]
 
 
 def as_json(*arguments):
@@ -62,13 +63,13 @@ def test_compile_takes_shapes_threads_and_a_target(folder, command):
 
 def test_compile_takes_a_precision(folder, command):
     options = ["--precision", "bf16", "--target", "znver4", "-o", "half.tw", "--json"]
-    report = json.loads(command("compile", *MODEL, *options).stdout)["report"]
+    report = json.loads(command("compile", *UNTUNED, *options).stdout)["report"]
     assert report["precision"]["name"] == "bf16"
     assert report["kernels"][-1]["intrinsic"] == "dot_bf16"
 
 
 def test_a_warning_is_plain_text_beside_the_json(folder, command):
-    done = command("compile", *MODEL, "--missing", "warn", "-o", "new.tw", "--json")
+    done = command("compile", *UNTUNED, "--missing", "warn", "-o", "new.tw", "--json")
     assert done.stderr.startswith("warning: fused_matmul")
     assert json.loads(done.stdout)["output"] == "new.tw"
 

@@ -55,14 +55,14 @@ def test_an_export_merges_once(sql_db, command, as_json):
     assert stored(other) == stored("team.db")
 
 
-def test_a_bad_line_is_named_and_nothing_is_imported(command, as_json):
+def test_a_bad_line_is_named_and_nothing_is_imported(command):
     command("db", "export", "--db", "team.db", "-o", "all.jsonl")
     lines = [*Path("all.jsonl").read_text().splitlines(), "{"]
     Path("all.jsonl").write_text("\n".join(lines))
     done = command("db", "import", "all.jsonl", "--db", "other.db")
     assert done.returncode == 2
     assert f"all.jsonl, line {len(lines)}" in done.stderr
-    assert as_json("db", "stats", "--db", "other.db")["records"] == 0
+    assert list(Path().glob("other.db*")) == []
 
 
 def test_a_dry_run_counts_what_prune_deletes(command, as_json):

@@ -8,9 +8,12 @@ import warnings
 import typer
 
 from tunewell.cli import databases, jobs, models, programs, records, services, tokens
+from tunewell.cli.termination import unwinding_on_signals
+from tunewell.cli.usage import Commands, without_passwords
 from tunewell.compiler.errors import Error
 
 _app = typer.Typer(
+    cls=Commands,
     help="Tune, compile and run ONNX models on this CPU.",
     no_args_is_help=True,
     add_completion=False,
@@ -38,6 +41,13 @@ _token.command("revoke")(tokens.revoke)
 _app.add_typer(_token, name="token")
 
 
+@_app.callback()
+def _before_command(context: typer.Context) -> None:
+    # A handler would have to wait for a program's run to end. Services have handlers of their own.
+    if context.invoked_subcommand not in ("run", "bench", "serve", "worker"):
+        context.with_resource(unwinding_on_signals())
+
+
 def main() -> None:
     # A compile makes millions of objects and few cycles. Searching them takes a fifth of its time.
     gc.set_threshold(100_000)
@@ -47,7 +57,7 @@ def main() -> None:
         try:
             _app(prog_name="tunewell")
         except Error as error:
-            print(f"error: {error}", file=sys.stderr)
+            print(f"error: {without_passwords(str(error))}", file=sys.stderr)
             sys.exit(2)
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
+from tunewell.cli.termination import unwinding_on_signals
 from tunewell.compiler.errors import Error
+from tunewell.compiler.saving import checked_path, replacing
 
 if TYPE_CHECKING:
     from tunewell.compiler.dtypes import Array
@@ -17,12 +19,14 @@ if TYPE_CHECKING:
 
 def check_output(path: Path, *sources: str | Path | None) -> None:
     """Refuse, before any long work, a file that cannot be written or that the command reads."""
-    if os.path.isdir(path):
+    if os.path.isdir(checked_path(path, "file to write")):
         raise Error(f"cannot write {path}: it is a folder; name a file")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Error(f"cannot write {path}: it is not a regular file; name a file")
     if any(source and os.path.realpath(source) == os.path.realpath(path) for source in sources):
         raise Error(f"cannot write {path}: this command also reads it; name another file")
     try:
-        TemporaryFile(dir=path.parent).close()
+        TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     except OSError as error:
         raise Error(
             f"cannot write {path}: {error.strerror}; name a file in a folder that you may write to"
@@ -50,10 +54,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Like `numpy.savez`, which changes the file's name and cannot store an array named "file"."""
     from numpy.lib.format import write_array
 
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    write_array(member, array, allow_pickle=False)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}; name another file") from None
+    with unwinding_on_signals(), replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                write_array(member, array, allow_pickle=False)

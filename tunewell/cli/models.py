@@ -23,6 +23,7 @@ from tunewell.cli.options import (
     parse_shapes,
 )
 from tunewell.cli.output import print_json, print_precision, schedule_counts
+from tunewell.compiler.saving import together
 
 
 def tune(
@@ -43,14 +44,14 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Measure schedules for a model's kernels, into the database."""
+    from tunewell.api import plan_and_tune
     from tunewell.database.location import sqlite_path
 
-    common = _common(db, dims, shapes, threads, target, external, precision)
+    options = _model_options(dims, shapes, external, precision)
     if output:
         check_output(output, model, sqlite_path(db))
-    result = tunewell.tune(
-        model, **common, seconds=seconds, trials=trials, seed=seed, progress=True
-    )
+    budget = {"seconds": seconds, "trials": trials, "seed": seed}
+    plan, result = plan_and_tune(model, db, options, threads, target, budget, progress=True)
     if result.busy > result.timed / 4:
         busy = f"{result.busy} of {result.timed} timings"
         print(f"The machine was busy during {busy}; a quiet one tunes better.", file=sys.stderr)
@@ -58,7 +59,9 @@ def tune(
     if not as_json:
         print(f"Tried {result.trials} candidates in {result.seconds:.1f} s; {result.failed} failed")
     if output:
-        summary |= _save(tunewell.compile(model, **common), output, as_json)
+        program = tunewell.compile(plan, db=db, threads=threads, target=target)
+        program.save(output)
+        summary |= _announce(program, output, as_json)
     if as_json:
         print_json(summary)
 
@@ -87,32 +90,27 @@ def compile(
     """Compile a model with the best schedules in the database."""
     from tunewell.database.location import sqlite_path
 
-    common = _common(db, dims, shapes, threads, target, external, precision)
+    options = _model_options(dims, shapes, external, precision)
+    options |= {"db": db, "threads": threads, "target": target, "missing": missing}
     check_output(output, model, sqlite_path(db), lock, write_lock)
     if write_lock:
         check_output(write_lock, model, sqlite_path(db))
-    program = tunewell.compile(model, **common, missing=missing, lock=lock, write_lock=write_lock)
-    summary = _save(program, output, as_json)
+    with together():
+        program = tunewell.compile(model, **options, lock=lock, write_lock=write_lock)
+        program.save(output)
+    summary = _announce(program, output, as_json)
     if as_json:
         print_json(summary)
 
 
-def _common(
-    db: Db,
-    dims: Dims,
-    shapes: Shapes,
-    threads: Threads,
-    target: str,
-    external: External,
-    precision: str,
+def _model_options(
+    dims: Dims, shapes: Shapes, external: External, precision: str
 ) -> dict[str, Any]:
     sizes = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
-    machine = {"threads": threads, "target": target}
-    return {"db": db, "external": external, "precision": precision, **sizes, **machine}
+    return {"external": external, "precision": precision, **sizes}
 
 
-def _save(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, Any]:
-    program.save(output)
+def _announce(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, Any]:
     if not quiet:
         print(f"Wrote {output} for {program.target.id}; {schedule_counts(program.report)}")
         print_precision(program.report)

@@ -7,6 +7,14 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.passwords import holds_password, unwrapped
+
+
+def _server_address(text: str) -> str:
+    if holds_password(text):
+        raise Error("a service's address has no password; put the token in TUNEWELL_TOKEN")
+    return unwrapped(text)
+
 
 Model = Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.onnx")]
 ProgramFile = Annotated[Path, Argument(metavar="FILE", help="A compiled .tw program")]
@@ -31,6 +39,7 @@ Server = Annotated[
     Option(
         metavar="URL",
         envvar="TUNEWELL_SERVER",
+        callback=_server_address,
         help="The service's address. Its token comes from $TUNEWELL_TOKEN",
     ),
 ]
@@ -56,7 +65,11 @@ External = Annotated[
     list[str] | None, Option(metavar="NAME", help="An outside back end that may help: onnxruntime")
 ]
 Precision = Annotated[
-    Literal["fp32", "bf16"], Option(help="bf16 trades accuracy for speed, where the CPU has it")
+    Literal["fp32", "bf16", "strict"],
+    Option(
+        help="bf16 trades accuracy for speed, where the CPU has it. strict allows direct sums "
+        "only: no fast algorithm"
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output")]
 

@@ -32,10 +32,11 @@ def schedule_counts(report: Mapping[str, Any]) -> str:
 
 
 def print_precision(report: Mapping[str, Any]) -> None:
+    """The error that bfloat16 causes. The other precisions round nothing further."""
     match report.get("precision"):
-        case {"name": name, "error": None}:
+        case {"name": "bf16" as name, "error": None}:
             print(f"It computes in {name}, whose error could not be measured here")
-        case {"name": name, "error": error}:
+        case {"name": "bf16" as name, "error": error}:
             print(
                 f"On made-up inputs, {name} changes an output by {error:.1e} of its largest value"
             )

@@ -13,12 +13,12 @@ from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.runtime.program import Program
 from tunewell.compiler.target import Target
 
-EXACT, BF16 = PRECISIONS = ("fp32", "bf16")
+EXACT, BF16, STRICT = PRECISIONS = ("fp32", "bf16", "strict")
 
 
 def check_precision(precision: object) -> None:
     if precision not in PRECISIONS:
-        raise Error(f"precision={precision!r} is not known; use {EXACT!r} or {BF16!r}")
+        raise Error(f"precision={precision!r} is not known; use {EXACT!r}, {STRICT!r} or {BF16!r}")
 
 
 def offers_bf16(target: Target) -> bool:

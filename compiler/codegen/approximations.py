@@ -32,7 +32,8 @@ _LN2_HIGH = 0.693359375  # Short enough that its product with the exponent is ex
 
 def exp(b: Builder, x: Value) -> Value:
     """exp(x) = 2^n * exp(r), with r = x - n * ln 2 within half of ln 2."""
-    x = _clamp(b, x, -104.0, 89.0)
+    # At the lower end both powers below are 0, so a masked score costs no slow underflow.
+    x = _clamp(b, x, -176.0, 89.0)
     shifted = _multiply_add(b, x, _float(1 / math.log(2)), _float(_ROUNDER))
     n = b.binary("fsub", shifted, _float(_ROUNDER))
     r = _multiply_add(b, n, _float(-_LN2_HIGH), x)
@@ -56,9 +57,14 @@ def expm1(b: Builder, x: Value) -> Value:
 
 def log(b: Builder, x: Value) -> Value:
     """x = 2^n * (1 + f), and log(1 + f) = 2 atanh(s), with s = f / (2 + f) and 2s = f - s * f."""
+    is_subnormal = b.binary("fcmp olt", x, _float(2.0**-126))
     bits = b.convert("bitcast", x, "int32")
+    # A subnormal number is its bits times 2^-149, so those take its place.
+    counted = b.convert("bitcast", b.convert("sitofp", bits, "float32"), "int32")
+    bits = b.select(is_subnormal, counted, bits)
     exponent = b.binary("ashr", b.binary("sub", bits, _int(_ROOT_HALF_BITS)), _int(23))
     mantissa = b.binary("sub", bits, b.binary("shl", exponent, _int(23)))
+    exponent = b.binary("sub", exponent, b.select(is_subnormal, _int(149), _int(0)))
     f = b.binary("fsub", b.convert("bitcast", mantissa, "float32"), _float(1))
     s = b.binary("fdiv", f, b.binary("fadd", f, _float(2)))
     square, n = b.binary("fmul", s, s), b.convert("sitofp", exponent, "float32")

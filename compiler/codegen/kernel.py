@@ -1,6 +1,7 @@
 """A scheduled function's loops and storage, as LLVM functions that follow `abi`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from tunewell.compiler.codegen import abi
 from tunewell.compiler.codegen.builder import Builder, Value, integer, llvm_type
@@ -8,6 +9,7 @@ from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.llvm import compile_module
 from tunewell.compiler.codegen.memory import SLACK_BYTES, Storage
 from tunewell.compiler.codegen.statement import emit_statement
+from tunewell.compiler.codegen.sums import Span, Total, block_sums
 from tunewell.compiler.codegen.tails import separate_tails
 from tunewell.compiler.codegen.values import CONTEXT, BoundBlock, Frame
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -64,9 +66,8 @@ class _Module:
 
         main = _Body(self, "shared")
         main.bind(_ARGS)
-        main.emit(
-            separate_tails(function.body, frozenset(function.symbols)), {}, Facts(thorough=False)
-        )
+        body = block_sums(separate_tails(function.body, frozenset(function.symbols)))
+        main.emit(body, {}, Facts(thorough=False))
         self.text = "\n".join(
             (
                 *self.declarations,
@@ -132,17 +133,29 @@ class _Body:
                     emit_statement(self.frame, self._bound(inner), steps, facts, var, dot)
                 case For(_, "parallel"):
                     self._parallel(stmt)
+                case Span(_, _, _, begin, end):
+                    self._serial(stmt, b.loop(self.value(begin), self.value(end)), steps, facts)
                 case For(var, kind, inside) if kind != "serial" or var.extent == 1:
                     for step in range(size_of(var.extent)):
                         self.emit(inside, {**steps, var: index(step)}, facts)
-                case For(var, _, inside):
-                    end, varies = self.value(var.extent), not isinstance(var.extent, int)
-                    with b.loop(integer(0), end, may_be_empty=varies) as counter:
-                        self._count(stmt, counter)
-                        self.counters.append(var)
-                        self.emit(inside, steps, facts)
-                        self.counters.pop()
+                case For(var):
+                    varies = not isinstance(var.extent, int)
+                    turns = b.loop(integer(0), self.value(var.extent), may_be_empty=varies)
+                    self._serial(stmt, turns, steps, facts)
         self.used = used
+
+    def _serial(
+        self,
+        loop: For,
+        turns: AbstractContextManager[Value],
+        steps: Mapping[Var, Index],
+        facts: Facts,
+    ) -> None:
+        with turns as counter:
+            self._count(loop, counter)
+            self.counters.append(loop.var)
+            self.emit(loop.body, steps, facts)
+            self.counters.pop()
 
     def _count(self, loop: For, counter: Value) -> None:
         """LLVM's strength reduction takes longer than all its other passes on an innermost loop
@@ -162,7 +175,8 @@ class _Body:
     def _allocate(self, stmt: Allocate, threaded: bool) -> None:
         nbytes = volume(stmt.shape) * ITEMSIZE[stmt.buffer.dtype]
         size, scratch = dim(ceil_div(nbytes, abi.ALIGNMENT) * abi.ALIGNMENT), self.module.scratch
-        room = -1 if threaded else min(_MAX_STACK_BUFFER, _MAX_STACK - self.stack)
+        in_memory = threaded or isinstance(stmt, Total)
+        room = -1 if in_memory else min(_MAX_STACK_BUFFER, _MAX_STACK - self.stack)
         if on_stack := isinstance(size, int) and size <= room:
             pointer = self.b.alloca(size_of(size) + SLACK_BYTES, abi.ALIGNMENT)
             self.stack += size_of(size) + SLACK_BYTES

@@ -4,8 +4,7 @@
     int64 swap_float_mode(int64 mode)  sets this thread's float control register, gives the old one
     int64 enter_float_mode()           the same, for the mode that kernels run in
 
-Kernels round to nearest, trap nothing, and treat denormals as zero: arithmetic on those can be a
-hundred times slower.
+Kernels round to nearest, trap nothing and keep subnormal numbers, whatever mode the caller is in.
 """
 
 _X86_64 = """
@@ -30,7 +29,7 @@ define internal i64 @swap_float_mode(i64 %mode) #0 {
 }
 
 define internal i64 @enter_float_mode() #0 {
-  %old = call i64 @swap_float_mode(i64 u0x9FC0)  ; flush to zero, every mask, denormals are zero
+  %old = call i64 @swap_float_mode(i64 u0x1F80)  ; every exception is masked
   ret i64 %old
 }
 """
@@ -52,7 +51,7 @@ define internal i64 @swap_float_mode(i64 %mode) #0 {
 }
 
 define internal i64 @enter_float_mode() #0 {
-  %old = call i64 @swap_float_mode(i64 u0x01000000)  ; flush to zero, operands too
+  %old = call i64 @swap_float_mode(i64 0)
   ret i64 %old
 }
 """

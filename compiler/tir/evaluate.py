@@ -119,8 +119,7 @@ def _values(
             case ex.Apply(op, [value], dtype) if op in ex.REINTERPRETATIONS:
                 values[expr] = np.asarray(values[value]).view(dtype)
             case ex.Apply(op, args):
-                given = (values[a] if _is_flushed(a) else _flush(values[a]) for a in args)
-                values[expr] = _flush(_OPERATIONS[op](*given))
+                values[expr] = _OPERATIONS[op](*(values[arg] for arg in args))
             case ex.Select(condition, then, otherwise):
                 values[expr] = np.where(values[condition], values[then], values[otherwise])
                 if marks:
@@ -185,18 +184,6 @@ def _positions(position: ix.Index, box: _Box) -> Array:
                 term = np.asarray(ix.index(atom).size)
         total = total + term * scale
     return total
-
-
-def _is_flushed(expr: ex.Expr) -> bool:
-    return isinstance(expr, ex.Apply) and expr.op not in ex.REINTERPRETATIONS
-
-
-def _flush(value: Array) -> Array:
-    """Subnormal numbers count as zero."""
-    if value.dtype.kind != "f":
-        return value
-    tiny = np.abs(value) < np.finfo(value.dtype).tiny
-    return np.where(tiny, value * 0, value) if tiny.any() and (tiny & (value != 0)).any() else value
 
 
 def _cast(value: Array, dtype: str) -> Array:

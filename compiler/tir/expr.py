@@ -6,8 +6,8 @@ The arithmetic, defined once:
   by zero gives 0, and so does its remainder.
 - A shift by a negative count, or by the type's width or more, moves every bit out. `shr` fills
   with the sign bit.
-- Floats follow IEEE 754, except that a product may fuse with a sum, a schedule may reorder a
-  reduction, and subnormal numbers count as zero. `min` and `max` pass a NaN on.
+- Floats follow IEEE 754, except that a product may fuse with a sum, and a schedule may reorder a
+  reduction. `min` and `max` pass a NaN on.
 - A float cast to an integer is cut towards zero and saturates; NaN gives 0.
 - float16 and bfloat16 have no arithmetic. A cast to either goes through float32, to the nearest.
 - `Select` evaluates only the branch that it takes, so its condition can guard a load.

@@ -57,3 +57,14 @@ def extremes(dtype: str) -> tuple[float, float]:
         return False, True
     info = np.iinfo(dtype)
     return info.min, info.max
+
+
+# Each addition of float32 may lose 2^-24 of the sum so far, and equal terms lose it in the same
+# direction. This many keep the error within 1e-5 of the sum of the terms' magnitudes.
+MAX_SUM_DEPTH = 166
+
+
+def summed_as(dtype: str, count: object) -> str:
+    """The type in which to add up terms one after another. Their count may be unknown."""
+    is_short = isinstance(count, int) and count <= MAX_SUM_DEPTH
+    return "float64" if dtype == "float32" and not is_short else dtype

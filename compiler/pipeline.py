@@ -27,12 +27,14 @@ from tunewell.compiler.graph.nodes import Function, everywhere
 from tunewell.compiler.graph.passes import PASSES
 from tunewell.compiler.graph.passes.bfloat import use_bfloat16
 from tunewell.compiler.graph.passes.signed import use_signed_bytes
+from tunewell.compiler.guards import guard_kernels
 from tunewell.compiler.lock.file import Lock
 from tunewell.compiler.lock.follow import announce_changes, follow, with_locked_fields
 from tunewell.compiler.lock.make import code_digest, lock_of
+from tunewell.compiler.lock.upgrade import upgraded
 from tunewell.compiler.missing import check_mode
 from tunewell.compiler.partition.plan import Plan, make_plan
-from tunewell.compiler.precision import BF16, EXACT, check_precision, compare, offers_bf16
+from tunewell.compiler.precision import BF16, EXACT, STRICT, check_precision, compare, offers_bf16
 from tunewell.compiler.records import Store, Workload
 from tunewell.compiler.repacking import final_schedules, pack_weights
 from tunewell.compiler.report import describe
@@ -84,8 +86,8 @@ def prepare(
 
     def planned(function: Function) -> Plan:
         signed = everywhere(function, use_signed_bytes)
-        other = None if signed is function else partial(make_plan, signed, external, sizes)
-        return replace(make_plan(function, external, sizes), signed=other)
+        make = partial(make_plan, external=external, sizes=sizes, strict=precision == STRICT)
+        return replace(make(function), signed=None if signed is function else partial(make, signed))
 
     if precision == BF16:
         rounded = everywhere(graph, use_bfloat16)
@@ -144,8 +146,9 @@ def compile_and_lock(
 
 
 def compile_from_lock(plan: Plan, lock: Lock) -> Executable:
-    decided = partial(follow, for_target(plan, lock.target), lock)
-    executable, rebuilt = _build(decided, lock.target, None)
+    plan = for_target(plan, lock.target)
+    lock = upgraded(plan, lock)
+    executable, rebuilt = _build(partial(follow, plan, lock), lock.target, None)
     announce_changes(lock, rebuilt)
     report = with_locked_fields(executable.report, lock)
     return replace(
@@ -162,6 +165,7 @@ def _build(
     dump.stage("layout rewrite", [] if packed.graph is decisions.graph else [packed.graph])
     lowered = (pick.candidate.lowered for pick in decisions.picks.values())
     dims_of = [each.dims if each else () for each in lowered]
+    guards = guard_kernels(decisions, list(kernel_calls(packed.graph)), target)
     report = describe(decisions, target)
     lock = lock_of(decisions, report, target)
     del decisions
@@ -170,7 +174,9 @@ def _build(
     dump.stage("final lowering", (order.scheduled.function for order in orders.values()))
 
     ours = {choice: order for choice, order in orders.items() if not choice.outside}
-    code = dict(zip(ours, build_kernels(list(ours.values()), target), strict=True))
+    every = [*ours.values(), *dict.fromkeys(order for _, order in guards.orders.values())]
+    built = dict(zip(every, build_kernels(every, target), strict=True))
+    code = {choice: built[order] for choice, order in ours.items()}
     code |= {choice: choice.outside for choice in orders if choice.outside}
     dump.stage("code generation")
 
@@ -179,7 +185,11 @@ def _build(
         for kernel, own in zip(kernel_calls(packed.graph), dims_of, strict=True)
         for choices in [packed.choices[kernel]]
     }
-    executable = link(packed.graph, kernels, target, report)
+    guarding = {
+        kernel: _compiled(own, {order.workload.sizes: built[order]}, order)
+        for kernel, (own, order) in guards.orders.items()
+    }
+    executable = link(packed.graph, kernels, target, report, guards.around, guarding)
     dump.stage("link")
     return executable, replace(lock, code={c.key: code_digest(own) for c, own in code.items()})
 

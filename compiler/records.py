@@ -204,7 +204,7 @@ def new_record(
         status=status,
         arg_types=workload.arg_types,
         dims=workload.dims,
-        compiler_version=_compiler_version(),
+        compiler_version=compiler_version(),
         timing_version=TIMING_VERSION,
         author=storable(f"{os.environ.get('USER') or os.getuid()}@{platform.node()}"),
         created=time.time(),
@@ -282,5 +282,5 @@ def _target_id(target: Target) -> str:
 
 
 @cache
-def _compiler_version() -> str:
+def compiler_version() -> str:
     return version("tunewell")

@@ -1,7 +1,6 @@
 """Long sums of float32 are taken in blocks, whatever their schedule.
 
-Each addition may lose 2^-24 of the sum so far, and equal terms lose it in the same direction. So
-that the error stays within 1e-5 of the terms' magnitudes, no term meets more than `MAX_DEPTH`:
+No term may go through more than `MAX_SUM_DEPTH` additions:
 
     acc = 0                       acc = total = 0
     for k in 4096:                for block in 32:
@@ -16,11 +15,11 @@ Where the blocks may be too many for that, `total` is a float64.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tunewell.compiler.dtypes import MAX_SUM_DEPTH
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Dim, Index, Var, ceil_div, index, minimum, volume
 from tunewell.compiler.tir.nodes import Allocate, Block, For, If, Realize, Stmt
 
-MAX_DEPTH = 166
 _BLOCK = 128
 _WIDEST_VECTOR = 16
 
@@ -92,7 +91,7 @@ def _blocked(update: Realize, loops: Sequence[For]) -> list[Stmt]:
     # A vector's lanes are summed apart, as a tree, and then count as one term.
     chain = [loop.var for loop in loops if loop.var in reducing and loop.kind != "vector"]
     length = volume(var.extent for var in chain)
-    if isinstance(length, int) and length <= MAX_DEPTH:
+    if isinstance(length, int) and length <= MAX_SUM_DEPTH:
         return [loops[0]]
 
     inner = 1
@@ -103,7 +102,7 @@ def _blocked(update: Realize, loops: Sequence[For]) -> list[Stmt]:
         size = -(-extent // -(-extent // size))
     blocks = Var("block", ceil_div(extent, size))
     depth = size * inner + volume(var.extent for var in (*chain, blocks))
-    wide = not isinstance(depth, int) or depth > MAX_DEPTH
+    wide = not isinstance(depth, int) or depth > MAX_SUM_DEPTH
 
     spatial = [loop for loop in loops if loop.var not in reducing]
     storage, start, carry, reset, finish = _statements(update, spatial, wide)
@@ -170,4 +169,4 @@ def _if_long(length: Dim, body: Sequence[Stmt], loops: Sequence[For]) -> tuple[S
         body = [For(loop.var, loop.kind, (stmt,)) for stmt in body]
     if isinstance(length, int):
         return tuple(body)
-    return (If(length - MAX_DEPTH - 1, tuple(body), ()),)
+    return (If(length - MAX_SUM_DEPTH - 1, tuple(body), ()),)

@@ -17,6 +17,7 @@ from tunewell.compiler.tir.index import MAX_DIMENSION
 LOCK_VERSION = 1
 _MARK = "tunewell_lock"
 _MAX_BYTES = 256 << 20
+_FIRST_RELEASE = "0.1.0"  # Its locks do not name it.
 
 T = TypeVar("T")
 
@@ -36,9 +37,11 @@ class LockedKernel:
 
 @dataclass(frozen=True, slots=True)
 class Lock:
-    """`options` are the compile's arguments that shape the graph. `traces` go by `Workload.key`,
-    and so do the digests of the `code` that they gave. `precision` is that of the report."""
+    """`release` wrote it. `options` are the compile's arguments that shape the graph. `traces` go
+    by `Workload.key`, and so do the digests of the `code` that they gave. `precision` is that of
+    the report."""
 
+    release: str
     target: Target
     options: Mapping[str, Any]
     kernels: Sequence[LockedKernel]
@@ -62,6 +65,7 @@ def write_lock(lock: Lock, path: object) -> None:
     ]
     fields = {
         _MARK: line(LOCK_VERSION),
+        "release": line(lock.release),
         "target": line(asdict(lock.target)),
         "options": line(lock.options),
         "precision": line(lock.precision),
@@ -107,6 +111,7 @@ def _plain(value: Any) -> object:
 def _decode(data: dict[str, Any]) -> Lock:
     schedules = {_a(str, each["workload"]): each for each in _a(list, data["schedules"])}
     return Lock(
+        _a(str, data.get("release", _FIRST_RELEASE)),
         _target(data["target"]),
         _a(dict, data["options"]),
         list(map(_kernel, _a(list, data["kernels"]))),

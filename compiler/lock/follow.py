@@ -15,12 +15,12 @@ from tunewell.compiler.partition.plan import Plan, partitioned
 from tunewell.compiler.records import Workload
 from tunewell.compiler.schedule.generate import replay
 
-_REMEDY = "compile from a database with --write-lock to renew it"
+REMEDY = "compile from a database with --write-lock to renew it"
 
 
 def follow(plan: Plan, lock: Lock) -> Decisions:
     """The lock's decisions, or an error that names the kernels to which they no longer apply."""
-    graph, picks = partitioned(plan, _cover(plan, lock))
+    graph, picks = partitioned(plan, locked_cover(plan, lock))
     _check_kernels([pick.candidate for pick in picks.values()], lock.kernels)
     variants, matches = {}, dict[str, Match]()
     for (kernel, pick), locked in zip(picks.items(), lock.kernels, strict=True):
@@ -32,7 +32,7 @@ def follow(plan: Plan, lock: Lock) -> Decisions:
                 raise ScheduleError("its variants pack their weights differently")
         except ScheduleError as error:
             raise Error(
-                f"the lock's schedule for {locked.name} does not apply: {error}; {_REMEDY}"
+                f"the lock's schedule for {locked.name} does not apply: {error}; {REMEDY}"
             ) from None
     return Decisions(graph, picks, variants, matches)
 
@@ -47,27 +47,29 @@ def with_locked_fields(report: Mapping[str, Any], lock: Lock) -> dict[str, Any]:
 
 def announce_changes(lock: Lock, rebuilt: Lock) -> None:
     """The same trace may give other instructions in another release of the compiler or of LLVM."""
-    changed = {key.split("@")[0] for key, code in rebuilt.code.items() if lock.code[key] != code}
-    if names := _listed(kernel.name for kernel in lock.kernels if kernel.workload in changed):
+    differing = (key for key, code in rebuilt.code.items() if lock.code.get(key, code) != code)
+    changed = {key.split("@")[0] for key in differing}
+    if names := listed(kernel.name for kernel in lock.kernels if kernel.workload in changed):
         warnings.warn(
             f"these kernels have the lock's schedules, but other machine code than when it was "
             f"written: {names}; use the releases of Tunewell and llvmlite that wrote it, or "
-            + _REMEDY,
+            + REMEDY,
             stacklevel=2,
         )
 
 
-def _cover(plan: Plan, lock: Lock) -> list[Pick]:
-    """Each group goes to the very kernel that had it, or else to one that the lock knows, so that
-    a change to the model is blamed only on the kernels that it touches."""
+def locked_cover(plan: Plan, lock: Lock) -> list[Pick]:
+    """Each group goes to the very kernel that had it, or else to one that the lock knows, or else
+    to one of the same form, so that a change is blamed only on the kernels that it touches."""
     places = {(each.workload, each.implementation, each.groups) for each in lock.kernels}
-    known = {each.workload for each in lock.kernels}
+    known, forms = {place[0] for place in places}, {place[1:] for place in places}
 
     def cost(candidate: Candidate) -> int:
         own = candidate.workload.hash
         if (own, candidate.form.name, candidate.groups) in places:
             return 0
-        return len(candidate.groups) * (1 if own in known else 1000)
+        is_in_place = (candidate.form.name, candidate.groups) in forms
+        return len(candidate.groups) * (1 if own in known else 30 if is_in_place else 1000)
 
     picks = []
     for contest in plan.contests:
@@ -83,15 +85,15 @@ def _check_kernels(chosen: Sequence[Candidate], locked: Sequence[LockedKernel]) 
         return
     new, gone = set(ours) - set(theirs), set(theirs) - set(ours)
     faults = {
-        "the lock lacks": _listed(c.workload.name for c in chosen if c.workload.hash in new),
-        "the model no longer has": _listed(k.name for k in locked if k.workload in gone),
+        "the lock lacks": listed(c.workload.name for c in chosen if c.workload.hash in new),
+        "the model no longer has": listed(k.name for k in locked if k.workload in gone),
     }
     said = " and ".join(f"{fault} {names}" for fault, names in faults.items() if names)
     if not said:
         step = next(n for n, hash in enumerate([*ours, ""]) if [hash] != theirs[n : n + 1])
         name = chosen[step].workload.name if step < len(ours) else locked[step].name
         said = f"its kernels run in another order or number, from kernel {step} ({name}) on"
-    raise Error(f"the model no longer matches the lock: {said}; {_REMEDY}")
+    raise Error(f"the model no longer matches the lock: {said}; {REMEDY}")
 
 
 def _variants(candidate: Candidate, locked: LockedKernel) -> list[Workload]:
@@ -110,5 +112,5 @@ def _match(workload: Workload, lock: Lock) -> Match:
     return Match(replay(workload.function, lock.traces[workload.key]), "default", None)
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(names))

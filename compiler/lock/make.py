@@ -7,6 +7,7 @@ from typing import Any
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.decisions import Decisions
 from tunewell.compiler.lock.file import Lock, LockedKernel
+from tunewell.compiler.records import compiler_version
 from tunewell.compiler.target import Target
 
 _FROM_THE_DATABASE = ("flops", "schedule", "record", "recorded_seconds", "runner_up", "variants")
@@ -27,7 +28,7 @@ def lock_of(decisions: Decisions, report: Mapping[str, Any], target: Target) -> 
     ]
     used = (workload.key for own in decisions.variants.values() for workload in own)
     traces = {key: decisions.matches[key].scheduled.trace for key in used}
-    return Lock(target, {}, kernels, traces, {})
+    return Lock(compiler_version(), target, {}, kernels, traces, {})
 
 
 def code_digest(code: KernelCode) -> str:

@@ -79,19 +79,27 @@ def _layer_norm(
     epsilon: float,
 ) -> Any:
     axes, rows, count = range(axis, x.ndim), result[:axis], volume(result[axis:])
-    total = reduced(te.sum, x.__getitem__, result, axes, "sum")
-    mean = te.compute(rows, lambda *row: total[row] / count, "mean")
 
-    # The variance takes a second pass: E[x*x] - E[x]*E[x] cancels to noise when the mean is large.
-    def square(element: Sequence[Value]) -> Value:
-        deviation: Value = x[element] - mean[element[:axis]]
-        return deviation * deviation
+    def first(row: Sequence[Value]) -> Any:
+        value = x[*row, *[0] * len(axes)] if count != 0 else 0
+        return value if isinstance(count, int) else te.select(Value(count) > 0, value, 0)
 
-    squares = reduced(te.sum, square, result, axes, "squares")
+    # The mean comes in two parts, as one float cannot hold enough of a large one. The first part is
+    # summed from the row's first element on, so that it is exact for a constant row.
+    total = reduced(te.sum, lambda i: x[i] - first(i[:axis]), result, axes, "sum")
+    mean = te.compute(rows, lambda *row: first(row) + total[row] / count, "mean")
+    errors = reduced(te.sum, lambda i: x[i] - mean[i[:axis]], result, axes, "errors")
+    rest = te.compute(rows, lambda *row: errors[row] / count, "rest")
+
+    def deviation(element: Sequence[Value]) -> Any:
+        return x[element] - mean[element[:axis]] - rest[element[:axis]]
+
+    # The variance takes another pass: E[x*x] - E[x]*E[x] cancels to noise when the mean is large.
+    squares = reduced(te.sum, lambda i: (d := deviation(i)) * d, result, axes, "squares")
     rsqrt = te.compute(rows, lambda *row: 1 / te.sqrt(squares[row] / count + epsilon), "rsqrt")
 
     def body(*element: Value) -> Value:
-        value: Value = (x[element] - mean[element[:axis]]) * rsqrt[element[:axis]]
+        value: Value = deviation(element) * rsqrt[element[:axis]]
         if scale:
             value *= read_broadcast(scale, element, result)
         if bias:

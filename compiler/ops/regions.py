@@ -7,7 +7,7 @@ Images are [n, height, width, c]. A box is a left, a top, a right and a bottom, 
 from typing import Any
 
 from tunewell.compiler import te
-from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.dtypes import FLOATS, summed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
@@ -109,16 +109,18 @@ def _sides(boxes: Tensor, axis: int, size: Any, bins: int, samples: int, smalles
 
 
 @te.hybrid
-def _aligned(x: Any, images: Any, down: Any, across: Any, mode: str) -> Any:
+def _aligned(x: Any, images: Any, down: Any, across: Any, mode: str, dtype: str) -> Any:
     _, height, width, channels = x.shape
     top, tall, rows, y_first, y_stop = down
     left, wide, columns, x_first, x_stop = across
-    result = te.zeros((top.shape[0], top.shape[1], left.shape[1], channels), x.dtype)
+    result = te.zeros((top.shape[0], top.shape[1], left.shape[1], channels), dtype)
     for n in range(top.shape[0]):
         for i in range(top.shape[1]):
             for j in range(left.shape[1]):
                 image, count = images[n], rows[n, i] * columns[n, j]
                 seen = te.const(0, x.dtype)
+                if mode == "avg":
+                    share = 1 / count.astype(dtype)
                 for p in range(y_first[n, i], y_stop[n, i]):
                     for q in range(x_first[n, j], x_stop[n, j]):
                         v = top[n, i] + (p.astype(x.dtype) + 0.5) * tall[n, i]  # type: ignore[attr-defined]
@@ -135,7 +137,7 @@ def _aligned(x: Any, images: Any, down: Any, across: Any, mode: str) -> Any:
                                 c = x[image, y1, x0, k] * (v * (1 - u))
                                 d = x[image, y1, x1, k] * (v * u)
                                 if mode == "avg":
-                                    result[n, i, j, k] += (a + b + c + d) * (1 / count)
+                                    result[n, i, j, k] += (a + b + c + d).astype(dtype) * share
                                 else:
                                     a = max(max(a, b), max(c, d))
                                     b = result[n, i, j, k]
@@ -187,7 +189,10 @@ def _align(
     across = _sides(boxes, 0, x.shape[2], bins[1], **attrs)
     if mode == "avg" and attrs["samples"]:
         return _mean(result, x, images, down, across, attrs["samples"])
-    return _aligned(x, images, down, across, mode, name="aligned")
+    if mode == "max":
+        return _aligned(x, images, down, across, mode, x.dtype, name="aligned")
+    means = _aligned(x, images, down, across, mode, summed_as(x.dtype, None), name="aligned")
+    return te.compute(result, lambda *i: means[i].astype(x.dtype), "rounded")
 
 
 declare("roi_align", Kind.OPAQUE, _align_type, _align)

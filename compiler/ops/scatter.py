@@ -3,6 +3,7 @@
 from typing import Any
 
 from tunewell.compiler import te
+from tunewell.compiler.dtypes import summed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -56,16 +57,16 @@ def _scatter_type(
 
 
 @te.hybrid
-def _updated(x: Any, rows: Any, updates: Any, reduction: str) -> Any:
-    result = te.zeros(x.shape, x.dtype)
+def _updated(x: Any, rows: Any, updates: Any, reduction: str, dtype: str) -> Any:
+    result = te.zeros(x.shape, dtype)
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
-            result[i, j] = x[i, j]
+            result[i, j] = x[i, j].astype(dtype)
     for n in range(rows.shape[0]):
         row = rows[n]
         for k in range(x.shape[1]):
             if reduction == "add":
-                result[row, k] += updates[n, k]
+                result[row, k] += updates[n, k].astype(dtype)
             elif reduction == "mul":
                 result[row, k] *= updates[n, k]
             elif reduction == "max":
@@ -78,7 +79,11 @@ def _updated(x: Any, rows: Any, updates: Any, reduction: str) -> Any:
 
 
 def _scatter(result: Shape, x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Any:
-    return _updated(x, rows, updates, reduction, name="scatter")
+    dtype = summed_as(x.dtype, rows.shape[0]) if reduction == "add" else x.dtype
+    updated = _updated(x, rows, updates, reduction, dtype, name="scatter")
+    if dtype == x.dtype:
+        return updated
+    return te.compute(result, lambda *i: updated[i].astype(x.dtype), "rounded")
 
 
 # The updates are applied in order, so of two that replace one row the later stays.

@@ -13,10 +13,11 @@ from math import prod
 from typing import Any, TypeAlias
 
 from tunewell.compiler import te
-from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Pads, Shape
 from tunewell.compiler.ops.indexing import chosen
 from tunewell.compiler.ops.movement import padded
+from tunewell.compiler.ops.reduction import reduced
 from tunewell.compiler.ops.registry import Kind, define
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import ceil_div, dim
@@ -25,6 +26,10 @@ Row: TypeAlias = tuple[Fraction, ...]
 
 # The positive points for each tile size. Reciprocal ones near 1 keep rounding errors small.
 POINTS = {2: ("1",), 4: ("2/3", "3/2"), 6: ("1", "1/2", "2")}
+# An output's error follows the largest inputs of its tile, which may be this much larger than its
+# own. Those of trained networks stay within about 30.
+_UNEVEN = 64
+_HUGE = 1e20  # From here on, the transforms might overflow.
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,9 +126,12 @@ def _weights(result: Shape, w: Tensor, tile: int) -> Any:
     return te.compute(result, body, "weights")
 
 
+def _space(shape: Shape, pads: Pads) -> Shape:
+    return tuple(dim(size + sum(pair) - 2) for size, pair in zip(shape[1:3], pads, strict=True))
+
+
 def _conv_type(x: TensorType, w: TensorType, *, tile: int, pads: Pads) -> TensorType:
-    space = (dim(size + sum(pair) - 2) for size, pair in zip(x.shape[1:3], pads, strict=True))
-    return TensorType((x.shape[0], *space, w.shape[3]), x.dtype)
+    return TensorType((x.shape[0], *_space(x.shape, pads), w.shape[3]), x.dtype)
 
 
 def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
@@ -173,5 +181,48 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
     return te.compute(result, element, "conv")
 
 
+def _uneven_type(x: TensorType, *, tile: int, pads: Pads, groups: int) -> TupleType:
+    """Which images are uneven, whether any is, and whether any is not."""
+    flag = TensorType((), "bool")
+    return TupleType((TensorType((x.shape[0], 1, 1, 1), "bool"), flag, flag))
+
+
+def _uneven(result: Shape, x: Tensor, tile: int, pads: Pads, groups: int) -> Any:
+    """An image is uneven if a tile of it has a window that is far smaller than another, such as one
+    of zeros, or has a value that is huge or not finite."""
+    batch, (height, width) = x.shape[0], _space(x.shape, pads)
+    down, across = ceil_div(height, tile), ceil_div(width, tile)
+    channels = x.shape[3] // groups
+
+    def size(i: Sequence[Value]) -> Any:
+        return abs(x[i[0], i[2], i[3], i[1] * channels + i[4]])
+
+    pixels = reduced(te.sum, size, (batch, groups, *x.shape[1:3], channels), [4], "pixels")
+    around = padded(pixels, ((0, 0), (0, 0), *pads), 0)
+    windows = te.compute(
+        (batch, groups, height, width),
+        lambda n, g, y, z: sum(around[n, g, y + i, z + j] for i in range(3) for j in range(3)),
+        "windows",
+    )
+
+    def window(i: Sequence[Value]) -> Any:
+        y, z = i[2] * tile + i[4], i[3] * tile + i[5]
+        return windows[i[0], i[1], te.minimum(y, height - 1), te.minimum(z, width - 1)]
+
+    tiles = (batch, groups, down, across, tile, tile)
+    low, high = (reduced(pick, window, tiles, [4, 5], pick.__name__) for pick in (te.min, te.max))
+
+    def is_uneven(i: Sequence[Value]) -> Any:
+        return ~((high[i] <= low[i] * _UNEVEN) & (high[i] < _HUGE))
+
+    images = reduced(te.max, is_uneven, tiles[:4], [1, 2, 3], "images")
+    return (
+        te.compute(result, lambda n, *_: images[n], "uneven"),
+        reduced(te.max, lambda i: images[i], [batch], [0], "any_uneven"),
+        reduced(te.max, lambda i: ~images[i], [batch], [0], "any_even"),
+    )
+
+
+UNEVEN_IMAGES = define("uneven_images", Kind.OPAQUE, _uneven_type, _uneven)
 WINOGRAD_WEIGHTS = define("winograd_weights", Kind.OPAQUE, _weights_type, _weights)
 WINOGRAD_CONV = define("winograd", Kind.OUTPUT_FUSABLE, _conv_type, _conv)

@@ -8,6 +8,8 @@ from tunewell.compiler.ops.winograd import POINTS, matrices
 # Of the largest output. A whole model must stay within 1e-4, and errors of layers add up.
 KERNEL_TOLERANCE = 1.5e-5
 _TILES, _CHANNELS = 4, 8
+_FEW_SIZES, _SAMPLE, _SHORT_BITS = 16, 256, 8
+_HUGE = 1e8  # With inputs that are not huge either, no transform overflows.
 
 
 def accurate_winograd_tiles(weights: Array) -> list[int]:
@@ -15,9 +17,34 @@ def accurate_winograd_tiles(weights: Array) -> list[int]:
 
     This only estimates an error, in float32 beside float64. No result of it reaches a program.
     """
+    if not _are_learned(weights):
+        return []
     sizes = np.maximum(weights.max(axis=(0, 1, 2)), -weights.min(axis=(0, 1, 2)))
     filters = weights[..., np.argsort(sizes)[-_CHANNELS:]]
     return [tile for tile in POINTS if _is_accurate(filters, tile)]
+
+
+def _are_learned(weights: Array) -> bool:
+    """Whether no filter is of a kind whose direct sum has a sure sign, or is exact, or ignores a
+    part of its window. One of zeros alone gives zeros either way."""
+    taps = weights.reshape(9, *weights.shape[2:])
+    highest, lowest = taps.max(axis=1), taps.min(axis=1)
+    sizes = np.maximum(highest, -lowest)
+    if not sizes.max() < _HUGE:
+        return False
+    used = sizes.any(axis=0)
+    mixed = (highest > 0).any(axis=0) & (lowest < 0).any(axis=0) & sizes.all(axis=0)
+    # Most filters show in their first weights that they are no small integers, however scaled.
+    doubtful = used & _are_coarse(taps[:, : _SAMPLE // 9])
+    return bool(used.any() and mixed[used].all() and not _are_coarse(taps[..., doubtful]).any())
+
+
+def _are_coarse(taps: Array) -> Array:
+    """For each filter: whether its weights have few sizes, or are short multiples of one bit."""
+    sizes = np.sort(np.abs(taps).reshape(9 * taps.shape[1], taps.shape[2]), axis=0)
+    steps = np.ldexp(sizes, _SHORT_BITS - np.frexp(sizes[-1])[1])
+    few = (sizes[1:] != sizes[:-1]).sum(axis=0) < _FEW_SIZES
+    return np.asarray(few | (steps % 1 == 0).all(axis=0) | (sizes % 1 == 0).all(axis=0))
 
 
 def _is_accurate(g: Array, tile: int) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -10,11 +10,13 @@ from tunewell.compiler.external.foreign import foreign_model
 from tunewell.compiler.external.to_onnx import export
 from tunewell.compiler.graph.extract import extract
 from tunewell.compiler.graph.nodes import Call, Function, Node
+from tunewell.compiler.graph.passes.matching import is_call
 from tunewell.compiler.graph.subgraph import SubGraph
+from tunewell.compiler.ops.winograd import POINTS
 from tunewell.compiler.partition.calls import blank, call_form
 from tunewell.compiler.partition.chains import chains
 from tunewell.compiler.partition.estimate import BALANCES, USUAL_BALANCE, estimate
-from tunewell.compiler.partition.forms import Form, forms
+from tunewell.compiler.partition.forms import Form, fast_forms, forms
 from tunewell.compiler.partition.outsiders import foreign_workload, outside_workload
 from tunewell.compiler.partition.points import Points
 from tunewell.compiler.records import Workload
@@ -72,10 +74,11 @@ def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> l
 
 
 class Proposer:
-    """Lowers and estimates each distinct workload once."""
+    """Lowers and estimates each distinct workload once. The nodes in `direct_only` get no fast
+    algorithm."""
 
-    def __init__(self, points: Points) -> None:
-        self._points = points
+    def __init__(self, points: Points, direct_only: Container[Node] = ()) -> None:
+        self._points, self._direct_only = points, direct_only
         self._cache = WorkloadCache()
         self._outside: dict[str, Workload] = {}
         self._estimate = cache(lambda workload, balance: estimate(workload.function, balance))
@@ -93,7 +96,10 @@ class Proposer:
         if model := foreign_model(kernel):
             workload = foreign_workload(model, kernel)
             return [Candidate(group, (number,), Form(BACKEND, kernel), {workload: 1}, 0, 0)]
-        every = [self.candidate(group, [number], form) for form in forms(kernel, _inputs(group))]
+        nodes = (group.graph.nodes[n] for n in group.nodes)
+        direct_only = any(is_call(node, "conv") and node in self._direct_only for node in nodes)
+        ways = forms(kernel, _inputs(group), direct_only)
+        every = [self.candidate(group, [number], form) for form in ways]
         kept = set(filter(self.is_guessed, every))
         for balance in BALANCES:
             seconds = {each: self._guess(each.variants, balance) for each in every}
@@ -117,6 +123,14 @@ class Proposer:
 
     def _guess(self, variants: Mapping[Workload, float], balance: int) -> float:
         return sum(share * self._estimate(each, balance) for each, share in variants.items())
+
+
+def fast_hashes(candidate: Candidate) -> set[str]:
+    """The workloads that a fast algorithm would have in its place, if any were allowed."""
+    group, cache = candidate.subgraph, WorkloadCache()
+    ways = fast_forms(extract(group), _inputs(group), lambda _: POINTS)
+    lowered = (cache.lower(_call(group, form)) for form in ways)
+    return {each.at((1,) * len(each.dims)).hash for each in lowered}
 
 
 def _call(subgraph: SubGraph, form: Form) -> Call:

@@ -1,8 +1,9 @@
 """The implementations of a kernel: other functions of the same arguments with the same result."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tunewell.compiler.dtypes import Array
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
 from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.ops import call
@@ -18,14 +19,16 @@ _WIDEST_VECTOR = 16
 
 @dataclass(frozen=True, slots=True)
 class Form:
+    """One with a fast algorithm has the `weights` that a direct sum would take."""
+
     name: str
     function: Function
+    weights: Constant | None = None
 
 
-def forms(kernel: Function, args: Sequence[Node]) -> Iterator[Form]:
+def forms(kernel: Function, args: Sequence[Node], direct_only: bool = False) -> Iterator[Form]:
     """The ways to compute a kernel that has at most one anchor. The plainest comes first."""
-    anchor = next((n for n in post_order([kernel.body]) if is_call(n, "conv", "matmul")), None)
-    if not isinstance(anchor, Call) or not all(volume(shape_of(n)) for n in (anchor, *anchor.args)):
+    if not (anchor := _anchor(kernel)):
         yield Form("direct", kernel)
         return
     yield (
@@ -33,10 +36,27 @@ def forms(kernel: Function, args: Sequence[Node]) -> Iterator[Form]:
         or _as_groups(kernel, anchor)
         or Form(_plain_name(anchor), kernel)
     )
-    weights = dict[Node, Node](zip(kernel.params, args, strict=True)).get(anchor.args[1])
-    if isinstance(weights, Constant) and _suits_winograd(anchor):
-        for tile in accurate_winograd_tiles(weights.data):
-            yield from _as_winograd(kernel, anchor, tile)
+    if not direct_only:
+        yield from fast_forms(kernel, args, accurate_winograd_tiles)
+
+
+def fast_forms(
+    kernel: Function, args: Sequence[Node], tiles: Callable[[Array], Iterable[int]]
+) -> Iterator[Form]:
+    """Those with Winograd's algorithm, for the tile sizes that the weights are given."""
+    if (anchor := _anchor(kernel)) and _suits_winograd(anchor):
+        weights = dict[Node, Node](zip(kernel.params, args, strict=True)).get(anchor.args[1])
+        if isinstance(weights, Constant):
+            for tile in tiles(weights.data):
+                yield from _as_winograd(kernel, anchor, tile, weights)
+
+
+def _anchor(kernel: Function) -> Call | None:
+    """Its convolution or matmul, unless that is empty."""
+    anchor = next((n for n in post_order([kernel.body]) if is_call(n, "conv", "matmul")), None)
+    if isinstance(anchor, Call) and all(volume(shape_of(n)) for n in (anchor, *anchor.args)):
+        return anchor
+    return None
 
 
 def is_pointwise(anchor: Call) -> bool:
@@ -151,13 +171,13 @@ def _suits_winograd(anchor: Call) -> bool:
     )
 
 
-def _as_winograd(kernel: Function, anchor: Call, tile: int) -> Iterator[Form]:
+def _as_winograd(kernel: Function, anchor: Call, tile: int, taps: Constant) -> Iterator[Form]:
     x, w = anchor.args
     attrs = {"tile": tile, "pads": anchor.attrs["pads"] or ((0, 0), (0, 0))}
     folded = Call(WINOGRAD_WEIGHTS, (w,), {"tile": tile})
     for suffix, weights in (("", folded), (", weights transformed in the kernel", w)):
         function = _replaced(kernel, Call(WINOGRAD_CONV, (x, weights), attrs))
-        yield Form(f"Winograd F({tile},3){suffix}", function)
+        yield Form(f"Winograd F({tile},3){suffix}", function, taps)
 
 
 def _replaced(kernel: Function, conv: Call) -> Function:

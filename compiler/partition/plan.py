@@ -24,6 +24,7 @@ from tunewell.compiler.partition.contests import (
     total_stakes,
 )
 from tunewell.compiler.partition.points import Points, points_for, weighed
+from tunewell.compiler.partition.sensitivity import sensitive_nodes
 from tunewell.compiler.records import Store, Workload, sizes_of
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.index import MAX_DIMENSION
@@ -53,13 +54,18 @@ class Plan:
 
 
 def make_plan(
-    function: Function, external: bool = False, sizes: Mapping[str, Sequence[int]] | None = None
+    function: Function,
+    external: bool = False,
+    sizes: Mapping[str, Sequence[int]] | None = None,
+    strict: bool = False,
 ) -> Plan:
-    """`sizes` are those to schedule each symbolic dimension for."""
+    """`sizes` are those to schedule each symbolic dimension for. A `strict` plan has direct sums
+    only."""
     unshared, originals = unshare_weights(function)
     graph, points = number_nodes(unshared), points_for(function, sizes or {})
     bodies = {n.body: number_nodes(n.body) for n in all_nodes(unshared) if isinstance(n, Loop)}
-    proposer, found = Proposer(points), list[Contest]()
+    direct_only = set(all_nodes(unshared)) if strict else sensitive_nodes(unshared)
+    proposer, found = Proposer(points, direct_only), list[Contest]()
     for each in (graph, *bodies.values()):
         groups = sorted(fusion_groups(each), key=lambda group: group.exits)
         found += contests(propose(groups, external, proposer))

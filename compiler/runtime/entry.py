@@ -41,13 +41,17 @@ class Compiled:
 
 
 class Entry:
-    """`text` defines a function with a kernel's signature, on a frame of `words` words."""
+    """`text` defines a function with a kernel's signature, on a frame of `words` words.
+
+    `steps` says in which row of a profile a callee's time counts.
+    """
 
     def __init__(
         self,
         procedure: vm.Procedure,
         placement: Placement,
         callees: Mapping[Function | ShapeFunction, Compiled],
+        steps: Mapping[object, int],
         inputs: Sequence[TensorSpec],
         outputs: Sequence[TensorSpec],
     ) -> None:
@@ -66,10 +70,7 @@ class Entry:
         self.arena_bytes = self._sizes.offset + 8 * most_sizes
 
         self._layout = FrameLayout(inputs, outputs, self.slots)
-        self._places, self._callees = placement.places, callees
-        self._steps: dict[Function | ShapeFunction, int] = {
-            each: n for n, each in enumerate(callees) if isinstance(each, Function)
-        }
+        self._places, self._callees, self._steps = placement.places, callees, steps
         self._declarations: dict[str, None] = {}
         self._definitions: list[str] = []
         self._widest = 2

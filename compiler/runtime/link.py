@@ -17,29 +17,37 @@ from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.target import Target
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.fold import fold
-from tunewell.compiler.vm.lower import lower_graph
+from tunewell.compiler.vm.lower import Guard, lower_graph
 from tunewell.compiler.vm.shapes import ShapeFunction
 
 
 def link(
-    graph: Function, kernels: Mapping[Function, Compiled], target: Target, report: dict[str, Any]
+    graph: Function,
+    kernels: Mapping[Function, Compiled],
+    target: Target,
+    report: dict[str, Any],
+    guards: Mapping[Function, Guard] = {},
+    guarding: Mapping[Function, Compiled] = {},
 ) -> Executable:
     """The graph calls only views and the keys of `kernels`, which are in the order of
-    `report["kernels"]`."""
+    `report["kernels"]`. `guarding` has the kernels that their `guards` call."""
     dump = Dump()
-    procedure = lower_graph(graph, {kernel: own.shapes for kernel, own in kernels.items()})
+    every = {**kernels, **guarding}
+    procedure = lower_graph(graph, {kernel: own.shapes for kernel, own in every.items()}, guards)
     dump.stage("explicit memory", [procedure])
     procedure = fold(procedure)
     dump.stage("fold shapes", [procedure])
 
-    callees: dict[Function | ShapeFunction, Compiled] = dict(kernels.items())
+    callees: dict[Function | ShapeFunction, Compiled] = dict(every.items())
     for each in vm.instructions(procedure.body):
         if isinstance(each, vm.ShapeFunc):
             callees[each.function] = _compile_shape_function(each.function, target)
     inputs = _specs((param.name, param.type) for param in graph.params)
     outputs = _specs(zip(graph.attrs["outputs"], tensors(graph.body.type), strict=True))
     placement = place(procedure)
-    entry = Entry(procedure, placement, callees, inputs, outputs)
+    steps: dict[object, int] = {kernel: n for n, kernel in enumerate(kernels)}
+    steps |= {c.callee: steps[k] for k, own in guards.items() for c in (own.test, own.fallback)}
+    entry = Entry(procedure, placement, callees, steps, inputs, outputs)
     return Executable(
         target=target,
         inputs=inputs,

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,19 +46,32 @@ def _run(block: Block, memory: Mapping[ex.Buffer, Array]) -> list[Array]:
             for result, value in zip(results, _values(block.values, box, memory, {}), strict=True):
                 result[place] = value
         return results
-    totals = [np.asarray(start.value, start.dtype) for start in block.reducer.identity]
+    # All is combined as a tree, to keep a long sum accurate. Each total has a power of 2 of parts.
+    totals: list[list[Array]] = []
+    for number, part in enumerate(_parts(block, block.reducer, memory), 1):
+        for _ in range((number & -number).bit_length() - 1):
+            part = _combine(block.reducer, totals.pop(), part)
+        totals.append(part)
+    start = [np.asarray(each.value, each.dtype) for each in block.reducer.identity]
+    whole = reduce(partial(_combine, block.reducer), totals, start)
+    return [np.array(np.broadcast_to(total, shape), order="C") for total in whole]
+
+
+def _parts(
+    block: Block, reducer: ex.Reducer, memory: Mapping[ex.Buffer, Array]
+) -> Iterator[list[Array]]:
+    """The reductions of sets of terms, which together hold each term once."""
     for box in _pieces(block):
-        sizes = [len(points) for points in box.values()]
+        sizes, shape = [len(points) for points in box.values()], block.writes[0].sized_shape
         values = _values(block.values, box, memory, {})
         rows = [np.broadcast_to(value, sizes).reshape(-1, *shape) for value in values]
         while (count := len(rows[0])) > 1:
             half = count // 2
             left, right = [row[:half] for row in rows], [row[half : 2 * half] for row in rows]
             if count % 2:
-                totals = _combine(block.reducer, totals, [row[-1] for row in rows])
-            rows = _combine(block.reducer, left, right)
-        totals = _combine(block.reducer, totals, [row[0] for row in rows])
-    return [np.array(np.broadcast_to(total, shape), order="C") for total in totals]
+                yield [row[-1] for row in rows]
+            rows = _combine(reducer, left, right)
+        yield [row[0] for row in rows]
 
 
 def _points(axis: ix.Var) -> range:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias, TypeVar
 
@@ -36,10 +37,27 @@ Shapes: TypeAlias = Iterable[tuple[Dim, ...]]
 _I = TypeVar("_I", bound=vm.Instruction)
 
 
-def lower_graph(graph: Function, extents: Mapping[Function, Shapes]) -> vm.Procedure:
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """Two calls around a kernel that does not suit all of its inputs, on that one's parameters.
+
+    `test` gives flags, whether `fallback` must run, and whether the kernel must. `fallback` also
+    takes those `flags`, the `constants`, and the kernel's `result`, which it updates in place.
+    """
+
+    test: Call
+    fallback: Call
+    flags: Var
+    result: Var
+    constants: Mapping[Var, Constant]
+
+
+def lower_graph(
+    graph: Function, extents: Mapping[Function, Shapes], guards: Mapping[Function, Guard] = {}
+) -> vm.Procedure:
     """The graph calls only views and kernels. `extents` has the shapes of each kernel's own loops
     and buffers, where they are symbolic. Views, tuples and projections only name memory."""
-    lowering = _Lowering(extents)
+    lowering = _Lowering(extents, guards)
     for param in graph.params:
         lowering.check_shapes([_type(param).shape], f"the input {param.name!r}")
     results = lowering.function(graph, [[param] for param in graph.params])
@@ -49,9 +67,11 @@ def lower_graph(graph: Function, extents: Mapping[Function, Shapes]) -> vm.Proce
 class _Lowering:
     """A node's value is the list of its tensors, with tuples flattened."""
 
-    def __init__(self, extents: Mapping[Function, Shapes]) -> None:
+    def __init__(
+        self, extents: Mapping[Function, Shapes], guards: Mapping[Function, Guard]
+    ) -> None:
         self.code: list[vm.Instruction] = []
-        self._extents = extents
+        self._extents, self._guards = extents, guards
 
     def function(self, function: Function, args: Sequence[list[vm.Value]]) -> list[vm.Value]:
         values: dict[Node, list[vm.Value]] = dict(zip(function.params, args, strict=True))
@@ -104,11 +124,27 @@ class _Lowering:
             case Call(Function() as kernel):
                 shapes = self._shapes(kernel, flat)
                 outputs = list(map(self._allocate, shapes, tensors(node.type)))
-                self._add(vm.InvokeOp(kernel, tuple(flat), tuple(outputs)))
+                invoke = vm.InvokeOp(kernel, tuple(flat), tuple(outputs))
+                if kernel in self._guards:
+                    self._guarded(invoke, self._guards[kernel], args)
+                else:
+                    self._add(invoke)
                 return outputs
             case Loop():
                 return self._loop(node, args)
         raise AssertionError(f"{node} should have been lowered to a kernel")
+
+    def _guarded(self, invoke: vm.InvokeOp, guard: Guard, args: Sequence[list[vm.Value]]) -> None:
+        values: dict[Node, list[vm.Value]] = dict(zip(invoke.kernel.params, args, strict=True))
+        flags, unsuited, suited = self._node(guard.test, [values[arg] for arg in guard.test.args])
+        values |= {guard.flags: [flags], guard.result: list(invoke.outputs)}
+        values |= {name: [constant] for name, constant in guard.constants.items()}
+        kernel = guard.fallback.callee
+        assert isinstance(kernel, Function)
+        inputs = tuple(tensor for arg in guard.fallback.args for tensor in values[arg])
+        self._shapes(kernel, inputs)
+        self._add(vm.Branch(suited, (invoke,), ()))
+        self._add(vm.Branch(unsuited, (vm.InvokeOp(kernel, inputs, invoke.outputs),), ()))
 
     def _allocate(self, shape: vm.Value, kind: TensorType) -> vm.Value:
         return self._add(vm.AllocTensor(self._add(vm.AllocStorage(shape, kind.dtype)), shape, kind))

@@ -138,3 +138,15 @@ def test_options_that_contradict_the_lock_are_refused(options, message):
     lock_dense(threads=2)
     with pytest.raises(tunewell.Error, match=message):
         tunewell.compile(models.dense(), **{"lock": "a.lock", **options})
+
+
+def test_new_weights_that_bar_the_locked_fast_algorithm_get_a_direct_sum():
+    m, output = networks.residual_block(channels=32, height=24, width=24)
+    model = m.build(output)
+    assert "Winograd" in str(networks.implementations(tunewell.compile(model, write_lock="a.lock")))
+    weights = next(each for each in model.graph.initializer if each.dims[2:] == [3, 3])
+    weights.raw_data = np.abs(onnx.numpy_helper.to_array(weights)).tobytes()
+    with pytest.warns(UserWarning, match="computed otherwise.*fused_conv"):
+        program = tunewell.compile(model, lock="a.lock")
+    assert "Winograd" not in str(networks.implementations(program))
+    models.assert_matches_onnxruntime(model, m.feeds, program.run(m.feeds))

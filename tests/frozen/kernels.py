@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.compiler.partition import networks
-from tests.onnx_graphs import Model
+from tests.onnx_graphs import Model, normal
 from tests.tunewell import models
 from tunewell.compiler.pipeline import extract_tasks
 
@@ -23,3 +23,12 @@ def pinned_hashes():
         for task in extract_tasks(model, dims):
             workload = task.workload
             yield f"{workload.hash} {workload.anchor[:16]} {workload.name.partition('.')[0]}"
+
+
+def changed_since_the_first_release():
+    """Its stored locks have a norm and a running sum as they were, and Winograd before a Sign."""
+    m = Model()
+    y = m.Sign(m.Conv(m.input(normal(1, 32, 24, 24)), normal(32, 32, 3, 3), pads=[1] * 4))
+    rows = m.input(normal(5, 200), shape=["rows", 200])
+    norm = m.LayerNormalization(m.MatMul(rows, normal(200, 200)), normal(200))
+    return m, m.build(y, m.CumSum(norm, np.array(1)), m.Relu(m.MatMul(rows, normal(200, 24))))

@@ -16,7 +16,8 @@ import tunewell
 from tests.compiling import TARGET
 from tests.database.stored.model import TARGETS, WEIGHT, dense
 from tests.frozen import surfaces
-from tests.frozen.kernels import pinned_hashes
+from tests.frozen.kernels import changed_since_the_first_release, pinned_hashes
+from tests.onnx_graphs import run_onnxruntime
 from tunewell.compiler.lock.file import LOCK_VERSION
 from tunewell.compiler.pipeline import extract_tasks
 from tunewell.compiler.records import new_record
@@ -108,3 +109,23 @@ def test_stored_traces_replay(freeze):
         store.commit([workload], [new_record(workload, TARGET, trace, [1.0])])
         program = tunewell.compile(dense(), db=store, threads=1, missing="error")
         np.testing.assert_array_equal(program.run({"x": X})["y"], EXPECTED)
+
+
+def test_an_old_lock_builds_with_a_warning_for_each_kernel_that_had_to_change():
+    m, model = changed_since_the_first_release()
+    with pytest.warns(UserWarning) as caught:
+        program = tunewell.compile(model, lock=SAMPLES / f"changed-{platform.machine()}.lock")
+    [said] = (text for each in caught if "computed otherwise" in (text := str(each.message)))
+    assert all(name in said for name in ("conv_sign", "layer_norm", "cumsum"))
+    assert "relu" not in said
+    for got, want in zip(
+        program.run(m.feeds).values(), run_onnxruntime(model, m.feeds), strict=True
+    ):
+        np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+
+
+def test_an_old_lock_still_refuses_a_changed_model():
+    _, model = changed_since_the_first_release()
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Tanh"
+    with pytest.raises(tunewell.Error, match=r"no longer matches the lock.*tanh"):
+        tunewell.compile(model, lock=SAMPLES / f"changed-{platform.machine()}.lock")

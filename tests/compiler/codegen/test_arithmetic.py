@@ -27,12 +27,21 @@ def test_approximations_hold_their_stated_error(function, exact, reach, target):
 @pytest.mark.parametrize("name", ["log", "log1p", "sin", "cos"])
 def test_logarithms_and_sines_hold_over_every_magnitude(name, target):
     sizes = np.r_[
-        np.geomspace(1e-37, 3e38, 20_000), np.arange(4000) * np.pi / 2, 2.0 ** np.arange(60)
+        np.geomspace(1.5e-45, 3e38, 20_000), np.arange(4000) * np.pi / 2, 2.0 ** np.arange(60)
     ]
     x = np.r_[sizes, -sizes, np.linspace(-1, 3, 20_001), np.inf, -np.inf, np.nan].astype("float32")
     with np.errstate(all="ignore"):
         wanted = getattr(np, name)(x.astype("d"))
     np.testing.assert_allclose(elementwise(getattr(te, name), x, target=target), wanted, 2e-7)
+
+
+@on_each_target
+@pytest.mark.parametrize("name", ["exp", "expm1", "tanh", "erf", "sqrt"])
+def test_functions_take_and_give_subnormal_numbers(name, target):
+    x = np.linspace(-110, -80, 999) if name == "exp" else np.geomspace(1.5e-45, 1e-36, 999)
+    x, exact = x.astype("float32"), np.vectorize(getattr(math, name))
+    got = elementwise(getattr(te, name), x, target=target)
+    np.testing.assert_allclose(got, exact(x.astype("d")), rtol=5e-7, atol=2.0**-149)
 
 
 @on_each_target

@@ -27,7 +27,41 @@ def test_a_large_mean_does_not_swamp_the_variance(norm, mean):
     np.testing.assert_allclose(result.ravel(), [-1.2247, 0, 1.2247], atol=1e-4)
 
 
-@pytest.mark.parametrize("size", [1e-30, 1e30])
+def spelled_out(m, x):
+    deviation = m.Sub(x, m.ReduceMean(x, np.array([-1])))
+    variance = m.ReduceMean(m.Pow(deviation, 2.0), np.array([-1]))
+    return m.Div(deviation, m.Sqrt(m.Add(variance, 1e-12)))
+
+
+@pytest.mark.parametrize("norm", [*NORMS, "spelled out"])
+@pytest.mark.parametrize("length", [3, 768, 1001, 3_000_001])
+def test_a_constant_row_gives_zeros(norm, length):
+    values = np.float32([1234.567, 0.1, -7.7e8, 3.3e-20, 1.9999999, 5e30])
+    m = Model(21)
+    x = m.input(np.tile(values[:, None, None], (1, 1, length)))
+    if norm == "layer":
+        y = m.LayerNormalization(x, np.ones(length, "float32"))
+    else:
+        y = NORMS.get(norm, spelled_out)(m, x)
+    assert not run(m, y).any()
+
+
+def test_a_first_element_far_from_the_rest_costs_no_accuracy():
+    x = np.zeros((1, 1, 2**20), "float32")
+    x[..., 0] = 0.1
+    m = Model()
+    result = run(m, m.InstanceNormalization(m.input(x), ONE, ZERO, epsilon=0.0))
+    np.testing.assert_allclose(result, (x - x.mean(dtype="d")) / x.std(dtype="d"), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 0), ("rows", "length")])
+def test_a_row_may_be_empty(shape):
+    m = Model()
+    x = m.input(np.zeros((2, 0), "float32"), shape=shape)
+    assert run(m, m.LayerNormalization(x, ONE)).shape == (2, 0)
+
+
+@pytest.mark.parametrize("size", [2.0**-140, 1e-30, 1e30])
 def test_a_vector_has_a_norm_though_its_squares_have_none(size):
     m = Model()
     result = run(m, m.LpNormalization(m.input(np.float32([3 * size, 4 * size]))))

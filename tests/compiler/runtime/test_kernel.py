@@ -56,18 +56,18 @@ def test_time_is_in_seconds_and_no_less_than_the_kernel_sleeps():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_denormals_are_zero_in_a_kernel_and_only_there(threads):
+def test_subnormal_numbers_keep_their_value_on_every_thread(threads):
     body = f"""{element("a", 0)}{element("b", 1)}
       %c = fmul float %a, %b{result("c", 2)}
       call i32 @usleep(i32 500)"""
     kernel = LoadedKernel(loop_kernel(40, 3, body, "declare i32 @usleep(i32)"), threads)
-    # A denormal operand, and a denormal result.
+    # A subnormal operand, and a subnormal result.
     a, b = np.float32([1e-40, 1e-20] * 20), np.float32([1e20, 1e-20] * 20)
     for call in (kernel.run, lambda arrays: kernel.time([arrays], 1)):
         c = np.ones(40, "float32")
         call([a, b, c])
-        assert not c.view("uint32").any()
-        assert (a * b).view("uint32").all()
+        assert c.view("uint32").all()
+        np.testing.assert_array_equal(c, a * b)
 
 
 def test_dropped_kernels_are_unloaded():

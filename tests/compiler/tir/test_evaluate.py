@@ -84,7 +84,7 @@ def test_casts_saturate(dtype):
     assert each(lambda x: x.astype(dtype), a).tolist() == [0, info.max, info.min, info.max, 2, 0]
 
 
-def test_subnormals_count_as_zero():
+def test_subnormal_numbers_keep_their_value():
     a = np.array([1e-40, 1e-20, 1.0], "float32")
-    assert each(lambda x: x * x, a).tolist() == [0, 0, 1]
-    assert each(lambda x: x > 0, a).tolist() == [False, True, True]
+    assert each(lambda x: x * x, a).tolist() == [0, a[0], 1]
+    assert each(lambda x: x > 0, a).all()

@@ -1,10 +1,12 @@
 """The cores that this process may use."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
+
+from tunewell.compiler.cgroups import cpu_quotas, read_or_empty
 
 T = TypeVar("T")
 
@@ -30,30 +32,4 @@ def on_all_cores(work: Callable[[T], object], items: Iterable[T], nbytes: int) -
 def physical_cores(cpus: Iterable[int], root: Path) -> int:
     """Hardware threads that share a core count once. `root` holds /sys."""
     siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    return len({_read(root / siblings.format(cpu)) or str(cpu) for cpu in cpus})
-
-
-def cpu_quotas(root: Path) -> Iterator[int]:
-    """The quota of this process's cgroup and of each one above it, in whole cores.
-
-    A part of a core is dropped: a throttled thread would hold up every parallel loop.
-    """
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        # A container may see its own group at the top of the mount, whatever the path says.
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_read(folder / name) for name in files).split():
-                case [quota, period] if quota.isdigit():
-                    yield max(int(quota) // int(period), 1)
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+    return len({read_or_empty(root / siblings.format(cpu)) or str(cpu) for cpu in cpus})

@@ -1,7 +1,9 @@
 """This machine as a target, and what a user's `target` and `threads` mean."""
 
+import ctypes
 import platform
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,7 +11,7 @@ from numbers import Integral
 
 from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
-from tunewell.compiler.isa import BASELINES, FEATURES, cpu_features
+from tunewell.compiler.isa import AT_HWCAP, BASELINES, FEATURES, HWCAP_BITS, cpu_features
 from tunewell.compiler.target import Target
 
 MAX_THREADS = 1024
@@ -57,6 +59,7 @@ def resolve_target(name: str, threads: int | None, stored: Sequence[Target]) -> 
     if not isinstance(name, str):
         raise Error(f'target is {name!r}; give "host", a target id or an LLVM CPU name')
     if name == "host":
+        _warn_of_other_features(stored)
         return host_target(count)
 
     machines = {target.machine: target for target in stored}
@@ -87,6 +90,19 @@ def resolve_target(name: str, threads: int | None, stored: Sequence[Target]) -> 
     )
 
 
+def _warn_of_other_features(stored: Sequence[Target]) -> None:
+    """A CPU's id changes when more of its extensions come into view, which strands its records."""
+    host = _host()
+    same_cpu = [each for each in stored if (each.cpu, each.cpu_model) == (host.cpu, host.cpu_model)]
+    if same_cpu and all(set(each.features) < set(host.features) for each in same_cpu):
+        unused = ", ".join(sorted(set(host.features) - set(same_cpu[0].features)))
+        warnings.warn(
+            f"the database's records for this CPU were measured without {unused}, and do not apply "
+            f"to it as it is now; tune again, or compile for the target {same_cpu[0].machine}",
+            stacklevel=4,
+        )
+
+
 def cpu_model(cpuinfo: str) -> str:
     """The first processor of /proc/cpuinfo. Clouds give unlike CPUs one brand string, such as
     "AMD EPYC Processor", so the family and model numbers follow it."""
@@ -103,8 +119,14 @@ def _host() -> Target:
 
     if (arch := platform.machine()) not in FEATURES:
         raise Error(f"this machine is {arch}; use an x86-64 or AArch64 one")
-    present = llvm.get_host_cpu_features()
+    # On AArch64, LLVM reports only a few extensions, and the dot product is not among them.
+    present = _hardware_capabilities() if arch == "aarch64" else llvm.get_host_cpu_features()
     features = tuple(sorted(feature for feature in FEATURES[arch] if present.get(feature)))
     with open("/proc/cpuinfo", errors="replace") as cpuinfo:
         model = cpu_model(cpuinfo.read(8192))
     return Target(arch, llvm.get_host_cpu_name(), features, model, 1)
+
+
+def _hardware_capabilities() -> dict[str, bool]:
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return {feature: bool(getauxval(AT_HWCAP) >> bit & 1) for feature, bit in HWCAP_BITS.items()}

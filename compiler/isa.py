@@ -32,7 +32,9 @@ CPUID_BITS = {
     "avxvnni": (7, 1, _EAX, 4),
     "avx512bf16": (7, 1, _EAX, 5),
 }
-# The bits of Linux's AT_HWCAP. Every AArch64 CPU has NEON.
+# An entry of the auxiliary vector, which Linux gives each process, and its bits on AArch64. Every
+# such CPU has NEON.
+AT_HWCAP = 16
 HWCAP_BITS = {"dotprod": 20}
 FEATURES = {"x86_64": tuple(CPUID_BITS), "aarch64": tuple(HWCAP_BITS)}
 # LLVM's name for the least of each architecture's CPUs.

@@ -41,3 +41,21 @@ def default_database(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(data))
     (data / "tunewell").mkdir()
     return data / "tunewell" / "tunewell.db"
+
+
+@pytest.fixture(params=[1, 2], ids=["cgroup v1", "cgroup v2"])
+def limited_cgroup(request, tmp_path):
+    """A root with /proc and /sys, where the group above this process's has a limit of 8 MiB."""
+    line, mount, name, none = {
+        1: ("9:memory:", "memory", "memory.limit_in_bytes", 2**63 - 4096),
+        2: ("0::", "", "memory.max", "max"),
+    }[request.param]
+    limits = {"": none, "a b": 8 << 20, "a b/own": none, "other": 1}
+    files = {
+        "proc/self/cgroup": f"3:cpu:/other\n{line}/a b/own",
+        **{f"sys/fs/cgroup/{mount}/{group}/{name}": limit for group, limit in limits.items()},
+    }
+    for path, content in files.items():
+        (tmp_path / "root" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "root" / path).write_text(f"{content}\n")
+    return tmp_path / "root"

@@ -27,6 +27,8 @@ if _typing.TYPE_CHECKING:
 
     __version__: str
 else:
+    from tunewell.compiler.forks import no_fork as _no_fork
+
     # Names load on first use, so that running a program pays for no ONNX or SQL library.
     _HOMES = {
         "Error": "tunewell.compiler.errors",
@@ -38,13 +40,17 @@ else:
         "union": "tunewell.database",
     }
 
+    def _import(module):
+        with _no_fork:  # Python locks a module while it imports it.
+            return _importlib.import_module(module)
+
     def __getattr__(name):
         if name in _HOMES:
-            return getattr(_importlib.import_module(_HOMES[name]), name)
+            return getattr(_import(_HOMES[name]), name)
         if name in ("backend", "graph", "te"):
-            return _importlib.import_module(f"tunewell.{name}")
+            return _import(f"tunewell.{name}")
         if name == "__version__":
-            return _importlib.import_module("importlib.metadata").version("tunewell")
+            return _import("importlib.metadata").version("tunewell")
         raise AttributeError(f"module 'tunewell' has no attribute {name!r}")
 
     def __dir__():

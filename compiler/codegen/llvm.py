@@ -1,26 +1,23 @@
 """LLVM assembly text to machine code."""
 
 from functools import cache
-from threading import Lock
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from tunewell.compiler.forks import no_fork
 from tunewell.compiler.isa import BASELINES
 from tunewell.compiler.target import Target
-
-# A target machine is shared, and is not safe to use from two threads.
-_lock = Lock()
 
 
 def compile_module(text: str, target: Target) -> bytes:
     """A position-independent object file. Functions refer to their attributes as `#0`."""
-    with _lock:
+    with no_fork:  # It also keeps two threads from using one target machine.
         return bytes(_machine(target.arch, target.features).emit_object(_optimized(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:
-    with _lock:
+    with no_fork:
         return str(_machine(target.arch, target.features).emit_assembly(_optimized(text, target)))
 
 

@@ -1,9 +1,8 @@
 """LLVM assembly for `i1 @cpu_fits()`: whether the CPU has a target's instructions."""
 
-from tunewell.compiler.isa import CPUID_BITS, HWCAP_BITS
+from tunewell.compiler.isa import AT_HWCAP, CPUID_BITS, HWCAP_BITS
 from tunewell.compiler.target import Target
 
-_AT_HWCAP = 16
 _OSXSAVE = 1, 0, 2, 27
 # The register states that the system must save for each extension.
 _SAVED_STATES = {"avx": 0x06, "avx512f": 0xE6}
@@ -44,7 +43,7 @@ def cpu_check_text(target: Target) -> str:
     if target.arch == "aarch64":
         wanted = sum(1 << HWCAP_BITS[feature] for feature in target.features)
         support = _AARCH64_INSTRUCTIONS
-        tests = [(f"call i64 @getauxval(i64 {_AT_HWCAP})", "i64", wanted)]
+        tests = [(f"call i64 @getauxval(i64 {AT_HWCAP})", "i64", wanted)]
     else:
         states = max(_SAVED_STATES.get(feature, 0) for feature in ("", *target.features))
         bits = [CPUID_BITS[feature] for feature in target.features] + [_OSXSAVE] * bool(states)

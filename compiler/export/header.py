@@ -7,7 +7,7 @@ from string import Template
 
 from tunewell.compiler.runtime.executable import Executable, TensorSpec
 
-FUNCTIONS = ("open", "run", "close", "message")
+FUNCTIONS = ("open", "open_mapped", "run", "close", "message")
 TABLES = ("inputs", "outputs")
 # The words of a tensor.
 DATA, BYTES, SHAPE = range(3)
@@ -26,7 +26,9 @@ class Status(IntEnum):
 
 MESSAGES = {
     Status.OK: "success",
-    Status.BAD_ARGUMENT: "a pointer is null or unaligned, or the thread count is out of range",
+    Status.BAD_ARGUMENT: (
+        "a pointer is null or unaligned, or the thread count or TUNEWELL_MEMORY_LIMIT is invalid"
+    ),
     Status.BAD_SHAPE: "the model does not take these shapes, or a tensor's bytes do not fit it",
     Status.BAD_INDEX: "an index is out of range; check the values of the integer inputs",
     Status.OUT_OF_MEMORY: "out of memory",
@@ -76,9 +78,12 @@ typedef struct {
 
 typedef struct ${name}_handle ${name}_handle;
 
-/* Maps the weights file, which must not change while it is open. A run uses at most `threads`
- * threads; 0 means the $threads that the model was compiled for. */
+/* Reads the weights file. A run uses at most `threads` threads; 0 means the $threads that the model
+ * was compiled for. */
 int ${name}_open(const char *weights, int threads, ${name}_handle **handle);
+
+/* The same, but maps the file, so that processes share it. Nothing may then write into it. */
+int ${name}_open_mapped(const char *weights, int threads, ${name}_handle **handle);
 
 /* Takes ${NAME}_INPUTS tensors, and fills in ${NAME}_OUTPUTS. Release each output's data with
  * free(); after a failure it is null. Several threads may run one handle at once. */

@@ -1,8 +1,6 @@
 """The functions that `header` declares, as LLVM assembly. They are to C what `Machine` is to
 Python: they check the inputs, keep a stack of idle frames, and call the entry point."""
 
-import mmap
-import os
 from collections.abc import Sequence
 
 from tunewell.compiler.codegen.abi import INDEX_OUT_OF_RANGE
@@ -11,16 +9,27 @@ from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.export.cpu_check import cpu_check_text
 from tunewell.compiler.export.function import NULL, CFunction, c_int, c_string
 from tunewell.compiler.export.header import BYTES, DATA, MESSAGES, SHAPE, Status, max_rank
-from tunewell.compiler.export.weights import Fingerprint, check_fingerprint
+from tunewell.compiler.export.memory import memory_text
+from tunewell.compiler.export.weights import (
+    Fingerprint,
+    check_fingerprint,
+    map_weights,
+    read_weights,
+)
 from tunewell.compiler.host import MAX_THREADS
 from tunewell.compiler.runtime import executable as words
-from tunewell.compiler.runtime.context import FAILED_CHECK, FIELDS, OUT_OF_MEMORY
+from tunewell.compiler.runtime.context import FAILED_CHECK, FIELDS, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
 from tunewell.compiler.runtime.prelude import RESERVE
 
-# The words of a handle, which ends with room for any system's mutex.
-_WEIGHTS, _THREADS, _IDLE, _MUTEX = range(4)
-_HANDLE_WORDS = _MUTEX + 16
+# The words of a handle.
+_WEIGHTS, _THREADS, _IDLE, _MEMORY, _LIMIT, _HANDLE_WORDS = range(6)
+# It guards every handle's idle frames, so that a fork can wait for it. Zeros are an open mutex.
+_MUTEX = Value("@mutex", "ptr")
+_GLOBALS = """
+@once = internal global i64 0
+@mutex = internal global [16 x i64] zeroinitializer
+"""
 # The words of a frame: a context, the next idle frame, two slots and the entry point's words.
 _NEXT = len(FIELDS)
 _ARENA, _SCRATCH, _WORDS = _NEXT + 1, _NEXT + 3, _NEXT + 5
@@ -53,19 +62,21 @@ class Interface:
         )
         self._constants: dict[str, None] = {}
         writers = (
-            *(self._open, self._close, self._message, self._run),
+            *(self._close, self._message, self._run),
             *(self._new_frame, self._free_frame, self._run_frame, self._watch_forks),
         )
-        functions = [write() for write in writers]
+        functions = [self._open(False), self._open(True), *(write() for write in writers)]
         tables = [
             self._table("inputs", executable.inputs),
             self._table("outputs", executable.outputs),
         ]
-        imports = [line for line in self._imports if line not in RESERVE]
-        support = RESERVE, cpu_check_text(executable.target), "@once = internal global i64 0"
-        self.text = "\n".join((*imports, *self._constants, *tables, *support, *functions))
+        support = RESERVE + cpu_check_text(executable.target) + memory_text(self._constants)
+        imports = [line for line in self._imports if line not in support]
+        poll = f"define void @{POLL_SYMBOL}(ptr %context) #0 {{ ret void }}"  # C needs no turn.
+        parts = *imports, *self._constants, *tables, _GLOBALS, support, poll, *functions
+        self.text = "\n".join(parts)
 
-    def _open(self) -> str:
+    def _open(self, mapped: bool) -> str:
         f, size = CFunction(self._imports), integer(self._weights.size)
         path, asked = Value("%path", "ptr"), Value("%threads", "int32")
         result = Value("%result", "ptr")
@@ -74,19 +85,18 @@ class Interface:
         f.fail_if(f.is_null(path), Status.BAD_ARGUMENT)
         f.fail_if(f.binary("icmp ugt", asked, c_int(MAX_THREADS)), Status.BAD_ARGUMENT)
         f.fail_unless(f.call_own("cpu_fits", "bool"), Status.WRONG_CPU)
+        memory = f.call_own("machine_memory", "int64")
+        limit = f.call_own("memory_limit", "int64", memory)
+        f.fail_if(f.binary("icmp slt", limit, integer(0)), Status.BAD_ARGUMENT)
+        f.fail_if(f.binary("icmp ugt", size, memory), Status.OUT_OF_MEMORY)
 
         file = f.call("fopen", "ptr", path, c_string("re", self._constants))
         f.fail_if(f.is_null(file), Status.NO_WEIGHTS)
-        descriptor = f.call("fileno", "int32", file)
-        length = f.call("lseek", "int64", descriptor, integer(0), c_int(os.SEEK_END))
-        how = c_int(mmap.PROT_READ), c_int(mmap.MAP_PRIVATE)
-        weights = f.call("mmap", "ptr", NULL, size, *how, descriptor, integer(0))
+        with f.undoing(lambda: f.call("fclose", "int32", file)):
+            weights, length = (map_weights if mapped else read_weights)(f, file, size)
         f.call("fclose", "int32", file)
-        failed = f.binary("icmp eq", f.convert("ptrtoint", weights, "int64"), integer(-1))
-        f.fail_if(failed, Status.NO_WEIGHTS)
         with f.undoing(lambda: f.call("munmap", "int32", weights, size)):
             f.fail_if(f.binary("icmp ne", length, size), Status.BAD_WEIGHTS)
-            f.call("madvise", "int32", weights, size, c_int(mmap.MADV_HUGEPAGE))
             f.fail_unless(check_fingerprint(f, weights, self._weights), Status.BAD_WEIGHTS)
             handle = f.call("calloc", "ptr", integer(_HANDLE_WORDS), integer(8))
             f.fail_if(f.is_null(handle), Status.OUT_OF_MEMORY)
@@ -95,15 +105,24 @@ class Interface:
         threads = f.select(f.binary("icmp eq", asked, c_int(0)), usual, asked)
         f.put(handle, _WEIGHTS, weights)
         f.put(handle, _THREADS, f.convert("zext", threads, "int64"))
-        f.call("pthread_mutex_init", "int32", f.word(handle, _MUTEX), NULL)
+        f.put(handle, _MEMORY, memory)
+        f.put(handle, _LIMIT, limit)
         f.call("pthread_once", "int32", Value("@once", "ptr"), Value("@watch_forks", "ptr"))
         f.put(result, 0, handle)
-        return f.returning(c_int(Status.OK), "public_open", path, asked, result)
+        name = "public_open_mapped" if mapped else "public_open"
+        return f.returning(c_int(Status.OK), name, path, asked, result)
 
     def _watch_forks(self) -> str:
-        f = CFunction(self._imports)
-        f.call("pthread_atfork", "int32", NULL, NULL, Value("@tunewell_forget_workers", "ptr"))
-        return f.define("void @watch_forks()")
+        """A child must not inherit the mutex from a thread that it does not have."""
+        watch, lock, unlock = (CFunction(self._imports) for _ in range(3))
+        lock.call("pthread_mutex_lock", "int32", _MUTEX)
+        unlock.call("pthread_mutex_unlock", "int32", _MUTEX)
+        names = "@before_fork", "@after_fork", "@tunewell_forget_workers"
+        before, after, forget = (Value(name, "ptr") for name in names)
+        watch.call("pthread_atfork", "int32", before, after, after)
+        watch.call("pthread_atfork", "int32", NULL, NULL, forget)
+        functions = (watch, "@watch_forks"), (lock, before.name), (unlock, after.name)
+        return "\n".join(f.define(f"internal void {name}()") for f, name in functions)
 
     def _close(self) -> str:
         """Workers end too, so that the library can be unloaded. Other handles start new ones."""
@@ -114,7 +133,6 @@ class Interface:
                 f.put(_HANDLE, _IDLE, f.get(frame, _NEXT, "ptr"))
                 f.call_own("free_frame", None, frame)
             f.call("munmap", "int32", f.get(_HANDLE, _WEIGHTS, "ptr"), integer(self._weights.size))
-            f.call("pthread_mutex_destroy", "int32", f.word(_HANDLE, _MUTEX))
             f.call("free", None, _HANDLE)
             f.call("tunewell_stop_workers", None)
         return f.define(f"void @public_close({_HANDLE})")
@@ -137,13 +155,13 @@ class Interface:
             f.fail_if(f.is_null(pointer), Status.BAD_ARGUMENT)
         addresses, sizes = self._check_inputs(f)
 
-        mutex, taken = f.word(_HANDLE, _MUTEX), f.alloca(8, 8)
-        f.call("pthread_mutex_lock", "int32", mutex)
+        taken = f.alloca(8, 8)
+        f.call("pthread_mutex_lock", "int32", _MUTEX)
         idle = f.get(_HANDLE, _IDLE, "ptr")
         f.put(taken, 0, idle)
         with f.branch(f.is_null(idle), False):
             f.put(_HANDLE, _IDLE, f.get(idle, _NEXT, "ptr"))
-        f.call("pthread_mutex_unlock", "int32", mutex)
+        f.call("pthread_mutex_unlock", "int32", _MUTEX)
         with f.branch(f.is_null(idle)):
             f.put(taken, 0, f.call_own("new_frame", "ptr", _HANDLE))
         frame = f.get(taken, 0, "ptr")
@@ -163,10 +181,10 @@ class Interface:
             f.effect(f"ret {f.call_own('public_run', 'int32', _HANDLE, _INPUTS, _OUTPUTS)}")
 
         f.put(frame, FIELDS.index("reused"), integer(1))
-        f.call("pthread_mutex_lock", "int32", mutex)
+        f.call("pthread_mutex_lock", "int32", _MUTEX)
         f.put(frame, _NEXT, f.get(_HANDLE, _IDLE, "ptr"))
         f.put(_HANDLE, _IDLE, frame)
-        f.call("pthread_mutex_unlock", "int32", mutex)
+        f.call("pthread_mutex_unlock", "int32", _MUTEX)
         return f.returning(status, "public_run", _HANDLE, _INPUTS, _OUTPUTS)
 
     def _check_inputs(self, f: CFunction) -> tuple[list[Value], list[tuple[int, Value]]]:
@@ -226,14 +244,11 @@ class Interface:
         with f.branch(f.is_null(frame)):
             f.effect(f"ret {NULL}")
         threads, entry = f.get(_HANDLE, _THREADS), executable.entry
-        pages, page = (
-            f.call("sysconf", "int64", c_int(os.sysconf_names[name]))
-            for name in ("SC_PHYS_PAGES", "SC_PAGE_SIZE")
-        )
-        memory = f.binary("mul", pages, page)
         own = f.binary("mul", threads, integer(entry.thread_scratch))
         scratch = f.binary("add", own, integer(entry.shared_scratch + 1))
-        f.put(frame, FIELDS.index("room"), memory)
+        returned = integer(executable.fixed_output_bytes)
+        room = f.call("llvm.usub.sat.i64", "int64", f.get(_HANDLE, _MEMORY), returned)
+        f.put(frame, FIELDS.index("room"), room)
         for slot, size in (_ARENA, integer(executable.arena_bytes + 1)), (_SCRATCH, scratch):
             asked = f.word(frame, _WORDS + self._layout.reported)
             f.call_own("reserve", None, frame, f.word(frame, slot), size, integer(0), asked)
@@ -244,7 +259,7 @@ class Interface:
             "parallel": Value("@tunewell_parallel", "ptr"),
             "threads": threads,
             "scratch": f.get(frame, _SCRATCH, "ptr"),
-            "room": f.binary("lshr", memory, integer(1)),
+            "room": f.get(_HANDLE, _LIMIT),
         }
         for name, value in fields.items():
             f.put(frame, FIELDS.index(name), value)

@@ -4,13 +4,16 @@ The file is the weights, padded to whole 64-bit words. The fingerprint is the su
 the sum of their running sums, which costs no more than reading them.
 """
 
+import mmap
+import os
 from typing import NamedTuple
 
 import numpy as np
 
 from tunewell.compiler.codegen.builder import Value, integer
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.export.function import CFunction
+from tunewell.compiler.export.function import NULL, CFunction, c_int
+from tunewell.compiler.export.header import Status
 
 _CHUNK = 1 << 20
 
@@ -35,6 +38,31 @@ def fingerprint(weights: Array) -> Fingerprint:
         running += total * words.size + int(words.cumsum().sum())
         total += int(words.sum())
     return Fingerprint(whole + 8, total % 2**64, running % 2**64)
+
+
+def read_weights(f: CFunction, file: Value, size: Value) -> tuple[Value, Value]:
+    """A mapping of `size` bytes that no longer depends on the file, and the file's length."""
+    anonymous = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    how = c_int(mmap.PROT_READ | mmap.PROT_WRITE), c_int(anonymous), c_int(-1)
+    weights = _mapping(f, size, how, Status.OUT_OF_MEMORY)
+    length = f.call("fread", "int64", weights, integer(1), size, file)
+    has_more = f.binary("icmp sge", f.call("fgetc", "int32", file), c_int(0))
+    return weights, f.select(has_more, integer(-1), length)
+
+
+def map_weights(f: CFunction, file: Value, size: Value) -> tuple[Value, Value]:
+    """A mapping of the file itself, and the file's length."""
+    descriptor = f.call("fileno", "int32", file)
+    length = f.call("lseek", "int64", descriptor, integer(0), c_int(os.SEEK_END))
+    how = c_int(mmap.PROT_READ), c_int(mmap.MAP_PRIVATE), descriptor
+    return _mapping(f, size, how, Status.NO_WEIGHTS), length
+
+
+def _mapping(f: CFunction, size: Value, how: tuple[Value, ...], failure: Status) -> Value:
+    start = f.call("mmap", "ptr", NULL, size, *how, integer(0))
+    f.fail_if(f.binary("icmp eq", f.convert("ptrtoint", start, "int64"), integer(-1)), failure)
+    f.call("madvise", "int32", start, size, c_int(mmap.MADV_HUGEPAGE))
+    return start
 
 
 def check_fingerprint(f: CFunction, weights: Value, wanted: Fingerprint) -> Value:

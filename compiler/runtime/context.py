@@ -10,10 +10,15 @@ FIELDS = (
     "readings",  # null, or the latest clock reading and then each step's nanoseconds
     "room",  # the bytes that a program may still allocate
     "reused",  # 1 if an earlier run has had this frame
+    "next_poll",  # when a loop next lets Python handle signals; 0 before its first step
+    *("raised_type", "raised_value", "raised_traceback"),  # what a callback raised, or null
 )
 # Statuses that only an entry point stores.
 FAILED_CHECK = 3
 OUT_OF_MEMORY = 4
+# An entry point imports `void poll(context)`, and calls it before each step of a loop. It may set
+# the status.
+POLL_SYMBOL = "tunewell_poll"
 
 
 def field(name: str) -> str:

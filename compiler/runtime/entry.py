@@ -8,7 +8,7 @@ from tunewell.compiler.codegen.abi import ALIGNMENT, KernelCode
 from tunewell.compiler.codegen.builder import Builder, Value, integer, literal
 from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.requirements import Requirement
-from tunewell.compiler.runtime.context import FAILED_CHECK
+from tunewell.compiler.runtime.context import FAILED_CHECK, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import ARENA, FrameLayout, TensorSpec, kernel_symbol
 from tunewell.compiler.runtime.frame import ARGS, CONTEXT, FrameAccess
 from tunewell.compiler.runtime.memory import round_up
@@ -151,6 +151,7 @@ class Entry:
         frame, b, trips = self._frame, self._frame.b, index(loop.trips)
 
         def goes_on() -> Value:
+            b.effect(b.callee(POLL_SYMBOL, "void", [CONTEXT]))
             below = b.binary("icmp slt", frame.size(trips), count)
             return b.binary(
                 "and", below, b.binary("and", self._is_set(loop.go_on), frame.healthy())

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.dtypes import Array
+from tunewell.compiler.dtypes import ITEMSIZE, Array
 from tunewell.compiler.runtime.mapping import MappedFile
 from tunewell.compiler.target import Target
 
@@ -76,6 +77,11 @@ class Executable:
     checks: tuple[tuple[str, str], ...] = field(repr=False)
     externs: Mapping[str, Callable[..., object] | None]
     source: MappedFile | None = None
+
+    @property
+    def fixed_output_bytes(self) -> int:
+        fixed = (spec for spec in self.outputs if spec.is_fixed)
+        return sum(prod(map(int, spec.shape)) * ITEMSIZE[spec.dtype] for spec in fixed)
 
 
 def kernel_symbol(position: int) -> str:

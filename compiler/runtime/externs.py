@@ -7,32 +7,21 @@ from math import prod
 
 import numpy as np
 
-from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE, context_offset
 from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical
+from tunewell.compiler.runtime.callbacks import CallbackFailure
 
-_EXTERN = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p)
 
-
-class UserExtern:
-    """`address` is a native function. After it has set the status, `failure` says why."""
-
-    def __init__(self, name: str, function: Callable[..., object]) -> None:
-        self._name, self._function = name, function
-        self._callback = _EXTERN(self._call)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-        self.failure = ""
-
-    def _call(self, table: "ctypes._Pointer[ctypes.c_int64]", context: int) -> None:
-        words = (table[n] for n in count())
-        inputs, outputs = islice(words, 2)
-        try:
-            arrays = [_array(words, writable=n >= inputs) for n in range(inputs + outputs)]
-            for array in arrays[inputs:]:
-                array.fill(0)
-            self._function(*arrays)
-        except BaseException as error:  # Nothing can be raised through native code.
-            self.failure = f"the extern {self._name!r} raised {error!r}"
-            ctypes.c_int64.from_address(context + context_offset("status")).value = OUTSIDE_FAILURE
+def call_extern(name: str, function: Callable[..., object], table: int) -> None:
+    """`table` is the address of the buffers' description, which `codegen.abi` lays out."""
+    words = (ctypes.c_int64.from_address(at).value for at in count(table, 8))
+    inputs, outputs = islice(words, 2)
+    arrays = [_array(words, writable=n >= inputs) for n in range(inputs + outputs)]
+    for array in arrays[inputs:]:
+        array.fill(0)
+    try:
+        function(*arrays)
+    except Exception as error:
+        raise CallbackFailure(f"the extern {name!r} raised {error!r}") from error
 
 
 def _array(words: Iterator[int], writable: bool) -> Array:

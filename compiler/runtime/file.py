@@ -29,7 +29,6 @@ _MAGIC = b"\x89TWL\r\n\x1a\n"
 _PREAMBLE = struct.Struct("<8s32sQQQ")
 _HASHED_FROM = 40
 _PAGE = 4096
-_LEAST_MAPPED = 1 << 20  # Checking a mapped file before each run would slow a tiny model down.
 
 
 def write_executable(executable: Executable, path: str | os.PathLike[str]) -> None:
@@ -45,10 +44,10 @@ def write_executable(executable: Executable, path: str | os.PathLike[str]) -> No
         file.write(_PREAMBLE.pack(_MAGIC, checksum.result(), *numbers))
 
 
-def read_executable(path: str | os.PathLike[str]) -> Executable:
+def read_executable(path: str | os.PathLike[str], mapped: bool = False) -> Executable:
     file = checked_path(path, ".tw file")
     try:
-        content, header_size, source = _verified(file)
+        content, header_size, source = _verified(file, mapped)
     except FileNotFoundError:
         raise Error(f"{file} does not exist; make it with `tunewell compile -o`") from None
     except OSError as error:
@@ -173,7 +172,7 @@ def _text(data: object) -> str:
     return data
 
 
-def _verified(file: Path) -> tuple[Array, int, MappedFile | None]:
+def _verified(file: Path, mapped: bool) -> tuple[Array, int, MappedFile | None]:
     """The whole file, in memory that the weights can stay in, and the size of its header."""
     again = "copy it again, or compile the model again"
     with file.open("rb") as stream:
@@ -187,12 +186,13 @@ def _verified(file: Path) -> tuple[Array, int, MappedFile | None]:
         if actual < size:
             raise Error(f"{file} is cut short: it has {actual:,} of {size:,} bytes; {again}")
         check_fits(actual, str(file))
-        if source := MappedFile(file, stream.fileno()) if actual >= _LEAST_MAPPED else None:
+        if source := MappedFile(file, stream.fileno()) if mapped else None:
             content = source.content
         else:
             content = aligned_empty((actual,), "uint8")
             stream.seek(0)
             stream.readinto(content.data)
+    # A file that was overwritten since its preamble was read fails here.
     if hashlib.sha256(content[_HASHED_FROM:].data).digest() != checksum:
         raise Error(f"{file} is damaged: its checksum does not match; {again}")
     if version > FORMAT_VERSION:

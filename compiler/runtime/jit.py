@@ -2,12 +2,14 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tunewell.compiler.codegen.abi import KernelCode, extern_symbol
-from tunewell.compiler.runtime.externs import UserExtern
+from tunewell.compiler.runtime.callbacks import PYTHON_IMPORTS, callback_code, handle_signals
+from tunewell.compiler.runtime.externs import call_extern
 from tunewell.compiler.runtime.outside import OutsideKernel
 
 
@@ -18,30 +20,35 @@ class Image:
     """
 
     def __init__(self, externs: Mapping[str, Callable[..., object] | None] | None = None) -> None:
-        self._externs = {
-            extern_symbol(n): UserExtern(n, f) for n, f in (externs or {}).items() if f
-        }
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._jit = llvm.create_lljit_compiler(suppress_errors=True)
+        # JITLink puts an object's sections in one block. The older linker maps each on its own,
+        # and aborts where large arrays have left them too far apart for 32-bit offsets.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self._libraries: list[Any] = []
-        self._outside: list[OutsideKernel] = []
+        self._callbacks: list[Callable[[int], None]] = []
         self._unload = weakref.finalize(self, _unload, self._jit, self._libraries)
         self._unload.atexit = False  # Other threads may still be in the code at exit.
-
-    @property
-    def failures(self) -> str:
-        """Why the outside back end's kernels, and the users' externs, last failed."""
-        callees: list[OutsideKernel | UserExtern] = [*self._outside, *self._externs.values()]
-        return "; ".join(callee.failure for callee in callees if callee.failure)
+        self._externs = {
+            extern_symbol(name): self._add_callback(partial(call_extern, name, function))
+            for name, function in (externs or {}).items()
+            if function
+        }
 
     def add_kernel(self, code: KernelCode, threads: int) -> int:
         """A kernel's address, whoever computes it."""
         if code.backend is None:
-            imports = {symbol: extern.address for symbol, extern in self._externs.items()}
-            return self.add(code.object_code, [code.symbol], imports)[0]
-        self._outside.append(OutsideKernel(code.object_code, threads))
-        return self._outside[-1].address
+            return self.add(code.object_code, [code.symbol], self._externs)[0]
+        return self._add_callback(OutsideKernel(code.object_code, threads))
+
+    def add_poll(self) -> int:
+        """The address of what a loop calls, so that Ctrl-C and other signals can end it."""
+        return self._add_callback(handle_signals, "poll")
+
+    def _add_callback(self, function: Callable[[int], None], symbol: str = "call") -> int:
+        self._callbacks.append(function)
+        imports = {**PYTHON_IMPORTS, "python_function": id(function)}
+        return self.add(callback_code(), [symbol], imports)[0]
 
     def add(
         self, object_code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None

@@ -9,6 +9,7 @@ import numpy as np
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
+from tunewell.compiler.runtime.callbacks import CallbackFailure, raise_from_callback
 from tunewell.compiler.runtime.jit import Image
 from tunewell.compiler.runtime.native import Context, runtime
 from tunewell.compiler.tir.nodes import Function
@@ -49,12 +50,13 @@ class LoadedKernel:
         return nanoseconds / calls * 1e-9
 
     def _check_status(self) -> None:
+        try:
+            raise_from_callback(self._context)
+        except CallbackFailure as failure:
+            raise Error(str(failure)) from failure.__cause__
         if self._context.status:
             self._context.status = 0
-            raise Error(
-                self._image.failures
-                or "an index in the kernel's data is out of range; check its integer inputs"
-            )
+            raise Error("an index in the kernel's data is out of range; check its integer inputs")
 
 
 def size_arguments(function: Function) -> list[Array]:

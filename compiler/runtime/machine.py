@@ -4,14 +4,14 @@ import ctypes
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import c_int64
-from math import prod
+from threading import get_ident, main_thread
 
 import numpy as np
 
-from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE
-from tunewell.compiler.dtypes import INTEGERS, ITEMSIZE, Array
+from tunewell.compiler.dtypes import INTEGERS, Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY
+from tunewell.compiler.runtime.callbacks import NEVER, CallbackFailure, raise_from_callback
+from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import FIRST_INPUT, Executable, FrameLayout, kernel_symbol
 from tunewell.compiler.runtime.jit import Image
 from tunewell.compiler.runtime.memory import LIMIT_VARIABLE, aligned_empty, check_fits, memory_limit
@@ -40,6 +40,8 @@ class Machine:
             for position, code in enumerate(executable.kernels)
         }
         entry = executable.entry
+        if POLL_SYMBOL.encode() in entry.object_code:  # Only a program with loops pays for it.
+            imports[POLL_SYMBOL] = self._image.add_poll()
         [self._entry] = self._image.add(entry.object_code, [entry.symbol], imports)
         # A stack, so that a run gets the arena that is most likely to be in cache.
         self._idle: list[_Frame] = []
@@ -58,6 +60,7 @@ class Machine:
         layout, context, words = self._layout, frame.context, frame.words
         outputs = {n: np.empty(shape, dtype) for n, shape, dtype in self._fixed}
         context.status, context.reused = 0, used
+        context.next_poll = 0 if get_ident() == main_thread().ident else NEVER
         context.readings = 0 if readings is None else readings.ctypes.data
         words[FIRST_INPUT : layout.outputs] = [array.ctypes.data for array in inputs]
         words[layout.sizes : layout.sizes + len(sizes)] = list(sizes.values())
@@ -84,6 +87,10 @@ class Machine:
         reported = frame.words[self._layout.reported : self._layout.slots]
         given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
         where = f" with {given}" if given else ""
+        try:
+            raise_from_callback(frame.context)
+        except CallbackFailure as failure:
+            return Error(f"{self._kernel(step)} failed: {failure}; check the inputs")
         if status == FAILED_CHECK:
             place, complaint = self._executable.checks[step]
             return Error(f"{place}{where}: {complaint.format(*reported)}; check the inputs")
@@ -92,25 +99,23 @@ class Machine:
                 f"cannot allocate {reported[0]:,} bytes{where}, within the limit of {self._limit:,}"
                 f" for one run; use smaller inputs, or set {LIMIT_VARIABLE}"
             )
-        kernels = self._executable.report["kernels"]
-        kernel = f"kernel {step} ({kernels[step]['name']})" if step >= 0 else "a shape function"
-        if status == OUTSIDE_FAILURE:
-            return Error(f"{kernel} failed: {self._image.failures}; check the inputs")
         suspects = [repr(spec.name) for spec in self._executable.inputs if spec.dtype in INTEGERS]
         return Error(
-            f"an index is out of range in {kernel}{where}; check the values of "
+            f"an index is out of range in {self._kernel(step)}{where}; check the values of "
             + (", ".join(suspects) or "the inputs, and the indices that the model holds")
         )
+
+    def _kernel(self, step: int) -> str:
+        kernels = self._executable.report["kernels"]
+        return f"kernel {step} ({kernels[step]['name']})" if step >= 0 else "a shape function"
 
 
 class _Frame:
     """The memory that one run has to itself."""
 
     def __init__(self, executable: Executable, layout: FrameLayout, threads: int, limit: int):
-        outputs = (s for s in executable.outputs if s.is_fixed)
-        returned = sum(prod(map(int, s.shape)) * ITEMSIZE[s.dtype] for s in outputs)
         scratch = executable.entry.scratch_bytes(threads)
-        check_fits(executable.arena_bytes + scratch + returned, "one run")
+        check_fits(executable.arena_bytes + scratch + executable.fixed_output_bytes, "one run")
         self.arena = aligned_empty((executable.arena_bytes,), "uint8")
         self.context = Context(threads, scratch)
         self.context.room = limit

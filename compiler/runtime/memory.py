@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from tunewell.compiler.cgroups import memory_limits
 from tunewell.compiler.codegen.abi import ALIGNMENT
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 
 HUGE_PAGE = 2 << 20
 LIMIT_VARIABLE = "TUNEWELL_MEMORY_LIMIT"
-_CGROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def memory_limit() -> int:
@@ -43,11 +43,8 @@ def check_fits(size: int, what: str) -> None:
 
 @cache
 def machine_memory() -> int:
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # There is no such group, or it says "max".
-            total = min(total, int(Path(path).read_text()))
-    return total
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *memory_limits(Path("/"))])
 
 
 def round_up(size: int, multiple: int) -> int:

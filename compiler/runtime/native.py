@@ -6,9 +6,9 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from dataclasses import dataclass, replace
 from functools import cache
-from threading import Lock
 
 from tunewell.compiler.codegen.llvm import compile_module
+from tunewell.compiler.forks import no_fork
 from tunewell.compiler.host import MAX_THREADS, host_target
 from tunewell.compiler.runtime.context import CLOCK, FIELDS, field
 from tunewell.compiler.runtime.jit import Image
@@ -90,12 +90,9 @@ def runtime_text(arch: str) -> str:
     return CLOCK + PROCESSOR[arch] + POOL + _CALLS
 
 
-_loading = Lock()
-
-
 def runtime() -> Runtime:
     # `cache` alone lets two first callers each build a pool, and unloads one under its workers.
-    with _loading:
+    with no_fork:
         return _load()
 
 
@@ -114,8 +111,3 @@ def _load() -> Runtime:
         CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)(run),
         CFUNCTYPE(c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p)(time),
     )
-
-
-os.register_at_fork(
-    before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
-)

@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE, context_offset
 from tunewell.compiler.errors import Error
+from tunewell.compiler.runtime.callbacks import CallbackFailure
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 BACKEND = "onnxruntime"
 WEIGHT_PREFIX = "weight"
-
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p)
 
 
 def backend_version() -> str:
@@ -44,7 +42,7 @@ def open_session(model: "ModelProto", threads: int) -> Any:
 
 
 class OutsideKernel:
-    """`address` is a native function. After it has set the status, `failure` says why."""
+    """It is called with the address of a kernel's arguments."""
 
     def __init__(self, model: bytes, threads: int) -> None:
         backend_version()
@@ -62,16 +60,12 @@ class OutsideKernel:
         ]
         self._weights = [n for n, i in enumerate(graph.input) if i.name.startswith(WEIGHT_PREFIX)]
         self._sessions: dict[tuple[int, ...], Any] = {}
-        self._callback = _KERNEL(self._call)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-        self.failure = ""
 
-    def _call(self, args: Sequence[int], context: int) -> None:
+    def __call__(self, args: int) -> None:
         try:
-            self._run(args[: len(self._params)])
-        except BaseException as error:  # Nothing can be raised through native code.
-            self.failure = str(error) or repr(error)
-            ctypes.c_int64.from_address(context + context_offset("status")).value = OUTSIDE_FAILURE
+            self._run(list((ctypes.c_int64 * len(self._params)).from_address(args)))
+        except Exception as error:
+            raise CallbackFailure(str(error) or repr(error)) from error
 
     def _run(self, addresses: Sequence[int]) -> None:
         # Layers that differ only in their weights share this kernel, but each needs a session.

@@ -11,6 +11,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
+from tunewell.compiler.forks import no_fork
 from tunewell.compiler.host import host_target, missing_features, thread_count
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.runtime.file import read_executable, write_executable
@@ -30,7 +31,8 @@ class Program:
         self._executable = executable
         self._threads = thread_count(executable.target.threads if threads is None else threads)
         runs_here = not missing_features(executable.target)
-        self._machine = Machine(executable, self._threads) if runs_here else None
+        with no_fork:
+            self._machine = Machine(executable, self._threads) if runs_here else None
         self.inputs = list(executable.inputs)
         self.outputs = list(executable.outputs)
         self.report: dict[str, Any] = copy.deepcopy(executable.report)
@@ -47,21 +49,17 @@ class Program:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays that the caller owns."""
-        given = input_arrays(self._executable.inputs, inputs)
-        arrays = self._runnable().run(given, input_sizes(self._executable.inputs, given))
+        arrays = self._run(inputs)
         return {spec.name: a for spec, a in zip(self._executable.outputs, arrays, strict=True)}
 
     def profile(self, inputs: Mapping[str, object], repeats: int) -> list[float]:
         """Each kernel's median seconds within whole runs, in the order of `report["kernels"]`."""
         if not isinstance(repeats, int) or repeats < 1:
             raise Error(f"repeats is {repeats!r}; give a whole number, at least 1")
-        machine = self._runnable()
-        arrays = input_arrays(self._executable.inputs, inputs)
-        sizes = input_sizes(self._executable.inputs, arrays)
         readings = np.zeros((repeats, self._executable.steps + 1), np.int64)
-        machine.run(arrays, sizes)  # The first run faults the arena in and starts the workers.
+        self._run(inputs)  # The first run faults the arena in and starts the workers.
         for row in readings:
-            machine.run(arrays, sizes, row)
+            self._run(inputs, row)
         return [float(median) * 1e-9 for median in np.median(readings[:, 1:], axis=0)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -81,21 +79,30 @@ class Program:
         inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
         return f"<Program {inputs} -> {outputs} for {self.target.id}>"
 
-    def _runnable(self) -> Machine:
+    def _run(self, inputs: Mapping[str, object], readings: Array | None = None) -> list[Array]:
         if self._machine is None:
             raise Error(f"the program {_needs(self.target)}; {_REMEDY}")
-        return self._machine
+        try:
+            given = input_arrays(self._executable.inputs, inputs)
+            return self._machine.run(given, input_sizes(self._executable.inputs, given), readings)
+        except MemoryError as error:
+            raise Error(
+                f"cannot allocate the run's inputs or outputs ({error}); use smaller inputs, or "
+                "give the process more memory"
+            ) from None
 
 
 def load(
     *paths: str | os.PathLike[str],
     threads: int | None = None,
     externs: Mapping[str, Callable[..., object]] | None = None,
+    mmap: bool = False,
 ) -> Program:
     """Load a .tw file or, of several, the best that this CPU runs.
 
     A file holds machine code, so load only those that you would trust as a shared library.
     It holds only the names of the Python functions that it calls: `externs` gives those.
+    With `mmap`, processes share one copy of the weights, and nothing may write into the file.
     """
     host = host_target(threads)
     if not paths:
@@ -103,7 +110,7 @@ def load(
     best = None
     refusals = []
     for path in paths:
-        executable = read_executable(path)
+        executable = read_executable(path, mmap)
         if missing_features(executable.target):
             refusals.append(f"{path} {_needs(executable.target)}")
         elif best is None or _merit(executable.target, host) > _merit(best.target, host):

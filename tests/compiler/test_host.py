@@ -1,11 +1,16 @@
 import os
+import subprocess
+import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from tests.compiler.export.c_programs import shared_library
 from tests.database.samples import HERE, OTHER_MACHINES, threads
-from tunewell.compiler.cores import cpu_quotas, physical_cores
+from tunewell.compiler.cgroups import cpu_quotas
+from tunewell.compiler.cores import physical_cores
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import (
     cpu_model,
@@ -62,6 +67,33 @@ def test_a_cpu_name_is_that_instruction_set_on_this_model(cpu, features):
 def test_an_arm_cpu_is_a_target(name, cpu, features):
     target = resolve_target(name, 2, [HERE])
     assert (target.arch, target.cpu, target.features) == ("aarch64", cpu, features)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("capabilities", "missing"), [(0x10119FFF, "[]"), (0x8FF, "['dotprod']")])
+def test_an_arm_host_has_what_the_auxiliary_vector_says(tmp_path, capabilities, missing):
+    """Linux gives the first value on a Neoverse N1, and the second on a Cortex-A53."""
+    source = f"long getauxval(long entry) {{ return entry == 16 ? {capabilities} : 0; }}"
+    script = """
+import platform
+platform.machine = lambda: "aarch64"
+from tunewell.compiler.host import missing_features, resolve_target
+print(missing_features(resolve_target("neoverse-n1", 1, [])))
+"""
+    environment = os.environ | {"LD_PRELOAD": str(shared_library(tmp_path, source))}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.strip() == missing
+
+
+def test_records_that_this_cpu_made_with_fewer_extensions_are_pointed_out():
+    host = host_target(2)
+    earlier = replace(host, features=host.features[1:])
+    with pytest.warns(UserWarning, match=f"without {host.features[0]}.*{earlier.machine}"):
+        assert resolve_target("host", 2, [HERE, earlier]) == host
+    with warnings.catch_warnings(action="error"):
+        assert resolve_target(earlier.machine, 2, [earlier]) == earlier
+        assert resolve_target("host", 2, [earlier, host]) == host
+    assert missing_features(earlier) == []
 
 
 @pytest.mark.slow

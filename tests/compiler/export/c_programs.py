@@ -22,6 +22,12 @@ def build(folder, source, *linked, arch=None):
     return folder / "main"
 
 
+def shared_library(folder, source):
+    command = [needed("cc", "gcc"), "-shared", "-fPIC", "-xc", "-", "-o", folder / "preloaded.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder / "preloaded.so"
+
+
 def build_example(program, folder):
     program.export(folder)
     return build(folder, EXAMPLE, folder / "model.o", arch=program.target.arch)

@@ -73,9 +73,8 @@ def test_the_library_needs_only_libc_and_shows_only_its_own_names(encoder):
     libraries = re.findall(r"NEEDED +(\w+)", listing("objdump", "-p", "libmodel.so"))
     assert {"libc"} <= set(libraries) <= {"libc", "libm", "libpthread"}
     names = listing("nm", "-g", "--defined-only", "--format=just-symbols", "model.o").split()
-    assert names == [
-        f"model_{name}" for name in ("close", "inputs", "message", "open", "outputs", "run")
-    ]
+    public = "close", "inputs", "message", "open", "open_mapped", "outputs", "run"
+    assert names == [f"model_{name}" for name in public]
     assert re.search(r"STACK.*\n.*flags rw-", listing("objdump", "-p", "libmodel.so"))
 
 

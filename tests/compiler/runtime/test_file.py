@@ -178,16 +178,27 @@ def test_a_target_that_is_not_unicode(path):
         load(path)
 
 
-def test_large_weights_are_mapped_and_a_write_into_their_file_is_noticed(tmp_path):
+def test_a_loaded_program_does_not_depend_on_its_file(tmp_path):
     path, x = tmp_path / "large.tw", {"x": noise(8, 512)}
     first, second = (compiled(dense(noise(512, 640, seed=seed))) for seed in range(2))
     first.save(path)
+    second.save(tmp_path / "second.tw")
     loaded = tunewell.load(path)
+    for content in (tmp_path / "second.tw").read_bytes(), b"":
+        path.write_bytes(content)
+        np.testing.assert_array_equal(loaded.run(x)["y"], first.run(x)["y"])
+
+
+def test_a_file_is_mapped_on_request_and_a_write_into_it_is_noticed(tmp_path):
+    path, x = tmp_path / "large.tw", {"x": noise(8, 512)}
+    first, second = (compiled(dense(noise(512, 640, seed=seed))) for seed in range(2))
+    first.save(path)
+    loaded = tunewell.load(path, mmap=True)
     assert str(path) in Path("/proc/self/maps").read_text()
     second.save(path)
     np.testing.assert_array_equal(loaded.run(x)["y"], first.run(x)["y"])
 
-    loaded = tunewell.load(path)
+    loaded = tunewell.load(path, mmap=True)
     path.write_bytes(b"")
     for use in (lambda: loaded.run(x), lambda: loaded.save(tmp_path / "copy.tw")):
         with pytest.raises(Error, match="written to after it was loaded"):

@@ -61,8 +61,7 @@ def _stored(value, radius, dtype, signed, overflows):
     limits, size, finite = np.finfo(dtype), abs(value), np.isfinite(value)
     rounds = finite & ((radius > 0) | (value.astype(dtype) != value))
     radius = radius + np.where(rounds, size * float(limits.eps), 0)
-    subnormal = (size < limits.tiny) & (rounds | (size > 0))
-    radius = radius + np.where(subnormal, 2 * float(limits.tiny), 0)
+    radius = radius + np.where(rounds & (size < limits.tiny), float(limits.smallest_subnormal), 0)
     past = finite & overflows & (size - radius > 2 * float(limits.max))
     radius = np.where(finite & (size + radius > limits.max), np.inf, radius)
     value = np.where(past, value * np.inf, value)
@@ -135,7 +134,7 @@ def _if(opset, known, condition, then_branch, else_branch):
 
 def _loop(opset, known, count, go_on, state, body):
     """The body has one state, and one result to stack."""
-    rows = []
+    rows, go_on = [], go_on or exactly(np.array(True))
     while len(rows) < _decided(count) and _decided(go_on):
         go_on, state, row = _call(body, opset, known, exactly(np.array(len(rows))), go_on, state)
         rows.append(row)

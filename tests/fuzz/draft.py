@@ -126,7 +126,13 @@ class Draft:
             limits = np.finfo(dtype)
             odd = [np.nan, np.inf, -np.inf, 0.0, -0.0]
             if self.chance(0.4):
-                edges = limits.max, limits.min, limits.tiny, limits.tiny / 4
+                edges = (
+                    limits.max,
+                    limits.min,
+                    limits.tiny,
+                    limits.tiny / 4,
+                    limits.smallest_subnormal,
+                )
                 odd = [0.0, -0.0, *edges, 100, -100, 2**31, 2**63]
             plain = self.one(
                 noise.normal(size=shape),
@@ -134,6 +140,8 @@ class Draft:
                 noise.integers(-8, 9, shape) / 2,
                 noise.uniform(0.1, self.one(1, 3), shape),
                 noise.normal(self.one(0, 0, 100), self.one(0.05, 10), shape),
+                noise.normal(size=shape) * (noise.random(shape) < 0.05),
+                np.full(shape, self.one(0.1, 1, -3.3, 123.4567)),
             )
         else:
             limits = np.iinfo(dtype)
@@ -157,7 +165,7 @@ class Draft:
             raise Unfit("the tensor is too large")
         if len(set(shapes)) == 1 and self.chance(constant):
             return self.constant(np.asarray(make(shapes[0]), dtype))
-        return self._leaf(Leaf("input", tuple(np.asarray(make(each), dtype) for each in shapes)))
+        return self.add_leaf(Leaf("input", tuple(np.asarray(make(each), dtype) for each in shapes)))
 
     def weight(self, shape, dtype, low=None, high=None):
         make = None if low is None else partial(self.noise.uniform, low, high)
@@ -165,7 +173,7 @@ class Draft:
 
     def constant(self, array):
         as_node = self.chance(0.15) and (self.opset >= 9 or array.dtype.kind == "f")
-        return self._leaf(Leaf("node" if as_node else "initializer", (array,)))
+        return self.add_leaf(Leaf("node" if as_node else "initializer", (array,)))
 
     def given(self, values, dtype="int64"):
         """A shape, bounds or the like, which sometimes only a run supplies."""
@@ -175,7 +183,7 @@ class Draft:
         odd = [np.inf, -np.inf, np.nan, 1e-20, 1e20] if self.chance(self.hostility) else _SCALARS
         return np.array(self.rng.choice(odd if dtype in FLOATS else _SCALARS[:5])).astype(dtype)
 
-    def _leaf(self, leaf):
+    def add_leaf(self, leaf):
         name = next(self.names)
         self.leaves[name] = leaf
         return self.bind(name, [exactly(leaf.at(run)) for run in range(self.runs)])

@@ -55,6 +55,8 @@ KEEP_ZEROS = _names("Abs Add Cast Div Mul Neg Reciprocal Sub Where") | {
     name for name in _MOVES if "Max" not in name and "Min" not in name and "Scatter" not in name
 }
 _PROBES = 6
+_ANY_SUM = 1e-5  # Of the sum of its terms' sizes, at any length.
+_CENTRED = _names("GroupNormalization InstanceNormalization LayerNormalization")
 
 
 def error_rule(node, run, args, dtypes):
@@ -264,7 +266,11 @@ def _summed(name, attrs, run, args, data, value, dtype, eps):
             max(arg.value.size for arg in given) / (1 if "Cum" in name else max(value.size, 1)) + 27
         )
     largest, tiny = (float(getattr(np.finfo(dtype), key)) for key in ("max", "tiny"))
-    radius = abs(widest - plain) + (terms / 2 + 4) * (eps * widest + tiny)
+    share = (terms / 2 + 4) * eps
+    share = share if "Prod" in name else np.minimum(share, _ANY_SUM)
+    # A subnormal term may be dropped, but a sum of zeros is zero.
+    some = total(lambda arg: 1.0 * ((arg.value != 0) | (arg.radius > 0))) > 0
+    radius = abs(widest - plain) + share * widest + some * (terms / 2 + 4) * tiny
     # A pass may move a moderate factor across the sum.
     unknown = unknown | ~(widest * (terms if dtype == "e" else 2**17) < largest)
     if "Prod" in name:
@@ -278,10 +284,9 @@ def _summed(name, attrs, run, args, data, value, dtype, eps):
         return np.inf
     if name.startswith("Conv") and not np.isfinite(args[1].value).all():
         return np.inf  # Padding may be multiplied, or skipped.
-    if name == "Conv" and _suits_winograd(args[1].value.shape, attrs):
-        if np.any(unknown) or not np.isfinite(args[0].value).all():
-            return np.inf
-        radius = radius + 2e-5 * widest.max(initial=0)
+    if name == "Conv" and _suits_winograd(args[1].value, attrs):
+        largest_output = widest.max(initial=0, where=np.isfinite(widest))
+        radius = radius + np.minimum(2e-5 * largest_output, 2e-4 * widest)
     return np.where(unknown, np.inf, radius)
 
 
@@ -291,9 +296,11 @@ def _spread(arg):
 
 
 def _suits_winograd(weights, attrs):
-    """Its errors, and its NaN, spread over a tile."""
+    """It rounds more, in proportion to the inputs near an output. Filters must have both signs."""
     steps = {*attrs.get("strides", [1]), *attrs.get("dilations", [1])}
-    return weights[2:] == (3, 3) and steps == {1} and weights[1] * attrs.get("group", 1) >= 8
+    if weights.shape[2:] != (3, 3) or steps != {1} or weights.shape[1] * attrs.get("group", 1) < 8:
+        return False
+    return np.array_equal((weights > 0).any((1, 2, 3)), (weights < 0).any((1, 2, 3)))
 
 
 def _probed(name, run, args, values):
@@ -323,7 +330,9 @@ def _probed(name, run, args, values):
     rng, changes = np.random.default_rng(0), [np.zeros(value.shape) for value in values]
 
     def disturbed(arg):
-        reach = arg.radius + 4 * eps * np.nan_to_num(abs(arg.value), posinf=0)
+        # A norm must not lose a row's deviations in the rounding of its mean.
+        rounds = not (name in _CENTRED and arg is args[0] and arg.dtype != "d")
+        reach = arg.radius + rounds * 4 * eps * np.nan_to_num(abs(arg.value), posinf=0)
         return arg.value + reach * rng.uniform(-2, 2, arg.value.shape)
 
     for _ in range(_PROBES):

@@ -8,6 +8,8 @@ import numpy as np
 from tests.fuzz.case import Unfit
 from tunewell.compiler.host import host_target
 
+OPEN_ENDS = 2**31 - 1, 2**63 - 1
+
 # Where ONNX Runtime departs from the spec: operators, the arguments that show it, and how.
 RUNTIME_FAULTS = (
     ("PRelu", lambda x, slope: not np.isfinite(slope).all(), "it multiplies x >= 0 too"),
@@ -23,9 +25,14 @@ RUNTIME_FAULTS = (
     ),
     ("MeanVarianceNormalization", lambda x: True, "it divides by the deviation with no epsilon"),
     (
-        "Slice",
-        lambda x, *rest: len(rest) == 4 and ((rest[1] >= 2**31 - 1) & (rest[3] < 0)).any(),
-        "going backwards, it takes the largest end for the smallest",
+        "GroupNormalization InstanceNormalization LayerNormalization",
+        lambda x, *_: (abs(x) > 1).any(),
+        "its mean and variance lose a row's deviations if the mean is large",
+    ),
+    (
+        "CumSum GlobalAveragePool MatMul ReduceL1 ReduceMean ReduceSum ReduceSumSquare Softmax",
+        lambda x, *_: x.size > 500,
+        "its long sums drift",
     ),
     (
         "ConvInteger MatMulInteger QLinearConv QLinearMatMul",
@@ -107,6 +114,21 @@ def _batch_norm(name, opset, x, *vectors, epsilon=1e-5, **_):
     return (x - mean) / np.sqrt(variance + np.float32(epsilon)) * scale + bias
 
 
+def _layer_norm(name, opset, x, scale, bias=0, axis=-1, epsilon=1e-5):
+    """It works in float32, and so loses a row's deviations in the rounding of its mean."""
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    mean = x.mean(axes, keepdims=True)
+    factor = 1 / np.sqrt(np.square(x - mean).mean(axes, keepdims=True) + np.float32(epsilon))
+    return [(x - mean) * factor * scale + bias, mean, factor]
+
+
+def _group_norm(name, opset, x, scale, bias, *, num_groups, epsilon=1e-5):
+    """The same holds here. Before opset 21, its vectors have a value for each group."""
+    rows = _layer_norm(name, opset, x.reshape(len(x), num_groups, -1), 1, epsilon=epsilon)[0]
+    rows = rows.reshape(len(x), len(scale), -1)
+    return (rows * scale[:, None] + bias[:, None]).reshape(x.shape)
+
+
 def _quantise(name, opset, x, scale, zero=None, axis=1, **_):
     """It wraps in int32 before it saturates, and lacks the opsets before 19."""
     zero = np.zeros((), "uint8") if zero is None else zero
@@ -122,6 +144,17 @@ def _quantise(name, opset, x, scale, zero=None, axis=1, **_):
 def _unsqueeze(name, opset, x, given=None, axes=None):
     """Before opset 13 it inserts the axes one by one."""
     return np.expand_dims(x, tuple(axes or given))
+
+
+def _slice(name, opset, x, starts=None, ends=None, axes=None, steps=None, **_):
+    """Backwards, it clamps the largest end, which ONNX Runtime and exporters take for no end."""
+    if steps is None or not (is_open := (steps < 0) & np.isin(ends, OPEN_ENDS)).any():
+        return None
+    parts = [slice(None)] * x.ndim
+    for axis, start, end, step, no_end in zip(axes, starts, ends, steps, is_open, strict=True):
+        start = max(start, -x.shape[axis]) if step < 0 else start
+        parts[axis] = slice(start, None if no_end else end, step)
+    return x[*parts]
 
 
 def _pad(name, opset, x, given=None, constant=None, pads=None, mode="constant", value=0):
@@ -195,9 +228,12 @@ MENDED = {
     "PRelu": _prelu,
     "ConvTranspose": _conv_transpose,
     "BatchNormalization": _batch_norm,
+    "LayerNormalization": _layer_norm,
+    "GroupNormalization": _group_norm,
     "Mean": _mean,
     "Unsqueeze": _unsqueeze,
     "Pad": _pad,
+    "Slice": _slice,
 }
 # Attributes whose absence it fills in with the newest opset's default: from which opset that is
 # right, and what holds before.

@@ -11,6 +11,7 @@ from tests.fuzz.case import Case, Unfit, declared, walk
 from tests.fuzz.draft import Draft
 from tests.fuzz.operators import STEPS
 from tests.fuzz.patterns import PATTERNS
+from tests.fuzz.stresses import STRESSES
 from tunewell.compiler.frontend import converters  # noqa: F401
 from tunewell.compiler.frontend.onnx_node import CONVERTERS
 
@@ -45,6 +46,8 @@ def _grow(d, steps, depth):
         with suppress(Unfit):  # Whatever a step has added up to then is valid.
             if depth and d.chance(0.04):
                 d.one(_branch, _loop, _branch, _loop, _scan)(d, depth - 1)
+            elif d.chance(0.06):
+                d.one(*STRESSES)(d)
             elif d.chance(0.25):
                 d.one(*PATTERNS)(d)
             else:
@@ -84,7 +87,7 @@ def _loop(d, depth):
         going = d.Less(step, np.array(1)) if d.chance(0.3) else d.Identity(go_on)
         results = _declared(going, result, d.Identity(d.one(result, state, step)))
     body = helper.make_graph(nodes, "body", _declared(step, go_on, state), results)
-    d.Loop(d.given(d.one(1, 2, 3)), np.array(True), x, body=body, outputs=2)
+    d.Loop(d.given(d.one(1, 2, 3)), d.one(np.array(True), None), x, body=body, outputs=2)
 
 
 def _scan(d, depth):

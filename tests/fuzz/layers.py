@@ -76,7 +76,7 @@ def _conv_transpose(d, name):
 def pool(d, name, x=None):
     x = x or image(d, name)
     attrs = window(d, x)
-    ceil_mode = None if "auto_pad" in attrs else d.maybe(0, 1)
+    ceil_mode = None if "SAME" in attrs.get("auto_pad", "") else d.maybe(0, 1)
     return d.op(
         name, x, ceil_mode=ceil_mode, count_include_pad=d.maybe(1), p=d.maybe(1, 3), **attrs
     )

@@ -34,7 +34,7 @@ def _sizes(tensor):
 def evaluator(node, opset, arrays):
     """A function from arguments like these to the list of the node's results."""
     names = [f"x{n}" if name else "" for n, name in enumerate(node.input)]
-    attrs, made = attributes(node), []
+    attrs, made, count = attributes(node), [], len(node.output)
 
     def plain(*args):
         if not made:
@@ -56,6 +56,6 @@ def evaluator(node, opset, arrays):
             results = plain(*args) if results is None else results
         except Exception as error:
             raise Unfit(f"{node.op_type}: {error!r}") from None
-        return [*map(np.asarray, results if isinstance(results, list) else [results])]
+        return [*map(np.asarray, results if isinstance(results, list) else [results])][:count]
 
     return run

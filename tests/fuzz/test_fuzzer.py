@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from tests.compiling import compiled
 from tests.fuzz.campaign import fuzz, judging
 from tests.fuzz.case import Case, Leaf
+from tests.fuzz.draft import Draft
 from tests.fuzz.runners import run_tunewell
 from tests.fuzz.shrink import shrink
+from tests.fuzz.stresses import fast_convolution
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +32,18 @@ def test_a_seeded_minute():
     summary = fuzz(count(), seconds=60, shrinking=10)
     assert not summary.failures
     assert any(verdict.compared for verdict in summary.verdicts.values())
+
+
+def test_the_large_convolutions_really_run_as_winograd():
+    forms = []
+    for seed in range(24):
+        d = Draft(seed, [20])
+        with np.errstate(all="ignore"):
+            fast_convolution(d)
+        case = Case(20, d.leaves, tuple(d.nodes), (d.pool[-1].name,), d.runs)
+        report = compiled(case.model({d.pool[-1].name: np.dtype(d.pool[-1].dtype)})).report
+        forms += (kernel["implementation"] for kernel in report["kernels"])
+    assert sum("Winograd" in form for form in forms) >= 3
 
 
 def _faulty(case, model):

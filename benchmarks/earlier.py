@@ -27,7 +27,9 @@ import ast, os, sys
 import numpy, tunewell
 model, dims, inputs, db, seconds = sys.argv[1:]
 options = {"dims": ast.literal_eval(dims), "threads": 1}
-if not os.path.exists(db):
+if not float(seconds):
+    db = ":memory:"
+elif not os.path.exists(db):
     tunewell.tune(model, db=(draft := f"{db}.{os.getpid()}"), seconds=float(seconds), **options)
     os.rename(draft, db)
 program, arrays = tunewell.compile(model, db=db, **options), dict(numpy.load(inputs))
@@ -63,7 +65,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.earlier", description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("--models", nargs="+", choices=models.MODELS, default=list(models.HEADLINE))
-    parser.add_argument("--seconds", type=float, default=120, help="of each tune; default: 120")
+    parser.add_argument("--seconds", type=float, default=120, help="of each tune, or 0; default: 120")
     parser.add_argument("--earlier-seconds", type=float, default=300, help="default: 300")
     parser.add_argument("--rounds", type=int, default=30, help="of each race; default: 30")
     parser.add_argument("--keep", metavar="DIR", help="keep the tunes here, and reuse those there")

@@ -9,9 +9,16 @@ fails on a change that is not.
 from tunewell.compiler.records import TIMING_VERSION, Record
 
 # A release, and the operators that it lowered otherwise than this one does.
-RELOWERED: dict[str, tuple[str, ...]] = {
-    "0.1.0": ("layer_norm", "cumsum", "scatter", "roi_align"),
+RELOWERED: dict[str, tuple[str, ...]] = {"0.1.0": ("layer_norm",)}
+# The same, where only some sizes or attributes are affected. Their records count as still applying.
+PARTLY_RELOWERED: dict[str, tuple[str, ...]] = {
+    "0.1.0": (
+        *("cumsum", "scatter", "roi_align", "average_pool", "max_pool", "slice", "dynamic_slice"),
+        *("dynamic_range", "resize_nearest", "interpolate", "antialias"),
+    ),
 }
+# Operators that it imported otherwise, so that any kernel of their graph may have changed.
+REIMPORTED: dict[str, tuple[str, ...]] = {"0.1.0": ("loop", "dynamic_expand", "resize_rounded")}
 
 
 def name_parts(release: str) -> list[str]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
-from typing import TypeVar, cast
 
 import numpy as np
 
@@ -13,25 +11,11 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.schedule.generate import unscheduled
 from tunewell.compiler.target import Target
-from tunewell.compiler.tir.expr import (
-    REINTERPRETATIONS,
-    Apply,
-    Buffer,
-    Cast,
-    Expr,
-    Load,
-    Reducer,
-    rewrite,
-    walk,
-)
-from tunewell.compiler.tir.nodes import Function, plain_function
+from tunewell.compiler.tir.expr import Cast, walk
+from tunewell.compiler.tir.nodes import Function
 from tunewell.tuner.inputs import draws
 
-E = TypeVar("E", bound=Expr)
-
 TOLERANCE = 1e-4
-# Up to this many terms, the rounding of a float32 sum in any order is far inside the tolerance.
-_SHORT_SUM = 8192
 # A float that lies near a half may round either way. This share of integers may be a step off.
 _NEAR_HALVES = 0.01
 _HALF_TOLERANCE = 2**-7
@@ -91,76 +75,18 @@ def compute_reference(workload: Function, target: Target) -> Reference:
             break
     if best is None:
         raise Error("no random inputs keep its indices in range")
-    rounding = _rounding(workload, target, best)
     exprs = walk(expr for block in workload.blocks for expr in block.exprs)
     casts = {e.dtype for e in exprs if isinstance(e, Cast) and e.value.dtype in FLOATS}
     share = TOLERANCE if casts.isdisjoint(HALVES) else _HALF_TOLERANCE
     tolerances = [
-        share * _largest(output) + 2 * error
+        share * _largest(output)
         if output.dtype.name in FLOATS + HALVES
         else float(
             output.dtype.name in casts and output.dtype.kind in "iu" and output.itemsize <= 2
         )
-        for output, error in zip(best.outputs, rounding, strict=True)
+        for output in best.outputs
     ]
     return replace(best, tolerances=tolerances)
-
-
-def _rounding(workload: Function, target: Target, reference: Reference) -> list[float]:
-    """The reference's own error. It adds term by term, so on a long sum it is the worst order."""
-    terms = (prod(axis.typical for axis in block.reduce_axes) for block in workload.blocks)
-    if max(terms, default=0) <= _SHORT_SUM or any(block.routine for block in workload.blocks):
-        return [0.0] * len(workload.outputs)
-    exprs = walk(expr for block in workload.blocks for expr in block.exprs)
-    if any(isinstance(e, Apply) and e.op in REINTERPRETATIONS for e in exprs):  # Bits do not widen.
-        return [0.0] * len(workload.outputs)
-    wide = _widen(workload)
-    inputs = [a.astype(b.dtype) for a, b in zip(reference.inputs, wide.inputs, strict=True)]
-    exact = _empty_outputs(wide)
-    _load(wide, target).run([*inputs, *exact, *size_arguments(wide)])
-    with np.errstate(invalid="ignore"):
-        return [
-            _largest(a.astype("float64") - b.astype("float64"))
-            for a, b in zip(reference.outputs, exact, strict=True)
-        ]
-
-
-def _widen(workload: Function) -> Function:
-    """The same workload, with float64 for float32."""
-    buffers = {
-        buffer: replace(buffer, dtype="float64") if buffer.dtype == "float32" else buffer
-        for buffer in (*workload.inputs, *(b for block in workload.blocks for b in block.writes))
-    }
-    wide: dict[Expr, Expr] = {}  # A reducer's operands must stay one object each.
-
-    def rule(expr: Expr) -> Expr:
-        if isinstance(expr, Load):
-            return Load(buffers[expr.buffer], expr.indices)
-        if expr.dtype != "float32":
-            return expr
-        return wide.setdefault(expr, replace(expr, dtype="float64"))
-
-    def exprs(roots: tuple[E, ...]) -> tuple[E, ...]:
-        return cast(tuple[E, ...], rewrite(roots, rule))
-
-    def reducer(old: Reducer) -> Reducer:
-        return Reducer(exprs(old.left), exprs(old.right), exprs(old.combine), exprs(old.identity))
-
-    def params(old: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
-        return tuple(buffers[buffer] for buffer in old)
-
-    blocks = [
-        replace(
-            block,
-            writes=params(block.writes),
-            values=exprs(block.values),
-            reducer=block.reducer and reducer(block.reducer),
-        )
-        for block in workload.blocks
-    ]
-    return plain_function(
-        workload.name, params(workload.inputs), params(workload.outputs), blocks, workload.symbols
-    )
 
 
 def _load(workload: Function, target: Target) -> LoadedKernel:

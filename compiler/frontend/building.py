@@ -10,6 +10,7 @@ from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, dim, symbols
 
 # No axis has this index, so a gather at it fails the run.
@@ -50,6 +51,13 @@ def positions(shape: Shape, axis: int) -> Node:
 def expected(x: Node, shape: Sequence[Dim]) -> Node:
     """`x`, checked to have this shape."""
     return x if shape_of(x) == tuple(shape) else call("expect_shape", x, shape=shape)
+
+
+def refused_below(x: Node, size: Dim, bound: Dim, reason: str) -> Node:
+    """`x`, if a size reaches a bound. Otherwise the compile fails or, failing that, the run."""
+    if Facts().holds(size - bound):
+        return x
+    return call("expect_sizes", x, sizes=[size], least=[bound], reason=reason)
 
 
 def shaped_like(value: Node, x: Node) -> Node:

@@ -49,7 +49,7 @@ def sliding_window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any],
             before = (total + (mode == "SAME_LOWER")) // 2
             after = total - before
         stated.append((before, after))
-        if ceil_mode and mode == "NOTSET":
+        if ceil_mode and not mode.startswith("SAME"):
             # One more window may hang over the end, unless it would start in the padding.
             last = -((span - before - size - after) // stride) * stride
             last = least(last, (before + size - 1) // stride * stride)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from tunewell.compiler.graph.extract import inline_calls
-from tunewell.compiler.graph.nodes import post_order
-from tunewell.compiler.graph.passes.matching import is_call
+from tunewell.compiler.graph.nodes import Call, Function, Loop, all_nodes
 from tunewell.compiler.lock.file import Lock, LockedKernel
 from tunewell.compiler.lock.follow import REMEDY, listed, locked_cover
 from tunewell.compiler.lookup import Match
@@ -15,7 +14,7 @@ from tunewell.compiler.partition.candidates import Candidate, fast_hashes
 from tunewell.compiler.partition.plan import Plan, partitioned
 from tunewell.compiler.repacking import sharing_layouts
 from tunewell.compiler.schedule.generate import following, generate
-from tunewell.compiler.stranded import RELOWERED
+from tunewell.compiler.stranded import PARTLY_RELOWERED, REIMPORTED, RELOWERED
 
 
 def upgraded(plan: Plan, lock: Lock) -> Lock:
@@ -26,12 +25,14 @@ def upgraded(plan: Plan, lock: Lock) -> Lock:
     hashes = sorted(pick.candidate.workload.hash for pick in cover)
     if hashes == sorted(kernel.workload for kernel in lock.kernels):
         return lock
-    chosen = [pick.candidate for pick in partitioned(plan, cover)[1].values()]
+    graph, picks = partitioned(plan, cover)
+    chosen = [pick.candidate for pick in picks.values()]
+    is_reimported = not _operators(chosen, graph).isdisjoint(REIMPORTED.get(lock.release, ()))
     kernels, traces, names = list[LockedKernel](), dict(lock.traces), list[str]()
     for ours, theirs in _aligned(chosen, lock.kernels):
         if [each.workload.hash for each in ours] == [each.workload for each in theirs]:
             kernels += (replace(k, groups=c.groups) for c, k in zip(ours, theirs, strict=True))
-        elif _is_our_change(ours, theirs, lock.release):
+        elif is_reimported or _is_our_change(ours, theirs, lock.release):
             for candidate in ours:
                 matches = _schedules(candidate, theirs, lock)
                 traces = {key: match.scheduled.trace for key, match in matches.items()} | traces
@@ -62,12 +63,20 @@ def _aligned(
 
 
 def _is_our_change(ours: Sequence[Candidate], theirs: Sequence[LockedKernel], release: str) -> bool:
-    nodes = post_order([inline_calls(each.form.function).body for each in ours])
-    if any(is_call(node, *RELOWERED.get(release, ())) for node in nodes):
+    changed = *RELOWERED.get(release, ()), *PARTLY_RELOWERED.get(release, ())
+    if not _operators(ours).isdisjoint(changed):
         return True
     return len(ours) == len(theirs) and all(
         locked.workload in fast_hashes(own) for own, locked in zip(ours, theirs, strict=True)
     )
+
+
+def _operators(kernels: Sequence[Candidate], *graphs: Function) -> set[str]:
+    functions = *graphs, *(inline_calls(each.form.function) for each in kernels)
+    nodes = [node for function in functions for node in all_nodes(function)]
+    callees = (node.callee for node in nodes if isinstance(node, Call))
+    loops = {"loop" for node in nodes if isinstance(node, Loop)}
+    return loops | {callee.name for callee in callees if not isinstance(callee, Function)}
 
 
 def _schedules(own: Candidate, earlier: Sequence[LockedKernel], lock: Lock) -> dict[str, Match]:

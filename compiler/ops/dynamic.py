@@ -30,6 +30,7 @@ from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, index, volume
 
 INVALID = -1  # No tensor has this size, so the run ends with an error.
+OPEN_ENDS = 2**31 - 1, 2**63 - 1  # In ONNX Runtime, a slice to one has no end in either direction.
 
 
 def declare_dynamic(
@@ -159,9 +160,10 @@ def _slice_range(x: Tensor, lists: Sequence[Tensor], axis: int) -> tuple[Value, 
         named = (own[3] == axis) | (own[3] == axis - x.ndim)
         start, stop, step = map(te.select, [named] * 3, own, (start, stop, step))
     back = (step < 0).astype("int64")
+    is_open = (step < 0) & reduce(or_, (stop == end for end in OPEN_ENDS))
     start, stop = (te.select(end < 0, end + size, end) for end in (start, stop))
     start = te.minimum(te.maximum(start, 0), size - back)
-    stop = te.minimum(te.maximum(stop, -back), size - back)
+    stop = te.select(is_open, -1, te.minimum(te.maximum(stop, -back), size - back))
     stride = te.minimum(abs(te.maximum(step, -MAX_DIMENSION)), MAX_DIMENSION)
     distance = te.maximum(te.select(step < 0, start - stop, stop - start), 0)
     return start, step, te.select(step == 0, INVALID, (distance + stride - 1) // stride)
@@ -199,6 +201,7 @@ def _range_type(
 def _range_sizes(*ends: Tensor) -> list[Value]:
     start, limit, delta = (each[()] for each in ends)
     if delta.dtype in FLOATS:
+        start, limit, delta = (each.astype("float64") for each in (start, limit, delta))
         steps = te.ceil((limit - start) / delta)
         count = te.select(steps != steps, INVALID, te.maximum(steps.astype("int64"), 0))
     else:

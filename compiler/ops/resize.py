@@ -30,6 +30,20 @@ from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim, Index, dim, index
 
 RADII = {"linear": 1, "cubic": 2}
+# What is added to an element's number before it is divided by the scale, and what after.
+SHIFTS = {
+    "asymmetric": (0, 0),
+    "half_pixel": (0.5, -0.5),
+    "pytorch_half_pixel": (0.5, -0.5),
+    "tf_half_pixel_for_nn": (0.5, 0),
+}
+_TIE = 1e-6  # ONNX Runtime takes a place that is this near to half way for a tie.
+_ROUNDINGS = {
+    "floor": (te.floor, 0.0),
+    "ceil": (te.ceil, 0.0),
+    "round_prefer_ceil": (te.floor, 0.5 + _TIE),
+    "round_prefer_floor": (te.ceil, -0.5 - _TIE),
+}
 
 
 class Line(NamedTuple):
@@ -62,6 +76,12 @@ def _read(x: Tensor, element: tuple[Value, ...], axis: int, at: Value) -> Value:
     return x[replaced(element, axis, inside)] if x.shape[axis] else te.const(0, x.dtype)
 
 
+def _check_scale(scale: tuple[Dim, Dim]) -> None:
+    check_shape(scale, 0)
+    if len(scale) != 2:
+        raise Error(f"its scale must be a numerator and a denominator, not {scale!r}")
+
+
 def _nearest_type(
     x: TensorType, *sources: TensorType, axis: int, size: Dim, line: Line
 ) -> TensorType:
@@ -80,6 +100,48 @@ def _nearest(result: Shape, x: Tensor, *_: Tensor, axis: int, size: Dim, line: L
 
 
 declare("resize_nearest", Kind.INJECTIVE, _nearest_type, _nearest)
+
+
+def _rounded_type(
+    x: TensorType,
+    *sources: TensorType,
+    axis: int,
+    size: Dim,
+    scale: tuple[Dim, Dim],
+    transform: str,
+    rounding: str,
+) -> TensorType:
+    """`resize_nearest` at places that are worked out in float32, as ONNX Runtime's are."""
+    _check_scale(scale)
+    check_choice("transform", transform, tuple(SHIFTS))
+    check_choice("rounding", rounding, tuple(_ROUNDINGS))
+    return _nearest_type(x, axis=axis, size=size, line=Line(0, 0, 1))
+
+
+def _rounded(
+    result: Shape,
+    x: Tensor,
+    *_: Tensor,
+    axis: int,
+    size: Dim,
+    scale: tuple[Dim, Dim],
+    transform: str,
+    rounding: str,
+) -> Any:
+    up, down = (Value(index(part)).astype("float64") for part in scale)
+    (before, after), (cut, nudge) = SHIFTS[transform], _ROUNDINGS[rounding]
+
+    def nearest(at: Value) -> Value:
+        place = (at.astype("float32") + before) / (up / down).astype("float32") + after
+        if transform == "pytorch_half_pixel":
+            place = te.select(Value(index(size)) > 1, place, 0)
+        return cut(place.astype("float64") + nudge).astype("int64")
+
+    places = te.compute((size,), nearest, "places")
+    return te.compute(result, lambda *i: _read(x, i, axis, places[i[axis]]), "nearest")
+
+
+declare("resize_rounded", Kind.INJECTIVE, _rounded_type, _rounded)
 
 
 def _interpolate_type(
@@ -150,9 +212,7 @@ def _antialias_type(
     exclude_outside: bool = False,
 ) -> TensorType:
     """`interpolate`, with a filter that widens as far as the fraction `scale` is below 1."""
-    check_shape(scale, 0)
-    if len(scale) != 2:
-        raise Error(f"its scale must be a numerator and a denominator, not {scale!r}")
+    _check_scale(scale)
     return _interpolate_type(x, axis=axis, size=size, line=line, mode=mode, cubic=cubic)
 
 

@@ -78,10 +78,10 @@ def _expect(_: Shape, x: Tensor, **attrs: Any) -> Tensor:
 declare("expect_shape", Kind.OPAQUE, _expect_type, _expect, view=True)
 
 
-def _literal_type(x: TensorType, *, sizes: Shape, least: Shape) -> TensorType:
+def _bounded_type(x: TensorType, *, sizes: Shape, least: Shape, reason: str = "") -> TensorType:
     if len(sizes) != len(least):
         raise Error("it needs a least value for each size")
-    complaint = (
+    complaint = reason.replace("{", "{{").replace("}", "}}") or (
         "a Reshape's size, which follows from shapes, is {} but must be at least {}, since ONNX "
         "gives 0 and -1 another meaning there"
     )
@@ -90,5 +90,5 @@ def _literal_type(x: TensorType, *, sizes: Shape, least: Shape) -> TensorType:
     return x
 
 
-# The argument itself, in a run where these sizes of reshapes mean what they say.
-declare("expect_sizes", Kind.OPAQUE, _literal_type, _expect, view=True)
+# The argument itself, in a run where these sizes are large enough. Any other fails for `reason`.
+declare("expect_sizes", Kind.OPAQUE, _bounded_type, _expect, view=True)

@@ -218,8 +218,8 @@ def _uneven(result: Shape, x: Tensor, tile: int, pads: Pads, groups: int) -> Any
     images = reduced(te.max, is_uneven, tiles[:4], [1, 2, 3], "images")
     return (
         te.compute(result, lambda n, *_: images[n], "uneven"),
-        reduced(te.max, lambda i: images[i], [batch], [0], "any_uneven"),
-        reduced(te.max, lambda i: ~images[i], [batch], [0], "any_even"),
+        reduced(te.max, lambda i: images[i], (batch,), [0], "any_uneven"),
+        reduced(te.max, lambda i: ~images[i], (batch,), [0], "any_even"),
     )
 
 

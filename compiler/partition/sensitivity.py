@@ -30,7 +30,7 @@ def sensitive_nodes(function: Function) -> set[Node]:
         for user, source in _flows(node):
             sources[user].append(source)
         # A comparison matters where it is used, which need not be as a step.
-        used = node.args[1:] if _is_leaky_relu(node) else operands(node)
+        used = operands(node)[1:] if _is_leaky_relu(node) else operands(node)
         pending += (arg for each in used if is_call(each, "less") for arg in each.args)
         if isinstance(node, Call) and not is_call(node, "less"):
             pending += _magnified(node)
@@ -65,7 +65,8 @@ def _flows(node: Node) -> Iterator[tuple[Node, Node]]:
     if isinstance(node, Loop):
         _, *params = node.body.params
         yield from zip(params, (*node.state, *node.captured), strict=True)
-        yield from ((each, node.body.body) for each in (node, *params[: len(node.state)]))
+        carriers: list[Node] = [node, *params[: len(node.state)]]
+        yield from ((each, node.body.body) for each in carriers)
     elif isinstance(node, Call) and isinstance(operator := node.callee, Operator):
         moves = operator.name in _MOVING or operator.name.startswith(("dynamic_", "gather"))
         if operator.kind > Kind.INJECTIVE and not moves:

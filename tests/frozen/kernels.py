@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.compiler.partition import networks
+from tests.dynamic_models import Dynamic
 from tests.onnx_graphs import Model, normal
 from tests.tunewell import models
 from tunewell.compiler.pipeline import extract_tasks
@@ -32,3 +33,13 @@ def changed_since_the_first_release():
     rows = m.input(normal(5, 200), shape=["rows", 200])
     norm = m.LayerNormalization(m.MatMul(rows, normal(200, 200)), normal(200))
     return m, m.build(y, m.CumSum(norm, np.array(1)), m.Relu(m.MatMul(rows, normal(200, 24))))
+
+
+def imported_otherwise_since_the_first_release():
+    """Its stored locks have a loop that ignores its condition, and a resize to an exact size."""
+    m = Dynamic()
+    x = m.Resize(m.Relu(m.input(1, 2, 3, "w")), "", np.float32([1, 1, 1, 1.3]), mode="linear")
+    doubled = m.loop(
+        np.array(10), "", [m.input()], lambda n, go, y: (m.Less(y, 3.0), m.Add(y, y)), [0]
+    )
+    return m, [m.Tanh(m.MatMul(normal(3, 3), x)), doubled]

@@ -16,7 +16,11 @@ import tunewell
 from tests.compiling import TARGET
 from tests.database.stored.model import TARGETS, WEIGHT, dense
 from tests.frozen import surfaces
-from tests.frozen.kernels import changed_since_the_first_release, pinned_hashes
+from tests.frozen.kernels import (
+    changed_since_the_first_release,
+    imported_otherwise_since_the_first_release,
+    pinned_hashes,
+)
 from tests.onnx_graphs import run_onnxruntime
 from tunewell.compiler.lock.file import LOCK_VERSION
 from tunewell.compiler.pipeline import extract_tasks
@@ -129,3 +133,15 @@ def test_an_old_lock_still_refuses_a_changed_model():
     next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Tanh"
     with pytest.raises(tunewell.Error, match=r"no longer matches the lock.*tanh"):
         tunewell.compile(model, lock=SAMPLES / f"changed-{platform.machine()}.lock")
+
+
+def test_an_old_lock_builds_a_graph_that_is_now_imported_otherwise():
+    m, outputs = imported_otherwise_since_the_first_release()
+    with pytest.warns(UserWarning, match="computed otherwise.*less"):
+        lock = SAMPLES / f"reimported-{platform.machine()}.lock"
+        m.check(
+            outputs,
+            [{"x0": np.linspace(0, 1, 540).reshape(1, 2, 3, 90), "x1": 1}],
+            lock=lock,
+            db=None,
+        )

@@ -61,13 +61,12 @@ def test_indices_that_never_fit_are_an_error():
         reference([table, ids], te.compute((8,), lambda i: table[ids[i] + 9]))
 
 
-def test_a_long_sum_allows_for_the_references_own_rounding():
+def test_the_reference_of_a_long_sum_is_right():
     x, k = te.placeholder((8_000_000,)), te.reduce_axis(8_000_000)
     found = reference([x], te.compute((), lambda: te.sum(x[k] * x[k], axis=k)))
     exact = np.square(found.inputs[0], dtype="float64").sum()
-    assert abs(found.outputs[0] - exact) > 1e-4 * exact
     assert found.mismatch([np.float32(exact)]) is None
-    assert found.mismatch([np.float32(exact * 0.9)])
+    assert found.mismatch([np.float32(exact * 0.999)])
 
 
 def test_floats_match_within_the_tolerance_and_integers_exactly():

@@ -53,12 +53,7 @@ def _range(op: OnnxNode) -> Node:
     start, limit, delta = map(op.number, range(3), ("start", "limit", "delta"))
     if None in (start, limit, delta) or not delta or not isfinite((limit - start) / delta):
         raise Error(f"there is no range from {start} to {limit} in steps of {delta}")
-    if op.dtype in FLOATS:
-        with np.errstate(over="ignore"):
-            quotient = np.array(limit - start, op.dtype) / np.array(delta, op.dtype)
-        count = ceil(quotient if isfinite(quotient) else (limit - start) / delta)
-    else:
-        count = -((start - limit) // delta)
+    count = ceil((limit - start) / delta) if op.dtype in FLOATS else -((start - limit) // delta)
     check_tensor((count,), op.dtype)
     if count <= _MAX_STORED_RANGE:
         return op.like(start + np.arange(max(count, 0), dtype="int64") * delta)

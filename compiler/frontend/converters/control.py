@@ -76,8 +76,6 @@ def _is_squeeze_if_one(
 @converts("Loop")
 def _loop(op: OnnxNode) -> Sequence[Node]:
     body, start = op.attr("body"), op.optional(1)
-    # A count alone makes a for loop. With no count either, only the body can end it.
-    conditional = start or not op.optional(0)
     count = _scalar(op.optional(0) or integer(np.iinfo("int64").max), "int64")
     if start:
         count = call("where", _scalar(start, "bool"), count, integer(0))
@@ -88,7 +86,8 @@ def _loop(op: OnnxNode) -> Sequence[Node]:
             call("reshape", x, shape=(1,) * n) for x, n in zip((number, _TRUE), ranks, strict=False)
         )
         go_on, *results = op.subgraph(body, [*own, *state], captured)
-        return _scalar(go_on, "bool") if conditional else _TRUE, *results
+        # ONNX's text ignores this after a count alone. ONNX Runtime does not, and `break` needs it.
+        return _scalar(go_on, "bool"), *results
 
     return _repeated(op, count, [op[n] for n in range(2, len(op.inputs))], step)
 

@@ -22,6 +22,7 @@ from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import broadcast, least, most
+from tunewell.compiler.ops.dynamic import OPEN_ENDS
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Index, ceil_div, index
@@ -66,7 +67,7 @@ def _flatten(op: OnnxNode) -> Node:
 @converts("Squeeze")
 def _squeeze(op: OnnxNode) -> Node:
     ones = [axis for axis, size in enumerate(op.shape) if size == 1]
-    given = op.ints(1, "axes")
+    given = op.ints(1, "axes") or None  # To ONNX Runtime, an empty list is one that is left out.
     unset = [axis for axis, size in enumerate(op.shape) if not isinstance(size, int)]
     if given is None and unset:
         raise Error(f"the rank of its result depends on {list(op.shape)}; export it with axes")
@@ -143,6 +144,7 @@ def _slice(op: OnnxNode) -> Node:
         # Going backwards from before the first element, ONNX takes that one, and Python none.
         if isinstance(step, int) and step < 0 and not Facts().holds(start):
             start = most(start + op.shape[axis], 0)
+        end = None if end in OPEN_ENDS and isinstance(step, int) and step < 0 else end
         x = call("slice", x, axis=axis, start=start, stop=end, step=step)
     return x
 

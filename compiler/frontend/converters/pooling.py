@@ -41,9 +41,17 @@ def _max_unpool(op: OnnxNode) -> Node:
     return call("reshape", call("scatter", zeros, rows, values), shape=shape)
 
 
+def quantised_average(op: OnnxNode) -> Node:
+    """QLinearAveragePool's mean. Unlike AveragePool's, it counts what `ceil_mode` adds as pads."""
+    kernel = op.attr("kernel_shape", ())  # No schema asks for it.
+    window = sliding_window(op, kernel)[0]
+    counted = window["pads"] if op.attr("count_include_pad") else ()
+    return call("average_pool", op[0], kernel=kernel, counted=counted, **window)
+
+
 @converts("AveragePool")
 def _average_pool(op: OnnxNode) -> Node:
-    kernel = op.attr("kernel_shape", ())  # No schema asks QLinearAveragePool for it.
+    kernel = op.attr("kernel_shape")
     window, stated = sliding_window(op, kernel)
     counted = stated if op.attr("count_include_pad") else ()
     # PyTorch, which settles the question for other windows, has no dilated average.

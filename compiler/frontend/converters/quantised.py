@@ -4,12 +4,14 @@ Most become their float operator between `dequantize` and `quantize`, which is o
 passes to recognise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import channels_first, channels_last, number, per_channel
 from tunewell.compiler.frontend.converters.layers import matrix_product
+from tunewell.compiler.frontend.converters.pooling import quantised_average
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, convert_as, converts
 from tunewell.compiler.frontend.quantisation import (
@@ -164,21 +166,21 @@ def _binary(name: str, op: OnnxNode) -> Node:
     return _result(op, call(name, _real(op, 0), _real(op, 3)), 6)
 
 
-def _unary(op_type: str, defaults: dict[str, object], op: OnnxNode) -> Node:
-    """ONNX's float operator of the same attributes."""
+def _unary(convert: Callable[[OnnxNode], Node], defaults: dict[str, object], op: OnnxNode) -> Node:
+    """A float operator of the same attributes."""
     x, last = _real(op, 0), op.attr("channels_last")
     x = channels_first(x) if last else x
-    y = convert_as(op_type, op, inputs=[x], version=op.attr("opset", 13), defaults=defaults)
+    y = convert(replace(op, inputs=[x], version=op.attr("opset", 13), defaults=defaults))
     return _result(op, channels_last(y) if last else y, 3)
 
 
 CONVERTERS |= {
     MICROSOFT + "QLinearAdd": partial(_binary, "add"),
     MICROSOFT + "QLinearMul": partial(_binary, "multiply"),
+    MICROSOFT + "QLinearAveragePool": partial(_unary, quantised_average, {}),
     **{
-        f"{MICROSOFT}QLinear{op_type}": partial(_unary, op_type, defaults)
+        f"{MICROSOFT}QLinear{op_type}": partial(_unary, partial(convert_as, op_type), defaults)
         for op_type, defaults in dict[str, dict[str, object]](
-            AveragePool={"auto_pad": "NOTSET"},
             GlobalAveragePool={},
             LeakyRelu={"alpha": 0.01},
             ReduceMean={"keepdims": 1},

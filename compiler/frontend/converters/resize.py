@@ -3,24 +3,32 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from math import gcd, lcm
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import constant
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, distinct
-from tunewell.compiler.graph.nodes import Node
+from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.passes.fold import fold
 from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, check_shape, least, most
-from tunewell.compiler.ops.resize import RADII, Line
+from tunewell.compiler.ops.resize import RADII, SHIFTS, Line
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index
+from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, size_of
 
 _CROP = "tf_crop_and_resize"
 _MAX_FOUND = 3  # Sizes from data. Each costs a pass, even if it leaves a batch as it is.
 _PRECISION = 24  # The bits of a float32.
 _MAX_ROI = 2**10  # Further out, the arithmetic on positions could overflow.
+_MAX_NUMERATOR = 16
+_MAX_COMPARED = 2**16  # The longest axis on which two ways of finding places are compared.
+_NOISE = 2.0**-20  # More than float64 is off by, in a mean of equal 32-bit integers.
+
+_Target: TypeAlias = tuple[Dim, tuple[Dim, Dim]]  # An axis's new size, and its scale.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +49,8 @@ def _resize(op: OnnxNode) -> Node:
     rounding, outside = op.attr("nearest_mode"), op.attr("extrapolation_value")
     cubic, exclude = op.attr("cubic_coeff_a", 0.0), bool(op.attr("exclude_outside"))
     policy = op.attr("keep_aspect_ratio_policy", "stretch")
-    sizes, sources = _sizes(op, policy) if _is_given(op, 3) else ([], [])
-    axes = _axes(op, sizes, policy, transform == _CROP)
+    sources: list[Node] = []
+    axes = _axes(op, sources, policy, transform == _CROP)
     lines = {axis: _line(each, transform) for axis, each in axes.items()}
 
     widened = mode != "nearest" and op.dtype not in FLOATS
@@ -52,18 +60,22 @@ def _resize(op: OnnxNode) -> Node:
         line, shrinks = lines[axis], not Facts().holds(each.scale[0] - each.scale[1])
         if mode == "nearest":
             # Before opset 11 nothing is specified, and this is what ONNX Runtime does.
-            line = _rounded(line, rounding or ("ceil" if shrinks else "floor"))
-            x = call("resize_nearest", x, *sources, axis=axis, size=each.new, line=line)
+            way = rounding or ("ceil" if shrinks else "floor")
+            name, how = _nearest(each, transform, way)
         else:
             name, extra = (
                 ("antialias", {"scale": each.scale})
                 if antialias and shrinks
                 else ("interpolate", {})
             )
-            how = {"mode": mode, "cubic": cubic, "exclude_outside": exclude, **extra}
-            x = call(name, x, *sources, axis=axis, size=each.new, line=line, **how)
+            how = {"line": line, "mode": mode, "cubic": cubic, "exclude_outside": exclude, **extra}
+        x = call(name, x, *sources, axis=axis, size=each.new, **how)
     if widened:
-        x = call("cast", call("round", x), dtype=op.dtype)
+        if mode == "linear" and not antialias:  # ONNX Runtime cuts these towards zero.
+            x = call("add", x, call("multiply", call("sign", x), constant(_NOISE, "float64")))
+        else:
+            x = call("round", x)
+        x = call("cast", x, dtype=op.dtype)
     if transform == _CROP:
         for axis, each in axes.items():
             x = call(
@@ -72,23 +84,53 @@ def _resize(op: OnnxNode) -> Node:
     return x
 
 
-def _sizes(op: OnnxNode, policy: str) -> tuple[list[Dim], list[Node]]:
-    """The sizes that are asked for, and an empty tensor for each that only a run can tell."""
+def _nearest(axis: _Axis, transform: str, rounding: str) -> tuple[str, dict[str, Any]]:
+    """The operator and its attributes. Whole numbers are faster, and serve if they read the same
+    elements as float32 does."""
+    line = _rounded(_line(axis, transform), rounding)
+    exact = "resize_nearest", {"line": line}
+    floats = "resize_rounded", {"scale": axis.scale, "transform": transform, "rounding": rounding}
+    down, _, up = _reduced(axis.scale[1], 0, axis.scale[0])
+    if transform not in SHIFTS or _is_short(up, down) or 0 in (axis.old, axis.new):
+        return exact
+    if not all(isinstance(n, int) and 0 < n <= _MAX_COMPARED for n in (axis.old, axis.new)):
+        return floats
+    numbers = Constant(np.arange(size_of(axis.old), dtype="int32"))
+    a, b = (
+        fold(call(name, numbers, axis=0, size=axis.new, **how)) for name, how in (exact, floats)
+    )
+    same = isinstance(a, Constant) and isinstance(b, Constant) and np.array_equal(a.data, b.data)
+    return exact if same else floats
+
+
+def _is_short(up: Dim, down: Dim) -> bool:
+    """Whether a scale has so few bits that float32 does not round its product with a size."""
+    if not (isinstance(up, int) and isinstance(down, int)):
+        return False
+    return down == 1 or (down.bit_count() == 1 and up < _MAX_NUMERATOR)
+
+
+def _found(op: OnnxNode, size: Node, sources: list[Node]) -> Dim:
+    """A size that only a run can tell. An empty tensor that has it joins `sources`."""
+    sources.append(op.with_shape("dynamic_expand", [0, None], op.like(np.zeros((0, 1))), size))
+    return shape_of(sources[-1])[1]
+
+
+def _sizes(op: OnnxNode, policy: str, sources: list[Node]) -> list[Dim]:
     entries = op.sizes(3, "sizes") or []
     if policy != "stretch" or entries.count(None) > _MAX_FOUND:
-        return op.known_sizes(3, "sizes"), []
-    sizes, sources = [], []
-    for n, entry in enumerate(entries):
-        if entry is None:
-            size = call("slice", op.vector(3), axis=0, start=n, stop=n + 1)
-            empty = op.like(np.zeros((0, 1)))
-            sources.append(op.with_shape("dynamic_expand", [0, None], empty, size))
-        sizes.append(shape_of(sources[-1])[1] if entry is None else entry)
-    return sizes, sources
+        return op.known_sizes(3, "sizes")
+    return [
+        _found(op, call("slice", op.vector(3), axis=0, start=n, stop=n + 1), sources)
+        if entry is None
+        else entry
+        for n, entry in enumerate(entries)
+    ]
 
 
-def _axes(op: OnnxNode, sizes: list[Dim], policy: str, crops: bool) -> dict[int, _Axis]:
+def _axes(op: OnnxNode, sources: list[Node], policy: str, crops: bool) -> dict[int, _Axis]:
     """The axes that change."""
+    sizes = _sizes(op, policy, sources) if _is_given(op, 3) else []
     rank = len(op.shape)
     named = distinct(op.attr("axes") or range(rank), rank)
     olds, count = [op.shape[axis] for axis in named], len(named)
@@ -101,7 +143,12 @@ def _axes(op: OnnxNode, sizes: list[Dim], policy: str, crops: bool) -> dict[int,
     regions = list(zip(map(_fraction, roi[:count]), map(_fraction, roi[count:]), strict=True))
     if scales and any(end - start != 1 for start, end in regions):
         raise Error("runtimes differ on the size that scales give a roi; export it with sizes")
-    targets = list(map(_scaled, olds, scales)) if scales else _fitted(olds, sizes, policy)
+    if scales:
+        targets = [_scaled(op, *pair, sources) for pair in zip(named, scales, strict=True)]
+    else:
+        targets = _fitted(olds, sizes, policy)
+    if scales or policy != "stretch":
+        targets = _unless_same(olds, targets)
     return {
         axis: _Axis(old, new, scale, region)
         for axis, old, (new, scale), region in zip(named, olds, targets, regions, strict=True)
@@ -126,16 +173,37 @@ def _fraction(number: float) -> Fraction:
     return next(same, Fraction(number).limit_denominator(2**_PRECISION))
 
 
-def _scaled(old: Dim, scale: float) -> tuple[Dim, tuple[Dim, Dim]]:
+def _scaled(op: OnnxNode, axis: int, scale: float, sources: list[Node]) -> _Target:
+    """The size is a product in float32, which no formula follows unless the scale is short."""
     if not 2**-_PRECISION <= scale <= MAX_DIMENSION:
         raise Error(f"its scale {scale} must be positive and of a moderate size")
     up, down = _fraction(scale).as_integer_ratio()
-    if isinstance(old, int) and down > 1:
-        return int(np.float32(old) * np.float32(scale)), (up, down)
-    return dim(old * up // down), (up, down)
+    if _is_short(up, down):
+        return dim(op.shape[axis] * up // down), (up, down)
+    if isinstance(fixed := op.shape[axis], int):
+        return int(np.float32(fixed) * np.float32(scale)), (up, down)
+    old = call("slice", call("shape_of", op[0]), axis=0, start=axis, stop=axis + 1)
+    old = call("cast", op.knowledge.settled(old), dtype="float32")
+    new = call("cast", call("multiply", old, constant(scale, "float32")), dtype="int64")
+    return _found(op, new, sources), (up, down)
 
 
-def _fitted(olds: list[Dim], sizes: list[Dim], policy: str) -> list[tuple[Dim, tuple[Dim, Dim]]]:
+def _unless_same(olds: list[Dim], targets: list[_Target]) -> list[_Target]:
+    """With every scale at 1 if no size changes, since ONNX Runtime then copies the input."""
+    pairs = [(old, new, *scale) for old, (new, scale) in zip(olds, targets, strict=True)]
+    changes = [most(new - old, old - new) for old, new, up, down in pairs if up != down]
+    if any(isinstance(change, int) and change for change in changes):
+        return targets
+    if not all(isinstance(change, int) for change in changes):
+        # Other scales keep only sizes of 0 and 1, which leave no element to choose.
+        growth = [size_of(up) / size_of(down) for *_, up, down in pairs if up != down]
+        if not (1 < min(growth) < 1.5 and max(growth) < 2):
+            return targets
+    changed = least(sum(changes), 1)
+    return [(new, (dim(down + (up - down) * changed), down)) for _, new, up, down in pairs]
+
+
+def _fitted(olds: list[Dim], sizes: list[Dim], policy: str) -> list[_Target]:
     check_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     check_shape(tuple(sizes), 0)
     pairs = list(zip(sizes, olds, strict=True))
@@ -145,7 +213,8 @@ def _fitted(olds: list[Dim], sizes: list[Dim], policy: str) -> list[tuple[Dim, t
     if len(ratios) < len(pairs):
         raise Error(f"{policy} needs fixed sizes that are not empty; set them with dims or shapes")
     up, down = (min if policy == "not_larger" else max)(ratios).as_integer_ratio()
-    return [((2 * old * up + down) // (2 * down), (up, down)) for old in olds]
+    scale = np.float32(up) / np.float32(down)
+    return [(int(float(scale * np.float32(size_of(old))) + 0.5), (up, down)) for old in olds]
 
 
 def _line(axis: _Axis, transform: str) -> Line:

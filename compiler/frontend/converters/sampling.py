@@ -10,6 +10,7 @@ from tunewell.compiler.frontend.building import (
     channels_last,
     number,
     picked,
+    refused_below,
 )
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.windows import kernel_of, places
@@ -20,6 +21,10 @@ from tunewell.compiler.ops.checks import check_choice, check_ints, most
 from tunewell.compiler.tir.index import Dim
 
 _OLD_MODES = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
+_NO_CORNERS = (
+    "runtimes differ on where AffineGrid's align_corners puts an axis of size 1; export it without "
+    "align_corners"
+)
 
 
 def _with(operator: str, x: Node, value: float | Dim) -> Node:
@@ -63,6 +68,8 @@ def _affine_grid(op: OnnxNode) -> Node:
     theta = call("reshape", theta, shape=(sizes[0], *[1] * count, count, count + 1))
     grid = picked(theta, count + 2, count)
     for axis, size in enumerate(sizes[2:]):
+        if align:
+            grid = refused_below(grid, most(size - 1, 1 - size), 1, _NO_CORNERS)
         at = _with("multiply", _positions(op, size, count - axis), 2)
         at = _with("divide", _with("add", at, 1 - align), most(size - align, 1))
         column = picked(theta, count + 2, count - 1 - axis)

@@ -21,7 +21,8 @@ from tunewell.compiler.ops.window import CHANNELS_FIRST, CHANNELS_LAST
 _Order: TypeAlias = Sequence[int]
 # A value in another layout, and the order of the transpose that gives the original.
 _Moved: TypeAlias = tuple[Node, _Order]
-_ALONG_ONE_AXIS = ("concat", "slice", "resize_nearest", "interpolate", "antialias", "extrapolate")
+_RESIZES = ("resize_nearest", "resize_rounded", "interpolate", "antialias", "extrapolate")
+_ALONG_ONE_AXIS = ("concat", "slice", *_RESIZES)
 
 
 def put_channels_last(function: Function) -> Function:

@@ -262,3 +262,15 @@ def test_graphs_nest_eight_deep_and_no_more(m):
 def test_a_result_that_takes_only_the_shape_of_a_value_that_a_run_sizes(m, use):
     found = m.Cast(m.NonZero(m.input("n", 3)), to=1)
     m.check(use(m, found), every(n=SIZES))
+
+
+def test_a_body_ends_a_loop_that_has_only_a_count(m):
+    """onnxscript writes `break` this way."""
+
+    def body(step, go_on, total):
+        total = m.Mul(total, 2.0)
+        return m.LessOrEqual(total, 5.0), total, total
+
+    results = m.loop(trips(m), "", [m.input(name="x")], body, [0], outputs=2)
+    program = m.check(results, every(t=(1, 2, 10), x=(1, 7)))
+    assert program.run(m.feeds(t=10, x=1))[results[0]] == 8

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from tests.compiling import compiled
 from tests.dynamic_models import Dynamic, every
-from tests.onnx_graphs import Model, normal, operators
+from tests.onnx_graphs import Model, normal, operators, run_onnxruntime
 from tunewell import Error
 
 
@@ -241,3 +242,21 @@ def test_a_quantised_pool_needs_its_kernel_shape():
     x = m.input(np.ones((1, 1, 3), "uint8"))
     with pytest.raises(Error, match="kernel must be"):
         m.run(m.ms("QLinearAveragePool", x, *scale_and_zero, *scale_and_zero))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("options", every(count_include_pad=(0, 1), channels_last=(0, 1)))
+def test_a_quantised_average_whose_window_hangs_over_the_end(dtype, options):
+    m, rng = Fixed(), np.random.default_rng(0)
+    x, scales = (
+        m.input(rng.integers(256, size=(1, 6, 6, 6)).astype(dtype)),
+        (0.1, np.ones((), dtype)),
+    )
+    window = {"kernel_shape": [3, 2], "strides": [2, 3], "ceil_mode": 1, **options}
+    model = m.build(
+        m.ms("QLinearAveragePool", x, *scales, *scales, **window),
+        m.ms("QLinearAveragePool", x, *scales, *scales, pads=[1, 1, 1, 0], **window),
+    )
+    results = compiled(model).run(m.feeds).values()
+    for got, want in zip(results, run_onnxruntime(model, m.feeds), strict=True):
+        np.testing.assert_allclose(got.astype(int), want, atol=1)  # A tie rounds either way.

@@ -1,11 +1,13 @@
 """Resize and Upsample, against ONNX Runtime."""
 
 import random
+from itertools import product
 
 import numpy as np
 import pytest
 
 import tunewell
+from tests.dynamic_models import Dynamic, every
 from tests.onnx_graphs import Model, assert_close, interpret, normal, operators, run_onnxruntime
 from tunewell import Error, graph
 
@@ -74,6 +76,50 @@ def test_one_program_serves_every_size():
     for old, new in ((4, 6), (8, 3)), ((7, 2), (2, 19)), ((1, 8), (4, 1)):
         feeds = {"x": normal(2, 2, *old), "like": normal(2, 2, *new)}
         assert_close(list(program.run(feeds).values()), run_onnxruntime(model, feeds))
+
+
+AWKWARD_SCALES = 1.3, 1.1, 0.7, 1 / 3, 2.3, 1.0625
+WIDTHS = 4, 7, 10, 30, 90, 170, 330
+
+
+@pytest.mark.parametrize("scale", AWKWARD_SCALES)
+def test_a_dynamic_size_is_scaled_in_float32(scale):
+    m, scales = Dynamic(), np.float32([1, 1, 1, scale])
+    x = m.input(1, 1, 2, "w")
+    ramp = m.CumSum(m.Abs(x), np.array(3))  # Smooth, as ONNX Runtime's places are coarse.
+    ways = every(coordinate_transformation_mode=TRANSFORMS[:3], nearest_mode=ROUNDINGS)
+    nearest = [m.Resize(x, "", scales, **way) for way in ways]
+    m.check([m.Resize(ramp, "", scales, mode="linear"), *nearest], every(w=WIDTHS))
+
+
+def test_a_dynamic_width_gives_what_a_fixed_one_does():
+    for width in 90, "w":
+        m = Dynamic()
+        y = m.Resize(m.input(1, 1, 1, width), "", np.float32([1, 1, 1, 1.3]), mode="linear")
+        assert m.compile(y).run(m.feeds(w=90))[y].shape == (1, 1, 1, 116)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_nearest_reads_the_elements_that_float32_finds(rounding):
+    m, results = Model(), []
+    for width, transform in product(WIDTHS[2:6], TRANSFORMS[:3]):
+        x = m.input(normal(1, 1, 1, width))
+        way = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
+        results += (m.Resize(x, "", np.float32([1, 1, 1, s]), **way) for s in AWKWARD_SCALES[:3])
+        results += (m.Resize(x, "", "", [1, 1, 1, size], **way) for size in (21, 49))
+    m.check(*results)
+
+
+def test_a_resize_that_changes_no_size_changes_nothing():
+    m = Model()
+    m.check(m.Resize(m.input(normal(1, 1, 3, 4)), "", np.float32([1, 1, 1.1, 1.2]), mode="linear"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_linear_cuts_integers_towards_zero(dtype):
+    m = Model()
+    x = m.input((normal(1, 1, 4, 6) * 30).astype("int32").astype(dtype))
+    m.check(m.Resize(x, "", np.float32([1, 1, 2, 4]), mode="linear"))
 
 
 def test_sizes_that_come_from_data():

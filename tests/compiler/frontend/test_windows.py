@@ -36,7 +36,7 @@ def taps_along(size, axis, attrs):
         total = max((count - 1) * stride + span - size, 0)
         before = total // 2 if attrs["auto_pad"] == "SAME_UPPER" else total - total // 2
         after = total - before
-    elif attrs.get("ceil_mode") and "pads" in attrs:
+    elif attrs.get("ceil_mode"):
         count = math.ceil((size + before + after - span) / stride) + 1
         count = min(count, math.ceil((size + before) / stride))
     starts = range(-before, count * stride - before, stride)

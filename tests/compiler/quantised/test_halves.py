@@ -105,5 +105,5 @@ def test_bf16_says_so_where_the_cpu_has_none():
 
 @pytest.mark.parametrize("verb", [tunewell.tune, tunewell.compile])
 def test_an_unknown_precision_is_refused(verb):
-    with pytest.raises(tunewell.Error, match="precision='fp8' is not known; use 'fp32' or 'bf16'"):
+    with pytest.raises(tunewell.Error, match="precision='fp8' is not known; use 'fp32', 'strict'"):
         verb(block("float32", "float32")[0], db=":memory:", precision="fp8")

@@ -65,7 +65,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.earlier", description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("--models", nargs="+", choices=models.MODELS, default=list(models.HEADLINE))
-    parser.add_argument("--seconds", type=float, default=120, help="of each tune, or 0; default: 120")
+    parser.add_argument("--seconds", type=float, default=120, help="of a tune, or 0; default: 120")
     parser.add_argument("--earlier-seconds", type=float, default=300, help="default: 300")
     parser.add_argument("--rounds", type=int, default=30, help="of each race; default: 30")
     parser.add_argument("--keep", metavar="DIR", help="keep the tunes here, and reuse those there")

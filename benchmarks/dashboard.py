@@ -28,6 +28,7 @@ from tunewell.database.codec import json_text, target_to_json
 from tunewell.database.service_tables import job_events, jobs
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs import JobRequest
+from tunewell.service.tokens import create_token
 from tunewell.tuner.progress import KernelProgress
 
 TRIALS, JOBS, KERNELS, EVENTS = 10_000, 1000, 60, 10_000
@@ -58,12 +59,13 @@ def main() -> None:
                 _fill(store, add_keys(db, population.workloads), population, options.records)
                 _add_jobs(store, population)
             pages = _pages(store, population)
+            _, secret = create_token(store, "benchmark", "admin")
         with redirect_stderr(io.StringIO()), Processes(folder) as processes:  # Hide its log.
-            url = processes.serve(db, workers=0).url
-            with httpx2.Client(base_url=url, timeout=120, trust_env=False) as http:
+            url, token = processes.serve(db, workers=0).url, {"Authorization": f"Bearer {secret}"}
+            with httpx2.Client(base_url=url, timeout=120, trust_env=False, headers=token) as http:
                 figures = [_time(http, *page, options.repeats) for page in pages.items()]
             print(markdown(figures), flush=True)
-            print(_frames(url + pages[f"Workload of {TRIALS:,} trials"]()))
+            print(_frames(url + pages[f"Workload of {TRIALS:,} trials"](), token))
 
 
 def _options() -> argparse.Namespace:
@@ -86,7 +88,11 @@ def _fill(store: SqlStore, keys: dict, population: Population, count: int) -> No
             connection.exec_driver_sql("PRAGMA cache_size = -1000000")
         for records in (population.records(count), crowd):
             while batch := list(islice(records, 5000)):
-                values = [rows.record_row(r, keys[r.workload], keys[r.target]) for r in batch]
+                values = [
+                    rows.record_row(r, keys[r.workload], keys[r.target])
+                    | {"promoted": r.created if r.final else None}
+                    for r in batch
+                ]
                 connection.execute(tables.records.insert(), values)
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("ANALYZE")
@@ -165,9 +171,9 @@ def _time(http: httpx2.Client, name: str, path: Callable[[], str], repeats: int)
     }
 
 
-def _frames(url: str) -> str:
+def _frames(url: str, headers: dict[str, str]) -> str:
     with chromium() as browser:
-        page = browser.new_page()
+        page = browser.new_page(extra_http_headers=headers)
         page.goto(url)
         page.wait_for_selector("[data-chart] canvas")
         trials, times = page.evaluate(_FRAMES)

@@ -31,7 +31,8 @@ from tunewell.compiler.records import Record, Store, Workload
 from tunewell.compiler.target import Target
 from tunewell.database import codec, open_sql, open_store, rows, tables
 from tunewell.database.http import Client, HttpStore
-from tunewell.database.sql import add_workloads, stored_targets
+from tunewell.database.rows import stored_targets
+from tunewell.database.writes import add_workloads
 
 CLIENTS = 20
 PAGE = 100
@@ -126,6 +127,7 @@ def _fill(
             def copied() -> Iterator[list[object]]:
                 for record in records:
                     row = rows.record_row(record, keys[record.workload], keys[record.target])
+                    row |= {"dated": None, "promoted": record.created if record.final else None}
                     copy.write_row(values := [row[name] for name in names])
                     yield values
 

@@ -1,6 +1,6 @@
 """All that a compile decides: the kernels, and a schedule for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from tunewell.compiler.dump import Dump
@@ -25,17 +25,17 @@ class Decisions:
     matches: Mapping[str, Match]
 
 
-def decide(plan: Plan, target: Target, store: Store, missing: str) -> Decisions:
-    """By the store's records."""
+def decide(plan: Plan, target: Target, store: Store, missing: str, unusable: Set[str]) -> Decisions:
+    """By the store's records, but for those whose ids are `unusable`."""
     dump = Dump()
     plan = at_stored_sizes(plan, target, store)
-    graph, picks = partitioned(plan, choose(plan, target, store))
+    graph, picks = partitioned(plan, choose(plan, target, store, unusable))
     dump.stage("partitioning", [graph])
 
     workloads = list(dict.fromkeys(w for pick in picks.values() for w in pick.candidate.variants))
-    matches = lookup(workloads, target, store)
+    matches = lookup(workloads, target, store, unusable)
     untuned = [w for w in workloads if w.tunable and matches[w.key].kind == "default"]
-    announce_missing(untuned, missing, target, store)
+    announce_missing(untuned, plan.workloads, missing, target, store)
     dump.stage("lookup")
 
     variants = {k: sharing_layouts(list(p.candidate.variants), matches) for k, p in picks.items()}

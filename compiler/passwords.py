@@ -9,13 +9,14 @@ import re
 _SETTING = re.compile(r"""(?is)((?:password|passwd|pwd|[?&#]\w*token)["']?\s*=).*""")
 _LOGIN = re.compile(r"(?s)(:/+(?=[^/]*[:@])|:(?!/)).*@")
 _URL_WITH_LOGIN = re.compile(r"(?is)(?:\w:|postgres\w*|https?)/+[^/]*:.*@")
+TOKEN_SECRET = re.compile(r"tw_[\w-]{32,}")
 _BLANKS = " \t\r\n\u00a0\u200b\ufeff"
 _QUOTES = ('""', "''", "``", "<>", "\u2018\u2019", "\u201c\u201d")
 
 
 def redacted(text: str) -> str:
-    """One argument, with *** in place of whatever may be a password."""
-    return _LOGIN.sub(r"\1***@", _SETTING.sub(r"\1***", text))
+    """One argument, with *** in place of whatever may be a password or a token."""
+    return _LOGIN.sub(r"\1***@", _SETTING.sub(r"\1***", TOKEN_SECRET.sub("***", text)))
 
 
 def holds_password(text: str) -> bool:

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from onnx import ModelProto
 
 from tunewell.compiler import te
-from tunewell.compiler.building.kernels import Order, build_kernels
+from tunewell.compiler.building.kernels import BadRecord, Order, build_kernels
 from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.decisions import Decisions, decide
 from tunewell.compiler.dump import Dump
@@ -32,6 +32,7 @@ from tunewell.compiler.lock.file import Lock
 from tunewell.compiler.lock.follow import announce_changes, follow, with_locked_fields
 from tunewell.compiler.lock.make import code_digest, lock_of
 from tunewell.compiler.lock.upgrade import upgraded
+from tunewell.compiler.lookup import warn_of_skipped
 from tunewell.compiler.missing import check_mode
 from tunewell.compiler.partition.plan import Plan, make_plan
 from tunewell.compiler.precision import BF16, EXACT, STRICT, check_precision, compare, offers_bf16
@@ -133,7 +134,7 @@ def compile_and_lock(
     """Also gives the lock that repeats this compile."""
     check_mode(missing)
     asks_for_bf16, plan = bool(plan.exact), for_target(plan, target)
-    executable, lock = _build(partial(decide, plan, target, store, missing), target, store)
+    executable, lock = _build_from_store(plan, target, store, missing)
     if not asks_for_bf16:
         return executable, lock
     precision: Mapping[str, object] = {"name": EXACT, "error": 0.0}
@@ -154,6 +155,19 @@ def compile_from_lock(plan: Plan, lock: Lock) -> Executable:
     return replace(
         executable, report=report | ({"precision": lock.precision} if lock.precision else {})
     )
+
+
+def _build_from_store(
+    plan: Plan, target: Target, store: Store, missing: str
+) -> tuple[Executable, Lock]:
+    """Without a record that does not build, the partition and the layouts may be others too."""
+    unusable: set[str] = set()
+    while True:
+        try:
+            return _build(partial(decide, plan, target, store, missing, unusable), target, store)
+        except BadRecord as bad:
+            warn_of_skipped(bad.record, bad.kernel, bad)
+            unusable.add(bad.record.id)
 
 
 def _build(

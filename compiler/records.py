@@ -27,7 +27,10 @@ from tunewell.compiler.tir.hashing import anchor_hash, exact_hash
 # Raise this when times stop being comparable with those that earlier releases stored.
 TIMING_VERSION = 1
 MAX_STORED_SIZES = 16
+MAX_RIVALS = 64
 _MAX_TEXT = 2000
+# No core comes near these, so a time that needs more was not measured.
+_MOST_FLOPS, _MOST_BYTES, _LEAST_SECONDS = 2e12, 1e12, 1.5e-9
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -92,6 +95,10 @@ class Workload:
     def arg_types(self) -> tuple[ArgType, ...]:
         return tuple((buffer.dtype, buffer.sized_shape) for buffer in self.function.params)
 
+    def least_seconds(self, threads: int) -> float:
+        written = sum(buffer.nbytes for buffer in self.function.outputs)
+        return max(max(self.flops / _MOST_FLOPS, written / _MOST_BYTES) / threads, _LEAST_SECONDS)
+
 
 def dims_of(sizes: Sequence[int]) -> Dims:
     """Names are no part of a workload, so a record calls its symbols d0, d1 and so on."""
@@ -125,11 +132,27 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Evidence:
+    """Shows that a tuner built, checked and timed a record's trace, and what it was timed beside.
+
+    `subject` is a digest of that measurement, so an edited copy of the record loses its evidence.
+    The rest is for the winner of a race: the `Trace.digest` of its `rivals`, its `speedup` over the
+    default schedule, and the machine's `slowdown` since those rivals were timed before.
+    """
+
+    subject: str
+    rivals: tuple[str, ...] = ()
+    speedup: float | None = None
+    slowdown: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """One trace of the workload with this hash, tried on one target.
 
     A `final` record won the race that ends a tune. One that is `derived_from` another is a dummy
-    entry and no measurement. `created` is Unix time, and `id` is a digest of all the rest.
+    entry and no measurement. `created` is Unix time, and `id` is a digest of all the rest but the
+    `evidence`.
     """
 
     workload: str
@@ -146,6 +169,7 @@ class Record:
     error: str | None = None
     final: bool = False
     derived_from: str | None = None
+    evidence: Evidence | None = field(default=None, repr=False)
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -166,11 +190,31 @@ class Record:
         trace = f'{{"instructions":{self.trace.steps_text},"version":{TRACE_VERSION}}}'
         content = f"{_compact(before)[:-1]},{trace},{_compact(after)[1:]}"
         object.__setattr__(self, "id", sha256(content.encode()).hexdigest())
+        if self.evidence and self.evidence.subject != self.subject:
+            object.__setattr__(self, "evidence", None)
+
+    @property
+    def subject(self) -> str:
+        times = [float(seconds).hex() for seconds in self.run_secs]
+        parts = [self.workload, _target_id(self.target), self.dims, self.status, self.final, times]
+        return sha256((_compact(parts) + self.trace.steps_text).encode()).hexdigest()[:16]
 
     @property
     def seconds(self) -> float:
         """The median run time. Infinite unless the status is ok."""
         return median(self.run_secs) if self.status == Status.OK else math.inf
+
+    @property
+    def cost(self) -> float:
+        """The time by which its kernel competes with others: what an idle machine would take."""
+        return self.seconds / (self.evidence.slowdown if self.evidence else 1)
+
+
+def impossibility(record: Record, workload: Workload) -> str | None:
+    """Why its time cannot have been measured, if it cannot."""
+    if record.seconds >= (least := workload.least_seconds(record.target.threads)):
+        return None
+    return f"its time of {record.seconds:.2g} s is impossible, as the work takes over {least:.2g} s"
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,7 +250,7 @@ def new_record(
         dims=workload.dims,
         compiler_version=compiler_version(),
         timing_version=TIMING_VERSION,
-        author=storable(f"{os.environ.get('USER') or os.getuid()}@{platform.node()}"),
+        author=local_author(),
         created=time.time(),
         error=error and storable(error),
         final=final,
@@ -216,6 +260,10 @@ def new_record(
 def dummy_entry(source: Record, rewritten: Workload) -> Record:
     """The source's trace and times, under the workload that takes its weights packed."""
     return replace(source, workload=rewritten.hash, derived_from=source.id, final=False)
+
+
+def local_author() -> str:
+    return storable(f"{os.environ.get('USER') or os.getuid()}@{platform.node()}")
 
 
 def storable(text: str) -> str:
@@ -256,6 +304,12 @@ class Store(Protocol):
     def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
         """The sizes at which these workloads have ok records on the target's machine, on any
         number of threads: at most `MAX_STORED_SIZES` for each, in ascending order."""
+
+    def measured_types(
+        self, names: Sequence[str], target: Target
+    ) -> dict[str, tuple[ArgType, ...]]:
+        """For each workload with one of these names that has ok records on the target's machine, at
+        any size, the parameters' types in one of those."""
 
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()

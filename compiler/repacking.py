@@ -124,7 +124,7 @@ def final_schedules(
         inputs = enumerate(workload.function.inputs)
         layouts = {position: b.packing.layout for position, b in inputs if b.packing}
         assert scheduled.layouts == layouts, f"{choice.name} wants other layouts than were packed"
-        done[choice] = Order(original, scheduled)
+        done[choice] = Order(original, scheduled, choice.record)
     return done
 
 
@@ -151,7 +151,7 @@ def restore(rewritten: tir.Function) -> tir.Function:
 
 def _choice(workload: Workload, match: Match) -> Choice:
     scheduled = match.scheduled
-    finished = None if scheduled.layouts else Order(workload, scheduled)
+    finished = None if scheduled.layouts else Order(workload, scheduled, match.record)
     return Choice(
         workload.name,
         workload.key,

@@ -6,6 +6,7 @@ from tunewell.database.pruning import Pruned, prune
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import Database, Stats, TargetStats
 from tunewell.database.transfer import Exported, Imported, export_records, import_records
+from tunewell.database.withdrawal import withdraw
 
 __all__ = [
     "Database",
@@ -25,4 +26,5 @@ __all__ = [
     "prune",
     "union",
     "upgrade",
+    "withdraw",
 ]

@@ -13,7 +13,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.records import Record
 from tunewell.database import rows, tables
 from tunewell.database.codec import is_digest
-from tunewell.database.sql import SqlStore, stored_targets
+from tunewell.database.rows import stored_targets
+from tunewell.database.sql import SqlStore
 
 T = TypeVar("T")
 

@@ -15,7 +15,16 @@ from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import MAX_THREADS
 from tunewell.compiler.limits import MAX_RANK
-from tunewell.compiler.records import ArgType, Dims, Record, Status, Workload, storable
+from tunewell.compiler.records import (
+    MAX_RIVALS,
+    ArgType,
+    Dims,
+    Evidence,
+    Record,
+    Status,
+    Workload,
+    storable,
+)
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import MAX_BUFFERS, from_json
@@ -120,7 +129,27 @@ def _plain_fields(record: Record) -> dict[str, Any]:
         "author": record.author,
         "created": record.created,
         "derived_from": record.derived_from,
+        **({"evidence": evidence_to_json(record.evidence)} if record.evidence else {}),
     }
+
+
+def evidence_to_json(evidence: Evidence) -> dict[str, Any]:
+    """A trial's has only its subject."""
+    raced = {"rivals": list(evidence.rivals), "speedup": evidence.speedup}
+    rest = {} if evidence == Evidence(evidence.subject) else raced | {"slowdown": evidence.slowdown}
+    return {"subject": evidence.subject, **rest}
+
+
+def evidence_from_json(data: object) -> Evidence | None:
+    if data is None:
+        return None
+    field = _Fields("evidence", data)
+    return Evidence(
+        field("subject", _text),
+        field("rivals", lambda rivals: tuple(map(_text, _list(rivals or [], MAX_RIVALS)))),
+        field("speedup", lambda ratio: None if ratio is None else _ratio(ratio, 0)),
+        field("slowdown", lambda ratio: 1.0 if ratio is None else _ratio(ratio, 1)),
+    )
 
 
 def record_from_json(data: object) -> Record:
@@ -134,16 +163,21 @@ def record_from_json(data: object) -> Record:
         status=field("status", _status),
         error=field("error", lambda text: None if text is None else _text(text)),
         final=field("final", _flag),
-        arg_types=field("arg_types", lambda args: tuple(map(_arg, _list(args, 2 * MAX_BUFFERS)))),
+        arg_types=field("arg_types", arg_types_from_json),
         dims=field("dims", dims_from_json),
         compiler_version=field("compiler_version", _text),
         timing_version=field("timing_version", lambda version: _int(version, 0, 2**31 - 1)),
         author=field("author", _text),
         created=field("created", _seconds),
         derived_from=field("derived_from", lambda id: None if id is None else digest_from_json(id)),
+        evidence=field("evidence", evidence_from_json),
     )
     field("id", _absent_or(record.id))
     return record
+
+
+def arg_types_from_json(data: object) -> tuple[ArgType, ...]:
+    return tuple(map(_arg, _list(data, 2 * MAX_BUFFERS)))
 
 
 def dims_from_json(data: object) -> Dims:
@@ -225,6 +259,12 @@ def _seconds(data: object) -> float:
     if isinstance(data, float | int) and not isinstance(data, bool) and 0 <= data <= _LATEST:
         return abs(float(data))  # SQLite keeps no negative zero.
     _refuse(f"seconds from 0 to {_LATEST:g}", data)
+
+
+def _ratio(data: object, low: int) -> float:
+    if isinstance(data, float | int) and not isinstance(data, bool) and low <= data <= _LATEST:
+        return float(data)
+    _refuse(f"a ratio from {low} to {_LATEST:g}", data)
 
 
 def _int(data: object, low: int, high: int) -> int:

@@ -145,6 +145,14 @@ def _without_jit(connection: Any, _: object) -> None:
     connection.commit()
 
 
+def clock(connection: sa.Connection) -> float:
+    """The database's own Unix time. SQLite's is that of this machine."""
+    if connection.dialect.name != "postgresql":
+        return time.time()
+    now = sa.extract("epoch", sa.func.clock_timestamp())
+    return float(connection.execute(sa.select(now)).scalar_one())
+
+
 def take_lock(connection: sa.Connection, name: str) -> None:
     """Keep out others who take this lock, until this writing transaction ends.
 

@@ -10,9 +10,18 @@ from typing import Any, TypeVar
 import httpx2
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload, dummy_entry
+from tunewell.compiler.records import (
+    ArgType,
+    Dims,
+    DummyKey,
+    Precedent,
+    Record,
+    Workload,
+    dummy_entry,
+)
 from tunewell.compiler.target import Target
 from tunewell.database import codec
+from tunewell.database.own_service import OwnServiceAuth
 from tunewell.database.precedents import Kin
 from tunewell.database.store import Hashed, Stats, TargetStats, check_batch
 
@@ -21,7 +30,6 @@ API_HEADER, API_VERSION = "Tunewell-Api", "1"
 
 _BATCH = 1000  # Half of what a service takes by default.
 _GATEWAY_FAILURES = (502, 503, 504)
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 T = TypeVar("T")
 
@@ -39,20 +47,26 @@ class Refused(Error):
 
 
 class Client:
-    """Requests to one service, whose failures are `Error`s. `token` defaults to $TUNEWELL_TOKEN."""
+    """Requests to one service, whose failures are `Error`s.
+
+    `token` defaults to $TUNEWELL_TOKEN, and then to that of this user's own server at the address.
+    """
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self.url = _checked(url)
         token = (os.environ.get("TUNEWELL_TOKEN", "") if token is None else token).strip()
         if not re.fullmatch("[!-~]*", token):
             raise Error("TUNEWELL_TOKEN holds characters that no token has; copy it again")
+        # A server drops an idle connection after 5 s, perhaps just as it is used again.
+        limits = httpx2.Limits(keepalive_expiry=2)
+        own = OwnServiceAuth(httpx2.URL(self.url))
         self._http = httpx2.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {token}"} if token else {},
+            auth=None if token else own,
             timeout=httpx2.Timeout(300, connect=10),
-            # A server drops an idle connection after 5 s, perhaps just as it is used again.
-            limits=httpx2.Limits(keepalive_expiry=2),
-            mounts={f"all://{host}": None for host in _LOOPBACK},  # never through a proxy
+            limits=limits,
+            transport=httpx2.HTTPTransport(limits=limits) if own.is_local else None,  # no proxy
         )
 
     def close(self) -> None:
@@ -110,7 +124,7 @@ class Client:
 class HttpStore:
     """A call is one round trip for each thousand items, and one transaction for each round trip.
 
-    A service with tokens makes the token's name the author of a record, which changes its id.
+    A service makes the token's name the author of a record, which changes its id.
     """
 
     def __init__(self, client: Client) -> None:
@@ -153,6 +167,15 @@ class HttpStore:
             "/v1/workloads/sizes", hashes, lambda part: {"workloads": part, "target": whole}
         )
         return {i["workload"]: list(map(codec.dims_from_json, i["dims"])) for i in _items(replies)}
+
+    def measured_types(
+        self, names: Sequence[str], target: Target
+    ) -> dict[str, tuple[ArgType, ...]]:
+        whole = codec.target_to_json(target)
+        replies = self._post(
+            "/v1/workloads/measured", names, lambda part: {"names": part, "target": whole}
+        )
+        return {i["workload"]: codec.arg_types_from_json(i["arg_types"]) for i in _items(replies)}
 
     def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
         keys = [{"hash": w.hash, "family": w.family, "extents": w.extents} for w in workloads]

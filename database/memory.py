@@ -1,14 +1,16 @@
 """A store that lasts as long as the object."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from threading import Lock
+from functools import partial
+from threading import RLock
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import lookup_order, oldest_first
+from tunewell.compiler.ranking import Ranked, lookup_order, oldest_first, promotions, rank
 from tunewell.compiler.records import (
     TIMING_VERSION,
+    ArgType,
     Dims,
     DummyKey,
     Precedent,
@@ -23,15 +25,16 @@ from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import to_json
 from tunewell.database.codec import at_dims
 from tunewell.database.precedents import nearest_pairs, sample
-from tunewell.database.store import Stats, TargetStats, check_batch, listed_sizes
+from tunewell.database.store import Stats, TargetStats, check_batch, listed_sizes, rival_groups
 
 
 class MemoryStore:
     def __init__(self, location: str = ":memory:") -> None:
         self._location = location
-        self._lock = Lock()
+        self._lock = RLock()
         self._workloads: dict[str, Workload] = {}
         self._records: dict[str, dict[str, Record]] = defaultdict(dict)  # by anchor, then by id
+        self._promoted: dict[str, int] = {}  # by id
         self._dummies: dict[DummyKey, Record] = {}
 
     def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
@@ -41,8 +44,13 @@ class MemoryStore:
         with self._lock:
             check_batch(records, bare.keys() | self._workloads.keys())
             self._workloads.update(bare)
+            finals = []
             for record in records:
-                self._records[self._workloads[record.workload].anchor][record.id] = record
+                stored = self._records[self._workloads[record.workload].anchor]
+                finals += [record] * (record.final and record.id not in stored)
+                stored.setdefault(record.id, record)
+            for group in rival_groups(finals):
+                self._promote(group)
 
     def best(
         self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
@@ -51,7 +59,8 @@ class MemoryStore:
         for workload in workloads:
             usable = _ok(self._comparable(workload, dims))
             if here := [record for record in usable if record.target.machine == target.machine]:
-                found[workload.hash] = lookup_order(here, workload.hash, target.threads)[:limit]
+                order = partial(lookup_order, workload=workload.hash, threads=target.threads)
+                found[workload.hash] = self._ordered(here, order)[:limit]
         return found
 
     def history(
@@ -84,6 +93,17 @@ class MemoryStore:
                 found[hash] = sizes
         return found
 
+    def measured_types(
+        self, names: Sequence[str], target: Target
+    ) -> dict[str, tuple[ArgType, ...]]:
+        kin = {hash for hash, each in dict(self._workloads).items() if each.name in names}
+        return {
+            r.workload: r.arg_types
+            for r in _ok(self._all())
+            if r.workload in kin
+            and (r.target.machine, r.timing_version) == (target.machine, TIMING_VERSION)
+        }
+
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> list[Precedent]:
@@ -96,7 +116,9 @@ class MemoryStore:
         for kin, other in nearest_pairs(workloads, target, measured):
             with suppress(Error):  # Records at sizes that do not fit are no loss to a search.
                 sized = at_dims(self._workloads[kin.hash], dims)
-                found.append(Precedent(sized, tuple(sample(groups[kin.hash, other]))))
+                found.append(
+                    Precedent(sized, tuple(self._ordered(groups[kin.hash, other], sample)))
+                )
         return found
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
@@ -123,6 +145,20 @@ class MemoryStore:
             for target in _targets(records)
         )
         return Stats(self._location, None, *count(records), len(self._dummies), targets)
+
+    def _promote(self, finals: Sequence[Record]) -> None:
+        own = self._own(self._workloads[finals[0].workload], finals[0].dims)
+        rivals = self._ordered([r for r in _ok(own) if r.target == finals[0].target], rank)
+        incumbent = next((r for r in rivals if r.id in self._promoted), None)
+        for record in promotions(finals, incumbent, min(r.seconds for r in (*rivals, *finals))):
+            self._promoted[record.id] = len(self._promoted)
+
+    def _ordered(
+        self, records: Sequence[Record], order: Callable[[Iterable[Ranked]], list[Ranked]]
+    ) -> list[Record]:
+        by_id = {record.id: record for record in records}
+        ranked = order(Ranked.of(record, self._promoted.get(record.id)) for record in records)
+        return [by_id[each.id] for each in ranked]
 
     def _all(self) -> list[Record]:
         with self._lock:

@@ -18,7 +18,7 @@ from tunewell.database.creation import creating
 from tunewell.database.location import File, Server, Service, locate
 from tunewell.database.memory import MemoryStore
 from tunewell.database.read_only import has_log
-from tunewell.database.schema import migrate, stored_revision
+from tunewell.database.schema import migrate, read_as_current, stored_revision
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import Database
 from tunewell.database.tables import OLDEST_READABLE, REVISION
@@ -103,6 +103,18 @@ def upgrade(db: str | os.PathLike[str] | None = None) -> Upgrade:
         return Upgrade(connector.location, before, REVISION)
 
 
+def has_tables(db: str) -> bool:
+    """Whether the database has been started. It creates and changes nothing."""
+    place = _tables_of(db)
+    if isinstance(place, File):
+        return place.exists and place.path.stat().st_size > 0
+    connector = _connector(place)
+    try:
+        return stored_revision(connector) is not None
+    finally:
+        connector.engine.dispose()
+
+
 def _tables_of(db: object) -> File | Server:
     place = locate(db)
     if place is None or isinstance(place, Service):
@@ -142,6 +154,7 @@ def _up_to_date(
             except ReadOnlyError:
                 if before is None or before < oldest:
                     raise
+                read_as_current(connector)
         yield connector, before
 
 

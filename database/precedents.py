@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.ranking import R, distances, rank, spread
+from tunewell.compiler.ranking import Ranked, distances, rank, spread
 from tunewell.compiler.target import Target
 
 NEAREST = 3
@@ -69,6 +69,6 @@ def nearest_pairs(workloads: Sequence[Kin], target: Target, measured: Iterable[P
     return list(distinct.values())
 
 
-def sample(records: Iterable[R]) -> list[R]:
+def sample(records: Iterable[Ranked]) -> list[Ranked]:
     """The best of one workload and target, and others from fast to slow."""
     return spread(rank(records)[:CONSIDERED], SAMPLE)

@@ -1,14 +1,25 @@
 """Dropping the records that no compile is likely to want."""
 
 import math
-import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
+from operator import itemgetter
 
 import sqlalchemy as sa
 
+from tunewell.compiler.building.kernels import BUILD_SECONDS, CHILD_MODULE, build_apart
+from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
+from tunewell.compiler.process import Child, Failure, open_pool
+from tunewell.compiler.records import impossibility
+from tunewell.database.codec import at_dims
+from tunewell.database.connection import DatabaseError, clock
+from tunewell.database.queries import select_in
 from tunewell.database.sql import SqlStore
-from tunewell.database.tables import records, workloads
+from tunewell.database.tables import record_date, records, workloads
 
 _WORKLOADS_AT_ONCE = 50  # Short transactions let a running tune commit in between.
 _DAY = 24 * 60 * 60
@@ -28,50 +39,82 @@ def prune(
 ) -> Pruned:
     """Of the records that are at least this old, drop the failed and the slow ones.
 
-    Among those that rank against each other, the `keep` fastest and the newest final one stay.
+    Among those that rank against each other, the incumbent and the `keep` fastest stay. A record
+    that no compile could use counts as slower than any other.
     """
     if not 1 <= keep < 2**31:
         raise Error(f"keep is {keep}; give from 1 to {2**31 - 1}, as the best record always stays")
     if not 0 <= older_than_days < math.inf:
         raise Error(f"the age is {older_than_days} days; give 0 or more")
-    # With no age given, a clock that is ahead protects nothing.
-    newest = time.time() - older_than_days * _DAY if older_than_days else math.inf
     with store.connector.transaction() as connection:
         keys = connection.scalars(sa.select(workloads.c.key).order_by(workloads.c.key)).all()
+        newest = clock(connection) - older_than_days * _DAY if older_than_days else math.inf
 
     dropped = dummies = total = 0
-    count = sa.select(sa.func.count())
-    for start in range(0, len(keys), _WORKLOADS_AT_ONCE):
-        some = records.c.workload_key.in_(keys[start : start + _WORKLOADS_AT_ONCE])
-        measured = some & records.c.derived_from.is_(None)
-        surplus = _surplus(measured, keep, newest)
-        with store.connector.transaction(write=not dry_run) as connection:
-            total += connection.execute(count.where(measured)).scalar_one()
-            derived = count.where(records.c.derived_from.in_(surplus))
-            dummies += connection.execute(derived).scalar_one()
-            if dry_run:
-                dropped += connection.execute(count.select_from(surplus.subquery())).scalar_one()
-            else:
-                deletion = records.delete().where(records.c.id.in_(surplus))
-                dropped += connection.execute(deletion).rowcount
+    with open_pool(CHILD_MODULE, usable_cores()) as pool:
+        for start in range(0, len(keys), _WORKLOADS_AT_ONCE):
+            groups = _groups(store, keys[start : start + _WORKLOADS_AT_ONCE])
+            jobs = [pool.submit(partial(_surplus, store, g, keep, newest)) for g in groups]
+            surplus = [id for job in jobs for id in job.result()]
+            total, dropped = total + sum(map(len, groups)), dropped + len(surplus)
+            with store.connector.transaction(write=not dry_run) as connection:
+                dummies += len(select_in(connection, _dummies, surplus))
+                if surplus and not dry_run:
+                    deletion = records.delete().where(records.c.id == sa.bindparam("gone"))
+                    connection.execute(deletion, [{"gone": id} for id in surplus])
     return Pruned(dropped, dummies, total - dropped)
 
 
-def _surplus(among: sa.ColumnElement[bool], keep: int, newest: float) -> "sa.Select[str]":
+def _groups(store: SqlStore, keys: Sequence[int]) -> list[list[sa.RowMapping]]:
+    """These workloads' measurements without their traces, those that rank together in one list."""
+    rivals = "workload_key", "target_key", "timing_version", "dims"
+    columns = *records.c[*rivals, "id", "seconds", "promoted", "created"], record_date.label("date")
+    query = sa.select(*columns).where(records.c.workload_key.in_(keys))
+    groups = defaultdict(list)
+    with store.connector.transaction() as connection:
+        for row in connection.execute(query.where(records.c.derived_from.is_(None))).mappings():
+            groups[tuple(row[name] for name in rivals)].append(row)
+    return list(groups.values())
+
+
+def _surplus(
+    store: SqlStore, group: Sequence[sa.RowMapping], keep: int, newest: float, child: Child
+) -> list[str]:
     """The ids to drop. Ties fall as they do in `ranking.rank`."""
-    column = records.c
-    rivals = column["workload_key", "target_key", "timing_version", "dims"]
-    by_time = column.seconds.nulls_last(), column.created, column.id
-    by_age = column.final.desc(), column.created.desc(), column.id.desc()
-    ranked = (
-        sa.select(
-            *column["id", "seconds", "final", "created"],
-            sa.func.row_number().over(partition_by=rivals, order_by=by_time).label("by_time"),
-            sa.func.row_number().over(partition_by=rivals, order_by=by_age).label("by_age"),
-        )
-        .where(among)
-        .subquery()
-    )
-    fast = ranked.c.seconds.is_not(None) & (ranked.c.by_time <= keep)
-    winner = ranked.c.final & (ranked.c.by_age == 1)
-    return sa.select(ranked.c.id).where(~fast, ~winner, ranked.c.created <= newest)
+    worked = [row for row in group if row["seconds"] is not None]
+    by_time = sorted(worked, key=itemgetter("seconds", "created", "id"))
+    promoted = (row for row in worked if row["promoted"] is not None)
+    incumbents = sorted(promoted, key=itemgetter("promoted", "id"), reverse=True)
+    kept = {row["id"] for row in (*by_time[:keep], *incumbents[:1])}
+    if any(row["id"] not in kept and row["date"] <= newest for row in worked):
+        is_usable = cache(partial(_is_usable, store, child))
+        kept = set()
+        for ranked, count in (by_time, keep), (incumbents, 1):
+            ids = [row["id"] for row in ranked]
+            usable = list(islice(filter(is_usable, ids), count))
+            kept.update(list(dict.fromkeys([*usable, *ids]))[:count])
+    return [row["id"] for row in group if row["id"] not in kept and row["date"] <= newest]
+
+
+def _is_usable(store: SqlStore, child: Child, id: str) -> bool:
+    if not (record := store.records([id]).get(id)):
+        return False
+    if record.evidence:
+        return True
+    try:
+        workload = at_dims(store.workloads([record.workload])[record.workload], record.dims)
+    except DatabaseError:
+        raise
+    except (Error, ValueError):
+        return False
+    if impossibility(record, workload):
+        return False
+    try:
+        build_apart(child, workload, record.trace, record.target, "kernel", BUILD_SECONDS)
+    except Failure:
+        return False
+    return True
+
+
+def _dummies(sources: Sequence[str]) -> "sa.Select[str]":
+    return sa.select(records.c.id).where(records.c.derived_from.in_(sources))

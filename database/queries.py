@@ -1,7 +1,7 @@
 """The SQL store's questions. Each is answered from an index, on SQLite and on PostgreSQL."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
@@ -9,16 +9,31 @@ import sqlalchemy as sa
 from tunewell.compiler.records import TIMING_VERSION, Dims
 from tunewell.compiler.stranded import RELOWERED, name_parts
 from tunewell.database.codec import json_text
-from tunewell.database.tables import records, targets, workloads
+from tunewell.database.tables import records, targets, withdrawn_records, workloads
 
 Query: TypeAlias = "sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]"
 
+_MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
 _WHOLE_RECORDS = sa.select(records, workloads.c.hash).join_from(records, workloads)
+_LAST_PROMOTED = records.c.promoted.desc(), records.c.id.desc()
+
+
+def select_in(
+    connection: sa.Connection,
+    query: Callable[[Sequence[str]], Query],
+    values: Iterable[str],
+) -> list[sa.RowMapping]:
+    """The rows of a query that takes a list, however long the list is."""
+    distinct = sorted(set(values))
+    found: list[sa.RowMapping] = []
+    for start in range(0, len(distinct), _MAX_PARAMETERS):
+        found += connection.execute(query(distinct[start : start + _MAX_PARAMETERS])).mappings()
+    return found
 
 
 def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | None) -> Query:
     """For each workload with one of these anchors and each of the machine's thread counts: the
-    `limit` fastest records and the newest final one, without their traces.
+    `limit` fastest records and the incumbent, without their traces.
 
     The subqueries run once for each such pair, so the number of records hardly matters.
     """
@@ -27,8 +42,8 @@ def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | No
         times = sa.select(records.c.seconds).where(_of_pair(dims), records.c.seconds >= 0)
         last = times.order_by(records.c.seconds).offset(limit - 1).limit(1)
         slowest = sa.func.coalesce(last.scalar_subquery(), slowest)
-    finals = sa.select(records.c.id).where(_of_pair(dims), records.c.final == sa.true())
-    newest = finals.order_by(records.c.created.desc(), records.c.id.desc()).limit(1)
+    finals = sa.select(records.c.id).where(_of_pair(dims), records.c.promoted.is_not(None))
+    newest = finals.order_by(*_LAST_PROMOTED).limit(1)
     pairs = (
         sa.select(
             *workloads.c["hash", "anchor", "key"],
@@ -42,7 +57,7 @@ def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | No
         .cte("pairs")
     )
     summary = sa.select(
-        *records.c["id", "target_key", "seconds", "final", "created"], *pairs.c["hash", "anchor"]
+        *records.c["id", "target_key", "seconds", "promoted", "created"], *pairs.c["hash", "anchor"]
     )
     fast = _of_pair(dims, pairs.c.key, pairs.c.target_key) & (records.c.seconds <= pairs.c.slowest)
     return sa.union(summary.where(fast), summary.where(records.c.id == pairs.c.newest))
@@ -62,6 +77,13 @@ def functions(hashes: Sequence[str]) -> Query:
 
 def by_id(ids: Sequence[str]) -> Query:
     return _WHOLE_RECORDS.where(records.c.id.in_(ids))
+
+
+def known(ids: Sequence[str]) -> Query:
+    """Those that are stored, withdrawn or not."""
+    return sa.union(
+        *(sa.select(t.c.id).where(t.c.id.in_(ids)) for t in (records, withdrawn_records))
+    )
 
 
 def held(ids: Sequence[str]) -> Query:
@@ -103,6 +125,19 @@ def sizes(hashes: Sequence[str], machine: str) -> Query:
     )
 
 
+def measured_types(names: Sequence[str], machine: str) -> Query:
+    """Each workload with one of these names, with the `arg_types` of an ok record, or else NULL."""
+    own = sa.select(records.c.arg_types).where(
+        records.c.workload_key == workloads.c.key,
+        records.c.target_key.in_(sa.select(targets.c.key).where(targets.c.machine == machine)),
+        records.c.timing_version == TIMING_VERSION,
+        records.c.derived_from.is_(None),
+        records.c.status == "ok",
+    )
+    types = own.limit(1).scalar_subquery().label("arg_types")
+    return sa.select(workloads.c.hash, types).where(workloads.c.name.in_(names))
+
+
 def measured_kin(families: Sequence[str], dims: Dims) -> Query:
     """Each member of these families, once for each target on which it has an ok record."""
     measured = sa.exists().where(_of_pair(dims), records.c.seconds >= 0)
@@ -112,12 +147,12 @@ def measured_kin(families: Sequence[str], dims: Dims) -> Query:
 
 
 def fastest(hash: str, target_key: int, dims: Dims, limit: int) -> Query:
-    """One workload's `limit` fastest records and its newest final one, without their traces."""
+    """One workload's `limit` fastest records and its incumbent, without their traces."""
     key = sa.select(workloads.c.key).where(workloads.c.hash == hash).scalar_subquery()
-    summary = sa.select(*records.c["id", "seconds", "final", "created"])
+    summary = sa.select(*records.c["id", "seconds", "promoted", "created"])
     own = summary.where(_of_pair(dims, key, sa.literal(target_key)))
     fast = own.where(records.c.seconds >= 0).order_by(records.c.seconds).limit(limit)
-    final = own.where(records.c.final == sa.true()).order_by(records.c.created.desc()).limit(1)
+    final = own.where(records.c.promoted.is_not(None)).order_by(*_LAST_PROMOTED).limit(1)
     return sa.union(fast.subquery().select(), final.subquery().select())
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Dims, Record, Status, Workload, storable
+from tunewell.compiler.records import ArgType, Dims, Record, Status, Workload, storable
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
-from tunewell.database.codec import json_text
+from tunewell.database import tables
+from tunewell.database.codec import evidence_from_json, evidence_to_json, json_text
 
 # Columns that hold a record's field of the same name, as it is.
 _PLAIN = ("compiler_version", "timing_version", "author", "created", "error", "final")
@@ -53,6 +54,11 @@ def read_target(row: sa.RowMapping) -> Target:
     return Target(row["arch"], row["cpu"], features, row["cpu_model"], row["threads"])
 
 
+def stored_targets(connection: sa.Connection) -> dict[int, Target]:
+    found = connection.execute(sa.select(tables.targets)).mappings()
+    return {row["key"]: read_target(row) for row in found}
+
+
 def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, Any]:
     return {
         "id": record.id,
@@ -65,12 +71,17 @@ def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, 
         "arg_types": json_text(record.arg_types),
         "run_secs": json_text(record.run_secs),
         "trace": record.trace.to_text(),
+        "evidence": record.evidence and json_text(evidence_to_json(record.evidence)),
         **{name: getattr(record, name) for name in _PLAIN},
     }
 
 
 def read_dims(text: str) -> Dims:
     return tuple((str(name), int(size)) for name, size in json.loads(text))
+
+
+def read_arg_types(text: str) -> tuple[ArgType, ...]:
+    return tuple((dtype, tuple(shape)) for dtype, shape in json.loads(text))
 
 
 def read_record(row: sa.RowMapping, workload: str, target: Target, location: str) -> Record | None:
@@ -82,7 +93,8 @@ def read_record(row: sa.RowMapping, workload: str, target: Target, location: str
             trace=Trace.from_text(row["trace"]),
             run_secs=tuple(json.loads(row["run_secs"])),
             status=Status(row["status"]),
-            arg_types=tuple((dtype, tuple(shape)) for dtype, shape in json.loads(row["arg_types"])),
+            arg_types=read_arg_types(row["arg_types"]),
+            evidence=evidence_from_json(json.loads(row["evidence"] or "null")),
             dims=read_dims(row["dims"]),
             derived_from=row["derived_from"],
             **{name: row[name] for name in _PLAIN},

@@ -40,6 +40,19 @@ def stored_revision(connector: Connector) -> str | None:
     return str(revision)
 
 
+def read_as_current(connector: Connector) -> None:
+    """Have the queries on an earlier revision do without the columns that it lacks."""
+    columns = re.compile(rf"\b(records(?:_\d+)?)\.({'|'.join(tables.EARLIER_COLUMNS)})\b")
+
+    def stand_in(column: re.Match[str]) -> str:
+        return tables.EARLIER_COLUMNS[column[2]].format(records=column[1])
+
+    def rewrite(_: object, __: object, text: str, values: object, *___: object) -> object:
+        return columns.sub(stand_in, text), values
+
+    sa.event.listen(connector.engine, "before_cursor_execute", rewrite, retval=True)
+
+
 def migrate(connector: Connector) -> None:
     """Apply the missing revisions, all or none.
 

@@ -4,20 +4,27 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
 
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import lookup_order, oldest_first
-from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload, dummy_entry
+from tunewell.compiler.ranking import Ranked, lookup_order, oldest_first
+from tunewell.compiler.records import (
+    ArgType,
+    Dims,
+    DummyKey,
+    Precedent,
+    Record,
+    Workload,
+    dummy_entry,
+)
 from tunewell.compiler.target import Target
 from tunewell.database import precedents, queries, rows, tables
 from tunewell.database.codec import sized_workload_from_json
 from tunewell.database.connection import Connector, ReadOnlyError
 from tunewell.database.precedents import Kin, KinKey
+from tunewell.database.queries import select_in
+from tunewell.database.rows import stored_targets
 from tunewell.database.store import (
     Hashed,
     Stats,
@@ -26,20 +33,7 @@ from tunewell.database.store import (
     check_batch,
     listed_sizes,
 )
-
-_MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
-
-
-@dataclass(frozen=True, slots=True)
-class _Contender:
-    """A record before its trace is fetched."""
-
-    id: str
-    workload: str
-    target: Target
-    seconds: float
-    final: bool
-    created: float
+from tunewell.database.writes import add_records, add_workloads, promote
 
 
 class SqlStore:
@@ -53,7 +47,7 @@ class SqlStore:
         with self.connector.transaction(write=True) as connection:
             keys, _ = add_workloads(connection, workloads, (record.workload for record in records))
             check_batch(records, keys)
-            add_records(connection, records, keys)
+            promote(connection, add_records(connection, records, keys))
 
     def best(
         self, workloads: Sequence[Hashed], target: Target, limit: int | None = 1, dims: Dims = ()
@@ -61,15 +55,13 @@ class SqlStore:
         with self.connector.transaction() as connection:
             targets = stored_targets(connection)
             by_anchor = defaultdict(list)
-            for row in _select(
+            for row in select_in(
                 connection,
                 lambda anchors: queries.contenders(anchors, target.machine, dims, limit),
                 (workload.anchor for workload in workloads),
             ):
-                ranked_by = row["seconds"], row["final"], row["created"]
-                contender = _Contender(
-                    row["id"], row["hash"], targets[row["target_key"]], *ranked_by
-                )
+                ranked_by = row["seconds"], row["promoted"], row["created"]
+                contender = Ranked(row["id"], row["hash"], targets[row["target_key"]], *ranked_by)
                 by_anchor[row["anchor"]].append(contender)
             chosen = {
                 w.hash: lookup_order(by_anchor[w.anchor], w.hash, target.threads)[:limit]
@@ -99,7 +91,7 @@ class SqlStore:
     ) -> dict[str, list[Target]]:
         others = defaultdict(list)
         with self.connector.transaction() as connection:
-            for row in _select(
+            for row in select_in(
                 connection,
                 lambda hashes: queries.other_targets(hashes, target.machine, dims),
                 (workload.hash for workload in workloads),
@@ -110,7 +102,7 @@ class SqlStore:
     def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[Dims]]:
         measured = defaultdict(list)
         with self.connector.transaction() as connection:
-            for row in _select(
+            for row in select_in(
                 connection,
                 lambda hashes: queries.sizes(hashes, target.machine),
                 (workload.hash for workload in workloads),
@@ -118,6 +110,19 @@ class SqlStore:
                 with suppress(ValueError, TypeError):  # A damaged record would be skipped anyway.
                     measured[row["hash"]].append(rows.read_dims(row["dims"]))
         return {key: sizes for key, dims in measured.items() if (sizes := listed_sizes(dims))}
+
+    def measured_types(
+        self, names: Sequence[str], target: Target
+    ) -> dict[str, tuple[ArgType, ...]]:
+        with self.connector.transaction() as connection:
+            found = select_in(
+                connection, lambda some: queries.measured_types(some, target.machine), names
+            )
+        types = {}
+        for row in found:
+            with suppress(ValueError, TypeError):  # It has no record, or a damaged one.
+                types[row["hash"]] = rows.read_arg_types(row["arg_types"])
+        return types
 
     def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
         found = []
@@ -135,7 +140,7 @@ class SqlStore:
             samples = _nearest_samples(connection, workloads, target, dims)
             ids = (contender.id for sample in samples for contender in sample)
             found = self._records(connection, queries.by_id, ids)
-            stored = _select(connection, queries.functions, (r.workload for r in found.values()))
+            stored = select_in(connection, queries.functions, (r.workload for r in found.values()))
         functions = {row["hash"]: row["function"] for row in stored}
         readable = (tuple(found[c.id] for c in sample if c.id in found) for sample in samples)
         return [(functions[own[0].workload], own) for own in readable if own]
@@ -150,7 +155,7 @@ class SqlStore:
         derived = {key: dummy_entry(*entry) for key, entry in wanted.items()}
         stored: list[DummyKey] = []
         with suppress(ReadOnlyError), self.connector.transaction(write=True) as connection:
-            sources = _select(connection, queries.held, (source for source, _ in wanted))
+            sources = select_in(connection, queries.held, (source for source, _ in wanted))
             present = {row["id"] for row in sources}
             storable = [key for key in wanted if key[0] in present]
             keys, _ = add_workloads(connection, [wanted[key][1] for key in storable], [])
@@ -185,13 +190,13 @@ class SqlStore:
     def keys(self, hashes: Iterable[str]) -> dict[str, WorkloadKey]:
         """The stored workloads among these, without reading their functions."""
         with self.connector.transaction() as connection:
-            found = _select(connection, queries.anchors, hashes)
+            found = select_in(connection, queries.anchors, hashes)
         return {row["hash"]: WorkloadKey(row["hash"], row["anchor"]) for row in found}
 
     def workloads(self, hashes: Iterable[str]) -> dict[str, Workload]:
         """The stored workloads among these. Their weights have no data."""
         with self.connector.transaction() as connection:
-            found = _select(connection, queries.functions, hashes)
+            found = select_in(connection, queries.functions, hashes)
         return {row["hash"]: rows.read_workload(row["function"]) for row in found}
 
     def records(self, ids: Iterable[str]) -> dict[str, Record]:
@@ -206,7 +211,7 @@ class SqlStore:
         values: Iterable[str],
     ) -> dict[str, Record]:
         """The readable records that a query selects, by their stored ids."""
-        found = _select(connection, query, values)
+        found = select_in(connection, query, values)
         targets, location = stored_targets(connection), self.connector.location
         return {
             row["id"]: record
@@ -217,8 +222,8 @@ class SqlStore:
 
 def _nearest_samples(
     connection: sa.Connection, workloads: Sequence[Kin], target: Target, dims: Dims
-) -> list[list[_Contender]]:
-    found = _select(
+) -> list[list[Ranked]]:
+    found = select_in(
         connection,
         lambda families: queries.measured_kin(families, dims),
         (workload.family for workload in workloads),
@@ -232,72 +237,6 @@ def _nearest_samples(
     samples = []
     for kin, other in precedents.nearest_pairs(workloads, target, measured):
         query = queries.fastest(kin.hash, keys[other], dims, precedents.CONSIDERED)
-        fast = (_Contender(id, kin.hash, other, *rest) for id, *rest in connection.execute(query))
+        fast = (Ranked(id, kin.hash, other, *rest) for id, *rest in connection.execute(query))
         samples.append(precedents.sample(fast))
     return samples
-
-
-def _select(
-    connection: sa.Connection,
-    query: Callable[[Sequence[str]], queries.Query],
-    values: Iterable[str],
-) -> list[sa.RowMapping]:
-    """The rows of a query that takes a list, however long the list is."""
-    distinct = sorted(set(values))
-    found: list[sa.RowMapping] = []
-    for start in range(0, len(distinct), _MAX_PARAMETERS):
-        found += connection.execute(query(distinct[start : start + _MAX_PARAMETERS])).mappings()
-    return found
-
-
-def add_workloads(
-    connection: sa.Connection, workloads: Iterable[Workload], hashes: Iterable[str]
-) -> tuple[dict[str, int], int]:
-    """Gives the keys of them all and of the stored ones in `hashes`, and how many were new."""
-
-    def keys(wanted: Iterable[str]) -> dict[str, int]:
-        return {row["hash"]: row["key"] for row in _select(connection, queries.keys, wanted)}
-
-    given = {workload.hash: workload for workload in workloads}
-    known = keys([*given, *hashes])
-    new = sorted(given.keys() - known.keys())  # One order, so that writers cannot deadlock.
-    added = _insert_new(connection, tables.workloads, [rows.workload_row(given[h]) for h in new])
-    return known | keys(new), added
-
-
-def add_records(
-    connection: sa.Connection, records: Sequence[Record], workload_keys: dict[str, int]
-) -> int:
-    """Gives how many were new."""
-    target_keys = _add_targets(connection, {record.target for record in records})
-    values = [
-        rows.record_row(record, workload_keys[record.workload], target_keys[record.target])
-        for record in sorted(records, key=lambda record: record.id)
-    ]
-    return _insert_new(connection, tables.records, values)
-
-
-def stored_targets(connection: sa.Connection) -> dict[int, Target]:
-    found = connection.execute(sa.select(tables.targets)).mappings()
-    return {row["key"]: rows.read_target(row) for row in found}
-
-
-def _add_targets(connection: sa.Connection, used: set[Target]) -> dict[Target, int]:
-    def keys() -> dict[Target, int]:
-        return {target: key for key, target in stored_targets(connection).items()}
-
-    known = keys()
-    if new := sorted(used - known.keys(), key=lambda target: target.id):
-        _insert_new(connection, tables.targets, [rows.target_row(target) for target in new])
-        known = keys()
-    if clashing := used - known.keys():
-        raise Error(f"another target has the id {clashing.pop().id}; change its cpu_model")
-    return known
-
-
-def _insert_new(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> int:
-    if not values:
-        return 0
-    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
-    statement = insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
-    return connection.execute(statement, values).rowcount

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from tunewell.compiler.records import TIMING_VERSION, Dims, storable
 from tunewell.compiler.target import Target
 from tunewell.database.codec import json_text
-from tunewell.database.rows import read_dims
-from tunewell.database.sql import SqlStore, stored_targets
+from tunewell.database.rows import read_dims, stored_targets
+from tunewell.database.sql import SqlStore
 from tunewell.database.tables import records, targets, workloads
 
 Order: TypeAlias = Literal["added", "name", "flops", "trials", "time"]
@@ -160,10 +160,10 @@ def _sort_key(order: Order, own: sa.ColumnElement[bool]) -> sa.ColumnElement[Any
 
 
 def _of_best(column: sa.Column[Any], rivals: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
-    """As `ranking.rank` has it: the newest final record, or else the fastest."""
-    final = rivals & (records.c.final == sa.true())
+    """As `ranking.rank` has it: the incumbent, or else the fastest."""
+    final = rivals & records.c.promoted.is_not(None)
     return sa.func.coalesce(
-        _first(column, final, records.c.created.desc()),
+        _first(column, final, records.c.promoted.desc()),
         _first(column, rivals & (records.c.seconds >= 0), records.c.seconds),
     )
 

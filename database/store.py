@@ -69,6 +69,14 @@ def check_batch(records: Sequence[Record], workloads: Container[str]) -> None:
             raise Error(f"record {record.id[:12]} has an unknown workload; commit the two together")
 
 
+def rival_groups(records: Iterable[Record]) -> list[list[Record]]:
+    """Each group has records that rank against each other."""
+    groups: dict[object, list[Record]] = {}
+    for r in records:
+        groups.setdefault((r.workload, r.target, r.timing_version, r.dims), []).append(r)
+    return list(groups.values())
+
+
 def fitting_sizes(dims: Dims, symbols: int) -> tuple[int, ...]:
     """A record's dims as sizes, which must be those of a workload with so many symbols."""
     sizes = sizes_of(dims)

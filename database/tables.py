@@ -7,7 +7,14 @@ JSON is kept as text, so that one damaged row cannot fail a whole query.
 import sqlalchemy as sa
 
 REVISION = "0003"
-OLDEST_READABLE = "0001"  # The tables below have not changed since.
+OLDEST_READABLE = "0001"
+# A database that may not be written cannot migrate. Before revision 0003, reading it takes these in
+# place of the columns that the records gained then.
+EARLIER_COLUMNS = {
+    "dated": "{records}.created",
+    "promoted": "CASE WHEN {records}.final THEN {records}.created END",
+    "evidence": "CAST(NULL AS TEXT)",
+}
 
 metadata = sa.MetaData()
 version = sa.table("alembic_version", sa.column("version_num", sa.String))
@@ -61,7 +68,19 @@ records = sa.Table(
     sa.Column("arg_types", sa.Text, nullable=False),
     sa.Column("run_secs", sa.Text, nullable=False),
     sa.Column("trace", sa.Text, nullable=False),
+    # The next two are by the database's clock. If NULL, the date is `created`.
+    sa.Column("dated", sa.Double),  # its arrival, if it claims to be created after that
+    sa.Column("promoted", sa.Double),  # when it became the incumbent, if it ever did
+    sa.Column("evidence", sa.Text),
     sa.Index("records_in_pages", "workload_key", "seconds", "id"),
+)
+record_date = sa.func.coalesce(records.c.dated, records.c.created)
+
+# Rows move here from `records`, and back, so that no lookup needs to think of them.
+withdrawn_records = sa.Table(
+    "withdrawn_records",
+    metadata,
+    *(sa.Column(c.name, c.type, primary_key=c.primary_key, nullable=c.nullable) for c in records.c),
 )
 
 
@@ -72,7 +91,7 @@ def _index_some(name: str, where: sa.ColumnElement[bool], *columns: str, unique:
 
 _GROUP = ("workload_key", "target_key", "timing_version", "dims")
 _index_some("records_by_time", records.c.derived_from.is_(None), *_GROUP, "seconds", unique=False)
-_index_some("final_records", records.c.final == sa.true(), *_GROUP, "created", unique=False)
+_index_some("incumbents", records.c.promoted.is_not(None), *_GROUP, "promoted", unique=False)
 _index_some(
     "dummy_entries",
     records.c.derived_from.is_not(None),

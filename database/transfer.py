@@ -17,11 +17,13 @@ from typing import BinaryIO
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Record, Workload
+from tunewell.compiler.records import Record, Workload, impossibility
 from tunewell.database import codec, queries, rows, tables
 from tunewell.database.connection import take_lock
-from tunewell.database.sql import SqlStore, add_records, add_workloads, stored_targets
+from tunewell.database.rows import stored_targets
+from tunewell.database.sql import SqlStore
 from tunewell.database.store import fitting_sizes
+from tunewell.database.writes import add_records, add_workloads, promote
 
 EXPORT_VERSION = 1
 MAX_LINE_BYTES = 32 << 20
@@ -88,7 +90,7 @@ def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
         for number, size, item in _items(file, name):
             if isinstance(item, Workload):
                 batch.workloads.append(item)
-                batch.symbols[item.hash] = len(item.sizes)
+                batch.known[item.hash] = item
             else:
                 try:
                     batch.add(item)
@@ -97,37 +99,47 @@ def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
             batch.size += size
             if batch.size >= _BATCH_BYTES:
                 batch = batch.write()
-        return batch.write().before
+        batch = batch.write()
+        promote(connection, batch.finals)
+        return batch.before
 
 
 @dataclass(slots=True)
 class _Batch:
     connection: sa.Connection
     before: Imported = Imported(0, 0, 0)
+    finals: list[Record] = field(default_factory=list)  # stored, and still to be promoted
     workloads: list[Workload] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
-    symbols: dict[str, int] = field(default_factory=dict)  # how many each known workload has
+    known: dict[str, Workload] = field(default_factory=dict)
     size: int = 0
 
     def add(self, record: Record) -> None:
-        if record.workload not in self.symbols:
+        if record.workload not in self.known:
             stored = self.connection.execute(queries.functions([record.workload])).first()
             if stored is None:
                 raise Error("the record's workload is neither stored nor on an earlier line")
-            self.symbols[record.workload] = len(rows.read_workload(stored.function).sizes)
-        fitting_sizes(record.dims, self.symbols[record.workload])
+            self.known[record.workload] = rows.read_workload(stored.function)
+        workload = self.known[record.workload]  # at its smallest sizes
+        fitting_sizes(record.dims, len(workload.sizes))
+        if cause := impossibility(record, workload):
+            raise Error(cause)
         self.records.append(record)
 
     def write(self) -> "_Batch":
         """Gives the next batch."""
-        keys, workloads = add_workloads(self.connection, self.workloads, self.symbols)
-        records = add_records(self.connection, self.records, keys)
+        keys, workloads = add_workloads(self.connection, self.workloads, self.known)
+        new = add_records(self.connection, self.records, keys)
         so_far = Imported(
             self.before.workloads + workloads,
-            self.before.records + records,
-            self.before.duplicates + len(self.records) - records,
+            self.before.records + len(new),
+            self.before.duplicates + len(self.records) - len(new),
         )
-        return _Batch(self.connection, so_far)
+        # The last workload's records may go on in the next batch.
+        last = {record.workload for record in self.records[-1:]}
+        finals = [record for record in (*self.finals, *new) if record.final]
+        promote(self.connection, (record for record in finals if record.workload not in last))
+        return _Batch(self.connection, so_far, [r for r in finals if r.workload in last])
 
 
 def _items(file: BinaryIO, name: str) -> Iterator[tuple[int, int, Workload | Record]]:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
-from tunewell.compiler.ranking import lookup_order, oldest_first
-from tunewell.compiler.records import Dims, DummyKey, Precedent, Record, Workload
+from tunewell.compiler.ranking import Ranked, lookup_order, oldest_first
+from tunewell.compiler.records import ArgType, Dims, DummyKey, Precedent, Record, Workload
 from tunewell.compiler.target import Target
 from tunewell.database.precedents import nearest_pairs
 from tunewell.database.store import Database, Stats, TargetStats, listed_sizes
@@ -71,6 +71,12 @@ class UnionStore:
                 measured[key] += sizes
         return {key: listed_sizes(sizes) for key, sizes in measured.items()}
 
+    def measured_types(
+        self, names: Sequence[str], target: Target
+    ) -> dict[str, tuple[ArgType, ...]]:
+        found = (member.measured_types(names, target) for member in self._members)
+        return {key: types for each in found for key, types in each.items()}
+
     def similar(
         self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
     ) -> list[Precedent]:
@@ -111,15 +117,15 @@ class UnionStore:
         return Stats(location, None, *sums(each), sum(stats.dummies for stats in each), targets)
 
     def _merge(self, rankings: list[list[Record]], workload: str, target: Target) -> list[Record]:
-        """Each member's own order is kept, so its final record still beats its luckiest."""
+        """Each member's own order is kept, so its incumbent still beats its luckiest."""
 
-        def place(record: Record) -> tuple[int, bool]:
+        def place(record: Record | Ranked) -> tuple[int, bool]:
             return record.target.threads, record.workload == workload
 
         def order(record: Record) -> tuple[int, float]:
             return places.index(place(record)), record.seconds if self._pick == "fastest" else 0
 
-        everything = (record for ranking in rankings for record in ranking)
+        everything = (Ranked.of(record) for ranking in rankings for record in ranking)
         places = list(dict.fromkeys(map(place, lookup_order(everything, workload, target.threads))))
         return _distinct(heapq.merge(*rankings, key=order))
 

@@ -12,6 +12,7 @@ from tunewell.service import schemas
 from tunewell.service.access import Gate
 from tunewell.service.blobs import Blobs
 from tunewell.service.dashboard.mount import add_dashboard
+from tunewell.service.identity import identify_database
 from tunewell.service.metrics import Metrics, observed
 from tunewell.service.replies import Json, explain_failures
 from tunewell.service.routes import jobs, models, records, status
@@ -40,15 +41,12 @@ def create_app(
     settings: Settings,
     store: SqlStore,
     *,
-    host: str,
     stopping: threading.Event | None = None,
     worker_token: str | None = None,
 ) -> FastAPI:
-    """The app for a server that listens on `host`, which needs a token unless it is loopback.
-
-    Setting `stopping` ends the event streams. `worker_token` is a secret with the role write.
-    """
-    gate, metrics = Gate(store, host, worker_token), Metrics(store)
+    """Setting `stopping` ends the event streams. `worker_token` is a secret with the role write."""
+    gate = Gate(store, identify_database(store, settings.db), worker_token)
+    metrics = Metrics(store)
     app = _App(
         title="Tunewell",
         version=version("tunewell"),

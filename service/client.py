@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -12,7 +11,12 @@ from typing import Any
 import httpx2
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.files import external_location, external_tensors, read_model
+from tunewell.compiler.frontend.files import (
+    data_file,
+    external_location,
+    external_tensors,
+    read_model,
+)
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.records import storable
 from tunewell.database.http import Client, Refused, Unavailable
@@ -39,12 +43,8 @@ def upload_model(client: Client, path: Path) -> Any:
     """Send an ONNX file and its external data."""
     with naming(str(path)):
         tensors = dict(external_tensors(read_model(path)))
-        files = {key: path.parent / str(external_location(each)) for key, each in tensors.items()}
-        # As in reading a tensor: a model must not make its user send a file from elsewhere.
-        folders = path.parent.resolve(), path.resolve().parent
-        for key, file in files.items():
-            if not any(Path(os.path.realpath(file)).is_relative_to(each) for each in folders):
-                raise Error(f"its external data {key!r} is outside its folder; put it inside")
+        locations = {key: external_location(each) for key, each in tensors.items()}
+        files = {key: data_file(path, at) for key, at in locations.items() if at}
     external_data = {key: upload_blob(client, file) for key, file in files.items()}
     manifest = {"model": upload_blob(client, path), "external_data": external_data}
     return client.call("POST", "/v1/models", manifest, params={"name": storable(path.name)})

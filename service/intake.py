@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.frontend.naming import naming
-from tunewell.compiler.records import DummyKey, Record, Status, Workload
+from tunewell.compiler.records import DummyKey, Record, Status, Workload, impossibility
 from tunewell.compiler.repacking import restore
 from tunewell.compiler.schedule.generate import replay
 from tunewell.compiler.tir.verify import verify
@@ -19,7 +20,6 @@ from tunewell.database.codec import at_dims
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import check_batch
 
-# The newest final record ranks first, so one from the future could never be beaten.
 MAX_CLOCK_LEAD = 24 * 3600
 
 
@@ -28,7 +28,7 @@ def commit(
 ) -> tuple[list[str], int]:
     """Store all or none. Gives the records' ids as stored, and how many of them are new.
 
-    An `author` replaces the records' own. A measurement that is stored under another author stays
+    `author` replaces the records' own. A measurement that is stored under another author stays
     theirs, so that sending it again with another token does not double it.
     """
     known = {workload.hash: workload for workload in workloads}
@@ -44,7 +44,7 @@ def commit(
         if id is None:
             with naming(f"records.{number}"):
                 _check(record, sized(known[record.workload], record.dims))
-            own = replace(record, author=author) if author else record
+            own = replace(record, author=author)
             id, new[own.id] = own.id, own
         ids.append(id)
     store.commit(workloads, list(new.values()))
@@ -72,6 +72,8 @@ def _check(record: Record, workload: Workload) -> None:
         raise Error("its arg_types are not those of its workload's parameters")
     if record.created > time.time() + MAX_CLOCK_LEAD:
         raise Error("it was created more than a day from now; set the machine's clock")
+    if cause := impossibility(record, workload):
+        raise Error(cause)
     # A failed record is never applied, and may have failed just because it does not replay.
     if record.status == Status.OK:
         try:
@@ -84,13 +86,13 @@ def _same_moment(
     store: SqlStore, records: Sequence[Record]
 ) -> Mapping[tuple[str, float], list[tuple[str, str]]]:
     """The ids and authors of stored records, by workload and time of creation."""
-    stored, hash = tables.records.c, tables.workloads.c.hash
-    query = sa.select(hash, *stored["created", "id", "author"]).join(tables.records)
-    found = defaultdict(list)
+    found, (key, hash) = defaultdict(list), tables.workloads.c["key", "hash"]
+    both = tables.records.c, tables.withdrawn_records.c
     with store.connector.transaction() as connection:
-        for start in range(0, len(records), 1000):
+        for stored, start in product(both, range(0, len(records), 1000)):
             part = records[start : start + 1000]
-            same = query.where(
+            same = sa.select(hash, *stored["created", "id", "author"]).where(
+                stored.workload_key == key,
                 hash.in_({record.workload for record in part}),
                 stored.created.in_({record.created for record in part}),
             )

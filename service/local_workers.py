@@ -8,17 +8,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import Event, Thread
 
+from tunewell.service.settings import Settings
+
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
 _RESTART_SECONDS = 3
 
 
 @contextmanager
-def local_workers(count: int, db: str, server: str, token: str) -> Iterator[None]:
+def local_workers(count: int, settings: Settings, server: str, token: str) -> Iterator[None]:
     # -P keeps the user's folder off the path.
     command = [sys.executable, "-P", "-m", "tunewell", "worker", "--server", server, "--child"]
     # Any user can read a command line, and both of these may be secret.
-    environment = os.environ | {"TUNEWELL_DB": db, "TUNEWELL_TOKEN": token}
+    environment = os.environ | {"TUNEWELL_DB": settings.db, "TUNEWELL_TOKEN": token}
+    environment["TUNEWELL_DATA"] = str(settings.data)
     stopping = Event()
     keepers = [Thread(target=_keep, args=(command, environment, stopping)) for _ in range(count)]
     try:

@@ -6,6 +6,8 @@ import os
 import re
 from datetime import UTC, datetime
 
+from tunewell.compiler.passwords import TOKEN_SECRET
+
 _SECRET_VARIABLES = ("TUNEWELL_TOKEN", "PGPASSWORD")
 # A password in a URL, as its user information or as a parameter, and an Authorization header.
 _SECRETS = re.compile(r"(?i)(?<=://)[^/\s]+(?=@)|(?<=password=)[^&\s]+|(?<=bearer )[^\s'\"]+")
@@ -59,7 +61,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 def _without_secrets(value: object) -> object:
     if value is None or isinstance(value, int | float):
         return value
-    text = _SECRETS.sub("***", str(value))
+    text = TOKEN_SECRET.sub("***", _SECRETS.sub("***", str(value)))
     for secret in filter(None, map(os.environ.get, _SECRET_VARIABLES)):
         text = text.replace(secret, "***")
     return text

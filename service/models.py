@@ -81,7 +81,7 @@ def add_model(
                     owned = [{"model": upload.id, "blob": blob} for blob in files]
                     connection.execute(model_blobs.insert(), owned)
                 [model] = _select(connection, models.c.id == upload.id)
-                used = _used(connection)
+                used = used_blobs(connection)
             blobs.sweep(used)
     return model
 
@@ -116,16 +116,15 @@ def delete_model(store: SqlStore, blobs: Blobs, model: Model) -> None:
     own = jobs.c.model == model.id
     with blobs.lock():
         with store.connector.transaction(write=True) as connection:
-            before = _used(connection)
+            before = used_blobs(connection)
             # Submitting a job locks this row, so a job is either seen below or refused.
             connection.execute(models.delete().where(models.c.id == model.id))
             unfinished = sa.select(jobs.c.id).where(own, jobs.c.state.in_(["queued", "running"]))
             if job := connection.scalar(unfinished.limit(1)):
                 raise Conflict(f"job {job} uses the model; cancel it, or wait until it ends")
             connection.execute(jobs.update().where(own), {"artifact": None})
-            used = _used(connection)
-        for blob in before - used:
-            blobs.path(blob).unlink(missing_ok=True)
+            used = used_blobs(connection)
+        blobs.delete(before - used)
         blobs.sweep(used)
 
 
@@ -175,6 +174,6 @@ def _select(
     ]
 
 
-def _used(connection: sa.Connection) -> set[str]:
+def used_blobs(connection: sa.Connection) -> set[str]:
     artifacts = sa.select(jobs.c.artifact).where(jobs.c.artifact.is_not(None))
     return set(connection.scalars(sa.union(sa.select(model_blobs.c.blob), artifacts)))

@@ -55,8 +55,7 @@ class Parts:
 def needs(role: Role | None, *statuses: int, **openapi: Any) -> dict[str, Any]:
     """A route's options: its role, or None for a public one, and its own ways to fail."""
     failures = sorted({403, 503, *((401, 422) if role else ()), *statuses})
-    # The empty requirement stands for a service that has no tokens.
-    security: list[dict[str, list[str]]] = [{"token": []}, {}] if role else []
+    security: list[dict[str, list[str]]] = [{"token": []}] if role else []
     return {
         "responses": {
             code: {"model": Failure, "description": _MEANINGS[code]} for code in failures
@@ -97,8 +96,6 @@ class _GuardedRoute(APIRoute):
                 asked = request.headers, request.method
                 request.state.caller = await run_in_threadpool(parts.gate.identify, *asked)
                 request.state.caller.require(role)
-            else:
-                await run_in_threadpool(parts.gate.refuse_other_sites, request.headers)
             if self.body_field:
                 request = _ReadRequest(request, *await read_json(request, parts.settings))
             return await handle(request)

@@ -92,6 +92,15 @@ class Trace(BaseModel):
     instructions: list[list[Any]] = Field(description="Each a name, arguments and a result count")
 
 
+class Evidence(BaseModel):
+    """What a tuner attaches to its own measurements. It is dropped if they have been changed."""
+
+    subject: Text
+    rivals: list[Text] = []
+    speedup: Seconds | None = None
+    slowdown: Annotated[float, Field(strict=True, ge=1)] = 1.0
+
+
 class Record(BaseModel):
     """One trace of one workload, tried on one target."""
 
@@ -112,6 +121,7 @@ class Record(BaseModel):
     author: str = Field("", description="Replaced by the token's name")
     created: Seconds
     derived_from: Digest | None = Field(None, description="For a dummy entry, its source's id")
+    evidence: Evidence | None = None
 
 
 class Batch(_Request):
@@ -133,6 +143,18 @@ class WorkloadKey(_Request):
 
     hash: Digest
     anchor: Digest
+
+
+class NameQuestion(_Request):
+    model_config = _example(names=["fused_matmul_add"], target=examples.TARGET)
+
+    names: list[Text]
+    target: Target
+
+
+class WorkloadTypes(BaseModel):
+    workload: Digest
+    arg_types: list[tuple[str, list[Count]]]
 
 
 class SizesQuestion(_Request):
@@ -274,7 +296,7 @@ class JobOptions(BaseModel):
     seconds: float = Field(60, strict=True, gt=0)
     seed: Count = 0
     missing: Literal["default", "warn", "error"] = "default"
-    precision: Literal["fp32", "bf16"] = "fp32"
+    precision: Literal["fp32", "bf16", "strict"] = "fp32"
 
 
 class JobRequest(JobOptions, _Request):
@@ -312,7 +334,7 @@ class Worker(BaseModel):
 class Caller(BaseModel):
     model_config = _example(name="ada", role="write")
 
-    name: str = Field(description="Empty if the service has no tokens")
+    name: str
     role: Role
 
 

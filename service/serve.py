@@ -2,24 +2,24 @@
 
 import gc
 import logging
-import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from threading import Event, Thread
 
 import uvicorn
 from fastapi import FastAPI
 
 from tunewell.compiler.errors import Error
-from tunewell.database import open_sql, open_store
-from tunewell.database.sql import SqlStore
-from tunewell.service.access import is_loopback, require_live_token
+from tunewell.database import keyring, open_sql
 from tunewell.service.app import create_app
+from tunewell.service.data_folder import check_before_creating, claiming_folder
 from tunewell.service.jobs.coordinator import coordinator
 from tunewell.service.local_workers import local_workers
+from tunewell.service.own_token import OwnToken, own_token
 from tunewell.service.settings import Settings
-from tunewell.service.tokens import list_tokens
+from tunewell.service.tokens import new_secret
 
 _log = logging.getLogger(__name__)
 _REQUEST_GRACE_SECONDS = 5
@@ -27,34 +27,41 @@ _REQUEST_GRACE_SECONDS = 5
 _FROM_HERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
+@dataclass(frozen=True, slots=True)
+class Running:
+    """`token` is None where the team makes its tokens itself."""
+
+    url: str
+    token: OwnToken | None
+
+
 @contextmanager
-def running_server(settings: Settings, host: str, port: int, workers: int) -> Iterator[str]:
-    """A server that has started, as the URL that it answers at. Port 0 takes a free one."""
-    _check_exposure(settings.db, host)
-    stopping, token = Event(), f"tw_{secrets.token_urlsafe(32)}"
+def running_server(settings: Settings, host: str, port: int, workers: int) -> Iterator[Running]:
+    """A server that has started. Port 0 takes a free one."""
+    stopping, token = Event(), new_secret()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        url = _url(listener)
+        host, port = listener.getsockname()[:2]
+        host = _FROM_HERE.get(host, host)
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        check_before_creating(settings)
         store = stack.enter_context(open_sql(settings.db))
-        app = create_app(settings, store, host=host, stopping=stopping, worker_token=token)
-        stack.enter_context(coordinator(settings, store))
-        stack.enter_context(_answering(app, listener, stopping))
-        stack.enter_context(local_workers(workers, settings.db, url, token))
+        with claiming_folder(settings, store):
+            app = create_app(settings, store, stopping=stopping, worker_token=token)
+            stack.enter_context(coordinator(settings, store))
+            own = own_token(store)
+        if own:
+            stack.enter_context(keyring.announced(host, port, own.id))
+        # uvicorn closes the socket that it gets, and the port must outlast its announcement.
+        stack.enter_context(_answering(app, stack.enter_context(listener.dup()), stopping))
+        stack.enter_context(local_workers(workers, settings, url, token))
         # Otherwise each full collection walks all that was imported, and stalls a request 100 ms.
         gc.freeze()
         _log.info(
             "serving",
             extra={"url": url, "database": store.connector.location, "data": settings.data},
         )
-        yield url
-
-
-def _check_exposure(db: str, host: str) -> None:
-    """The app checks this too, but only once the port is open and the database exists."""
-    if is_loopback(host):
-        return
-    with open_store(db, create=False) as store:
-        require_live_token(host, list_tokens(store) if isinstance(store, SqlStore) else [])
+        yield Running(url, own)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -71,12 +78,6 @@ def _listen(host: str, port: int) -> socket.socket:
     # it each reply's body would wait 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _url(listener: socket.socket) -> str:
-    address, port = listener.getsockname()[:2]
-    address = _FROM_HERE.get(address, address)
-    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.tir.hashing import digest
 from tunewell.database.location import File, Server, locate
 from tunewell.service.confinement import limit_memory
+from tunewell.service.identity import further_address
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
@@ -44,8 +45,8 @@ def load_settings(db: str | None = None, data: Path | None = None) -> Settings:
             db, folder = str(path), Path(f"{path}.files")
         case Server(url):
             db = url.render_as_string(hide_password=False)
-            # A service deletes the files that its database does not know, so each has its own.
-            name = digest([url.host, url.port, url.database])[:12]
+            further = further_address(url)
+            name = digest([url.host, url.port, url.database, *map(list, further.items())])[:12]
             folder = platformdirs.user_data_path("tunewell") / f"{name}.files"
         case _:
             raise Error("a service keeps jobs in its database; give a SQLite file or PostgreSQL")

@@ -1,11 +1,13 @@
 """Compiling through the whole pipeline, with records that no tuner had to measure."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tunewell import graph as g
 from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import compile_model, extract_tasks
-from tunewell.compiler.records import new_record
+from tunewell.compiler.records import Evidence, new_record
 from tunewell.compiler.runtime.program import Program
 from tunewell.compiler.schedule.generate import generate
 from tunewell.database import MemoryStore
@@ -27,12 +29,18 @@ def compiled(model, store=None, target=TARGET, missing="default"):
     return Program(compile_model(model, None, None, target, store or MemoryStore(), missing))
 
 
+def proven(record, *rivals, **race):
+    """With the evidence that a tuner would give it."""
+    digests = tuple(rival.trace.digest for rival in rivals)
+    return replace(record, evidence=Evidence(record.subject, digests, **race))
+
+
 def record_all(model, store, target=TARGET, choose=None, seconds=1e-3):
     """Commit a record for each of the model's kernels, and return them."""
     workloads = [task.workload for task in extract_tasks(model)]
     records = [
-        new_record(workload, target, generate(workload.function, target, choose).trace, [seconds])
-        for workload in workloads
+        proven(new_record(w, target, generate(w.function, target, choose).trace, [seconds]))
+        for w in workloads
     ]
     store.commit(workloads, records)
     return records

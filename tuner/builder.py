@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
+from tunewell.compiler.building.kernels import BUILD_SECONDS
 from tunewell.compiler.building.wire import encode_target, encode_workload
 from tunewell.compiler.process import Child, Failure, Pool
 from tunewell.compiler.records import Workload
@@ -17,7 +18,6 @@ from tunewell.tuner.wire import Binary, decode_binary
 T = TypeVar("T")
 
 BUILD_MODULE = "tunewell.tuner.build_child"
-_BUILD_SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ class ProcessBuilder:
             **({"trace": recipe.to_text()} if isinstance(recipe, Trace) else {"wishes": recipe}),
         }
         try:
-            reply = child.call("schedule", request, _BUILD_SECONDS, deadline)
+            reply = child.call("schedule", request, BUILD_SECONDS, deadline)
         except Failure as failure:
             return Refused(None, f"the schedule rules failed: {failure}")
         if "refused" in reply:
@@ -134,7 +134,7 @@ class ProcessBuilder:
         if code := candidate.workload.outside:
             return Built(*scheduled, Binary(code, {}))
         try:
-            reply = child.call("compile", {}, _BUILD_SECONDS, deadline)
+            reply = child.call("compile", {}, BUILD_SECONDS, deadline)
         except Failure as failure:
             return Broken(*scheduled, str(failure))
         return Built(*scheduled, decode_binary(**reply))

@@ -1,13 +1,13 @@
 """What a tune knows about one kernel."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from math import inf
 from statistics import median
 
-from tunewell.compiler.records import Record, Status, Workload
+from tunewell.compiler.records import Record, Status, Workload, impossibility
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.tuner.allocation import Standing
 from tunewell.tuner.builder import Built
@@ -32,13 +32,21 @@ _FLOPS_PER_SECOND, _BYTES_PER_SECOND = 5e10, 1e10
 class Entry:
     """A schedule that worked. `score` is its time with the machine's drift taken out.
 
-    One from the database has no machine code until it is needed.
+    One from the database has no machine code until it is needed. It has the `cost` that its record
+    gives it, which is `proven` if a tuner measured that.
     """
 
     trace: Trace
     run_secs: tuple[float, ...]
     score: float
     built: Built | None = None
+    cost: float | None = None
+    proven: bool = False
+
+    @classmethod
+    def of(cls, record: Record) -> "Entry":
+        proven = record.evidence is not None
+        return cls(record.trace, record.run_secs, record.seconds, None, record.cost, proven)
 
     @property
     def seconds(self) -> float:
@@ -46,7 +54,8 @@ class Entry:
 
 
 class Ledger:
-    """Starts from the kernel's `history` for this target, the oldest record first."""
+    """Starts from the kernel's `history` for this target, the oldest record first, and from the
+    store's `best` one."""
 
     def __init__(
         self,
@@ -55,6 +64,7 @@ class Ledger:
         space: Space,
         search: Search,
         history: Sequence[Record],
+        best: Record | None = None,
     ) -> None:
         self.workload, self.count, self.space = workload, count, space
         self.weight: float = count
@@ -71,13 +81,14 @@ class Ledger:
         # Decoding a trace is slow, so only the newest are, once the search needs them.
         self._unvisited: deque[Trace] = deque(maxlen=_VISITED)
         self._fruitless = 0
-        self._crowned = -inf
+        self.unusable: list[Trace] = []  # A winner has beaten these too.
+        self._followed = ""
         for record in history:
             self.absorb(record)
-            if record.final:  # All before it have lost, however lucky their times were.
-                self._rank_behind_incumbent()
-            if record.status == Status.OK:
-                self.unraced = not record.final
+            self.unraced |= record.status == Status.OK
+            if best and record.id == best.id and self.follow(record):
+                self._rank_behind_incumbent()  # All before it have lost, however lucky they were.
+                self.unraced = not record.evidence
 
     @property
     def seconds(self) -> float:
@@ -140,16 +151,34 @@ class Ledger:
 
     def absorb(self, record: Record) -> None:
         """Learn from a stored record. One that is already known changes nothing."""
-        entry = Entry(record.trace, record.run_secs, record.seconds)
-        if not self.has_tried(record.trace):
+        if impossibility(record, self.workload):
+            self.unusable.append(record.trace)
+        elif not self.has_tried(record.trace):
+            entry = Entry.of(record)
             self._note(entry)
             if record.status == Status.OK:
                 self._enter(entry)
             # Another release's rules may make something else of the same decisions.
             if record.compiler_version == _RELEASE:
                 self._unvisited.append(record.trace)
-        if record.final and record.created > self._crowned:
-            self.incumbent, self._crowned = entry, record.created
+
+    def follow(self, best: Record) -> bool:
+        """Learn from the store's best record, and tell whether it is a new incumbent."""
+        self.absorb(best)
+        if is_new := best.final and best.id != self._followed:
+            self.incumbent, self._followed = Entry.of(best), best.id
+        return is_new
+
+    def slowdown(self, seconds: Mapping[Trace, float]) -> float | None:
+        """How many times longer the incumbent took in a race than its record says."""
+        if not ((held := self.incumbent) and held.cost and held.trace in seconds):
+            return None
+        own = seconds[held.trace] / held.cost
+        if held.proven:
+            return own
+        if (usual := self.default) and usual.seconds and usual.trace in seconds:
+            return min(own, seconds[usual.trace] / usual.seconds)  # Its record may be wrong.
+        return None
 
     def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> float:
         """Count a new trace, and give its score. `timed` is its build, if that was what ran."""
@@ -178,6 +207,7 @@ class Ledger:
 
     def drop(self, entry: Entry) -> None:
         """Forget a schedule that no longer works."""
+        self.unusable.append(entry.trace)
         self.best = [other for other in self.best if other.trace != entry.trace]
         if self.incumbent and self.incumbent.trace == entry.trace:
             self.incumbent, self.unraced = None, True

@@ -2,14 +2,24 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 from pathlib import Path
+from statistics import median
 
 from tunewell.compiler.lookup import best_records
-from tunewell.compiler.records import Record, Status, Store, at_their_sizes, new_record
+from tunewell.compiler.records import (
+    MAX_RIVALS,
+    Evidence,
+    Record,
+    Status,
+    Store,
+    at_their_sizes,
+    new_record,
+)
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target import Target
 from tunewell.tuner.builder import Broken, Build, Builder, Built, Candidate, Refused, Sketch
@@ -18,9 +28,10 @@ from tunewell.tuner.ledger import Entry, Ledger
 from tunewell.tuner.machine import take_turn
 from tunewell.tuner.runner import Measurement, NoReference, Runner
 from tunewell.tuner.space import Wishes, path_of
-from tunewell.tuner.verdict import winner
+from tunewell.tuner.verdict import ratio, winner
 
 _PAUSE_SECONDS = 0.1
+_NOISE = 1.1  # A machine that seems slower by less than this is taken to be as it was.
 
 
 @dataclass(slots=True)
@@ -97,12 +108,12 @@ class Trials:
     ) -> None:
         """Time all kernels' finalists in the same rounds until about `end`, and store each one's
         winner as final. Rivals for a place in the model then meet the same machine."""
-        # The newest final record ranks first, so it must meet one that a teammate has just made.
+        # A winner must have met the incumbent, which a teammate may just have made.
         newest = best_records([ledger.workload for ledger in ledgers], self.target, self.store)
         for ledger in ledgers:
             record = newest.get(ledger.workload.key)
             if record and (record.workload, record.target) == (ledger.workload.hash, self.target):
-                ledger.absorb(record)
+                ledger.follow(record)
         self._rebuild([(k, entry) for k in ledgers for entry in k.finalists], deadline)
         while field := [
             (k, e, e.built) for k in ledgers if k.checkable for e in k.finalists if e.built
@@ -113,12 +124,16 @@ class Trials:
                 by_ledger: dict[Ledger, dict[Entry, Measurement]] = {}
                 for (ledger, entry, _), result in zip(field, results, strict=True):
                     by_ledger.setdefault(ledger, {})[entry] = result
-                for ledger, own in by_ledger.items():
-                    self._crown(ledger, own, records)
+                for ledger, slowdown in _slowdowns(by_ledger).items():
+                    self._crown(ledger, by_ledger[ledger], slowdown, records)
                 return
 
     def _crown(
-        self, ledger: Ledger, results: dict[Entry, Measurement], records: list[Record]
+        self,
+        ledger: Ledger,
+        results: dict[Entry, Measurement],
+        slowdown: float,
+        records: list[Record],
     ) -> None:
         holders = ledger.holders
         finishers = {e: result for e, result in results.items() if result.status == Status.OK}
@@ -133,8 +148,19 @@ class Trials:
             times = [result.run_secs for result in finishers.values()]
             split = sum(entry in holders for entry in finishers)
             best = list(finishers)[winner(times[:split], times[split:])]
+            met = *(entry.trace for entry in results if entry is not best), *ledger.unusable
+            default = ledger.default and ledger.default.trace
+            usual = [finishers[e].run_secs for e in finishers if e.trace == default]
+            # A busy race may have left the winner an earlier time, which needs less correction.
+            slowdown *= best.seconds / finishers[best].seconds
+            race = Evidence(
+                "",
+                tuple(trace.digest for trace in met)[:MAX_RIVALS],
+                ratio(usual[0], finishers[best].run_secs) if usual else None,
+                slowdown if slowdown > _NOISE else 1.0,
+            )
             records.append(
-                new_record(ledger.workload, self.target, best.trace, best.run_secs, final=True)
+                self._record(ledger, best.trace, Measurement(Status.OK, best.run_secs), race)
             )
             ledger.crown(best)
 
@@ -182,9 +208,30 @@ class Trials:
             else:
                 ledger.drop(entry)
 
-    def _record(self, ledger: Ledger, trace: Trace, result: Measurement) -> Record:
-        workload, times = ledger.workload, result.trusted_secs
-        return new_record(workload, self.target, trace, times, result.status, error=result.error)
+    def _record(
+        self, ledger: Ledger, trace: Trace, result: Measurement, race: Evidence | None = None
+    ) -> Record:
+        """It is final if it won a `race`."""
+        workload, final = ledger.workload, race is not None
+        # LLVM may have found that most of the work is needless, but a store would not believe it.
+        least = workload.least_seconds(self.target.threads)
+        times = [max(seconds, least) for seconds in result.trusted_secs]
+        record = new_record(
+            workload, self.target, trace, times, result.status, error=result.error, final=final
+        )
+        if result.status != Status.OK:
+            return record
+        return replace(record, evidence=replace(race or Evidence(""), subject=record.subject))
+
+
+def _slowdowns(results: Mapping[Ledger, Mapping[Entry, Measurement]]) -> dict[Ledger, float]:
+    """A kernel that has no earlier time gets the median of the others in its race."""
+    own = {
+        ledger: ledger.slowdown({e.trace: m.seconds for e, m in each.items() if m.seconds < inf})
+        for ledger, each in results.items()
+    }
+    usual = median([slowdown for slowdown in own.values() if slowdown] or [1.0])
+    return {ledger: slowdown or usual for ledger, slowdown in own.items()}
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import Protocol
 from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target, missing_features
+from tunewell.compiler.lookup import best_records
 from tunewell.compiler.process import Child, open_pool
 from tunewell.compiler.records import Precedent, Store, Workload, at_their_sizes
 from tunewell.compiler.target import Target
@@ -142,6 +143,7 @@ def _open_ledgers(
         counts[task.workload.key] += task.count
     workloads = list({task.workload.key: task.workload for task in tasks}.values())
     history = at_their_sizes(workloads, lambda some, dims: store.history(some, target, dims))
+    best = best_records(workloads, target, store)
     return [
         Ledger(
             workload,
@@ -149,6 +151,7 @@ def _open_ledgers(
             parts.space(),
             parts.search(Random(f"{seed} {workload.key}")),
             history.get(workload.key, ()),
+            best.get(workload.key),
         )
         for workload in workloads
     ]

@@ -3,7 +3,8 @@
     void kernel(void **args, Context *context)
 
 `args` holds the inputs, then the outputs: dense, row-major, aligned to their element type, and
-no output overlapping anything else. A kernel with symbolic dimensions also gets a last argument,
+no output overlapping anything else. The exception is a guard's fallback, which reads each element
+of its output before it writes it. A kernel with symbolic dimensions also gets a last argument,
 which points to their sizes as int64. A parallel loop of `count` iterations becomes
 
     context->parallel(context, task, closure, count)

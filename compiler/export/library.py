@@ -20,7 +20,7 @@ from tunewell.compiler.export.weights import fingerprint, padding
 from tunewell.compiler.isa import FEATURES
 from tunewell.compiler.runtime.executable import Executable, kernel_symbol
 from tunewell.compiler.runtime.native import runtime_text
-from tunewell.compiler.saving import checked_path
+from tunewell.compiler.saving import checked_path, making_folder
 
 
 def export_library(executable: Executable, folder: str | os.PathLike[str], name: str) -> list[Path]:
@@ -34,8 +34,7 @@ def export_library(executable: Executable, folder: str | os.PathLike[str], name:
         f"{name}.weights": [executable.weights.data, padding(executable.weights)],
     }
     try:
-        home.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=home.absolute(), prefix=".") as scratch:
+        with making_folder(home), TemporaryDirectory(dir=home.absolute(), prefix=".") as scratch:
             for file, pieces in contents.items():
                 with Path(scratch, file).open("wb") as stream:
                     stream.writelines(pieces)

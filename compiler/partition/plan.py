@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from tunewell.compiler.graph.dataflow import Dataflow, number_nodes
@@ -102,16 +102,18 @@ def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
     return replace(plan, contests=list(resized_ones))
 
 
-def choose(plan: Plan, target: Target, store: Store) -> list[Pick]:
+def choose(
+    plan: Plan, target: Target, store: Store, unusable: Set[str] = frozenset()
+) -> list[Pick]:
     """The cheapest cover by the store's records. Nothing is measured."""
     every = _workloads([contest for contest in plan.contests if len(contest.candidates) > 1])
     rivals = {workload.key: workload for workload in every if workload.tunable}
     timings = {}
-    for key, record in best_records(list(rivals.values()), target, store).items():
+    for key, record in best_records(list(rivals.values()), target, store, unusable).items():
         other = record.target.threads
         # As in the lookup order: the nearest thread count, then the higher, then exact.
         doubt = 4 * abs(other - target.threads) + 2 * (other < target.threads)
-        timings[key] = Timing(record.seconds, doubt + (record.workload != rivals[key].hash))
+        timings[key] = Timing(record.cost, doubt + (record.workload != rivals[key].hash))
     return [pick for contest in plan.contests for pick in contest.decide(timings)]
 
 

@@ -9,7 +9,6 @@ from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
-from tunewell.service.access import csrf_token
 from tunewell.service.dashboard.assets import asset_url
 from tunewell.service.dashboard.formats import FILTERS
 from tunewell.service.dashboard.syntax import highlight
@@ -31,7 +30,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
     html = _TEMPLATES.get_template(f"{template}.html").render(
         request=request,
         user=getattr(request.state, "caller", None),
-        csrf=csrf_token(request.headers),
+        csrf=request.app.state.parts.gate.csrf_token(request.headers),
         status=HTTPStatus(status),
         **values,
     )

@@ -1,5 +1,6 @@
 """A worker's part: it runs one round and one compile at a time, each in a child."""
 
+import os
 import platform
 import secrets
 from collections.abc import Iterator
@@ -9,17 +10,20 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.host import host_target
 from tunewell.database.http import Client, Unavailable
 from tunewell.database.sql import SqlStore
+from tunewell.service.data_folder import check_folder
 from tunewell.service.jobs.executor import executor
 from tunewell.service.jobs.presence import Identity, beat, leave
 from tunewell.service.jobs.workflows import COMPILE_QUEUE, Link, round_queue
-from tunewell.service.settings import Settings
+from tunewell.service.settings import Settings, variable
 
 _CHECK_SECONDS = 60
 
 
 @contextmanager
 def worker(settings: Settings, store: SqlStore, server: str) -> Iterator[Identity]:
-    """Its token is $TUNEWELL_TOKEN. The server may be down: only compiling needs it."""
+    """Its token is a `Client`'s. The server may be down: only compiling needs it."""
+    if os.environ.get(variable("data")):  # It keeps no files there, but one of the two is mistaken.
+        check_folder(settings, store)
     target = host_target()
     me = Identity(f"worker-{secrets.token_hex(6)}", platform.node(), target)
     with closing(Client(server)) as client, suppress(Unavailable):

@@ -96,6 +96,18 @@ def measured_sizes(service: Service, body: schemas.SizesQuestion) -> object:
 
 
 @router.post(
+    "/v1/workloads/measured",
+    response_model=schemas.Items[schemas.WorkloadTypes],
+    **needs(Role.READ, *JSON_BODY),
+)
+def measured_types(service: Service, body: schemas.NameQuestion) -> object:
+    """The workloads with these names that have ok records on the target's machine, at any size."""
+    check_batch_size(service.settings, body.names)
+    found = service.store.measured_types(body.names, codec.target_from_json(vars(body.target)))
+    return {"items": [{"workload": hash, "arg_types": types} for hash, types in found.items()]}
+
+
+@router.post(
     "/v1/workloads/similar",
     response_model=schemas.Items[schemas.Precedent],
     **needs(Role.READ, *JSON_BODY),
@@ -218,6 +230,7 @@ def _record_json(record: schemas.Record) -> dict[str, Any]:
         "target": vars(record.target),
         "trace": vars(record.trace),
         "arg_types": list(map(list, record.arg_types)),
+        "evidence": record.evidence and vars(record.evidence),
     }
 
 

@@ -5,9 +5,10 @@ from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from tunewell.service import schemas
+from tunewell.service.identity import identify_database
 from tunewell.service.replies import Json
 from tunewell.service.routing import Service, Who, gives, needs, new_router
-from tunewell.service.tokens import Role, has_tokens
+from tunewell.service.tokens import Role
 
 router = new_router("service")
 
@@ -15,7 +16,7 @@ router = new_router("service")
 @router.get("/healthz", **needs(None))
 def health(request: Request, service: Service) -> schemas.Health:
     """Whether the server and its database answer."""
-    has_tokens(service.store)
+    identify_database(service.store, service.settings.db)
     return schemas.Health(status="ok", version=request.app.version)
 
 

@@ -29,7 +29,7 @@ def test_the_id_depends_on_every_field():
         "final": True,
         "derived_from": RECORD.id,
     }
-    assert list(changes) == [field.name for field in fields(Record) if field.init]
+    assert [*changes, "evidence"] == [field.name for field in fields(Record) if field.init]
     assert replace(RECORD).id == RECORD.id
     assert RECORD.id not in {replace(RECORD, **{name: new}).id for name, new in changes.items()}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tunewell
-from tests.compiling import assert_close, noise, record_all
+from tests.compiling import assert_close, noise, proven, record_all
 from tests.database.samples import (
     HERE,
     OTHER_MACHINES,
@@ -64,7 +64,7 @@ def test_records_come_back_whole_and_oldest_first(store):
     records = [
         record(PLAIN, 0.1 + 0.2, final=True),
         *(new_record(PLAIN, HERE, Trace(), (), status, error=text) for status in list(Status)[1:]),
-        record(PLAIN, 1e-9),
+        record(PLAIN, 1e-7),
     ]
     records = [replace(r, created=1.7e9 + n / 7) for n, r in enumerate(records)]
     store.commit([matmul(prefix=text)], records[::-1])
@@ -95,11 +95,11 @@ def test_a_refused_batch_stores_nothing(store):
         store.commit([], [good])
 
 
-def test_the_newest_final_record_ranks_first_and_the_rest_by_time(store):
+def test_the_incumbent_ranks_first_and_the_rest_by_time(store):
     expected = [
-        record(PLAIN, 9, final=True, created=20.0),
+        proven(record(PLAIN, 9, final=True, created=20.0)),
         record(PLAIN, 1, created=5.0),
-        record(PLAIN, 2, final=True, created=10.0),
+        proven(record(PLAIN, 2, final=True, created=10.0)),
         record(PLAIN, 2, created=11.0),
         record(PLAIN, 3, created=30.0),
     ]
@@ -196,7 +196,7 @@ def test_similar_gives_the_three_nearest_relatives_that_have_ok_records(store):
 
 
 def test_similar_samples_from_the_best_to_the_slow(store):
-    winner = record(PLAIN, 50.5, final=True)
+    winner = proven(record(PLAIN, 50.5, final=True))
     commit(store, winner, *(record(PLAIN, seconds) for seconds in range(1, 120)))
     [found] = store.similar([FUSED, matmul(20)], HERE)
     assert [each.seconds for each in found.records] == [50.5, *range(10, 120, 10)]
@@ -276,3 +276,10 @@ def test_a_compile_takes_exact_and_anchor_matches_with_right_values(store):
         assert (kernel["schedule"], kernel["layout_rewritten"]) == (kind, True)
         assert_close(*program.run({"a": a}).values(), wanted)
     assert (store.stats().records, store.stats().dummies) == (1, 2)
+
+
+def test_measured_types_go_by_name_at_any_size(store):
+    store.commit([PLAIN, FUSED, SMALL], [record(PLAIN, 1, threads(1)), record(SMALL, 1)])
+    store.commit([UNRELATED], [record(UNRELATED, 1, OTHER_MACHINES[0])])
+    found = store.measured_types([PLAIN.name, FUSED.name, SMALL.name], HERE)
+    assert found == {each.hash: each.arg_types for each in (PLAIN, SMALL)}

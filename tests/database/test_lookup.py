@@ -59,7 +59,9 @@ def test_another_targets_records_are_never_applied(store):
 def test_records_that_do_not_replay_are_skipped_with_one_warning(store, backing):
     broken = [record(PLAIN, seconds, trace=BROKEN) for seconds in (1, 2, 3)]
     backing.commit([PLAIN], broken)  # A service would refuse them.
-    with pytest.warns(UserWarning, match=f"{broken[0].id[:12]} and 2 more.*no_such") as caught:
+    with pytest.warns(
+        UserWarning, match=f"{broken[0].id[:12]} by .* and 2 more.*no_such"
+    ) as caught:
         assert lookup([PLAIN], HERE, store)[PLAIN.hash].kind == "default"
     assert len(caught) == 1
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import pytest
 
+from tests.compiling import proven
 from tests.database.samples import HERE, OTHER_MACHINES, matmul, packed_matmul, record, threads
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import rank
+from tunewell.compiler.ranking import oldest_first
 from tunewell.compiler.records import TIMING_VERSION, Status
 from tunewell.database import Pruned, prune, pruning
 
@@ -14,7 +15,7 @@ PLAIN = matmul()
 
 
 @pytest.mark.parametrize("keep", [1, 3])
-def test_the_fastest_and_the_newest_final_record_of_each_group_stay(sql, keep, monkeypatch):
+def test_the_fastest_and_the_incumbent_of_each_group_stay(sql, keep, monkeypatch):
     monkeypatch.setattr(pruning, "_WORKLOADS_AT_ONCE", 2)
     rng, groups = random.Random(keep), defaultdict(list)
     workloads = [PLAIN, matmul(relu=True), matmul(m=2)]
@@ -35,12 +36,14 @@ def test_the_fastest_and_the_newest_final_record_of_each_group_stay(sql, keep, m
                 author=str(number),
             )
         )
+    groups = {key: list(map(proven, group)) for key, group in groups.items()}
     everything = {r.id: r for group in groups.values() for r in group}
     sql.commit(workloads, list(everything.values()))
     wanted = set()
     for group in groups.values():
         ok = [r for r in group if r.status == Status.OK]
-        wanted.update(rank(ok)[:1], sorted(ok, key=lambda r: (r.seconds, r.created, r.id))[:keep])
+        incumbent = oldest_first(r for r in ok if r.final)[-1:]
+        wanted.update(incumbent, sorted(ok, key=lambda r: (r.seconds, r.created, r.id))[:keep])
 
     expected = Pruned(400 - len(wanted), 0, len(wanted))
     best = sql.best(workloads, HERE)

@@ -76,7 +76,7 @@ def test_a_failure_midway_is_an_error_and_stores_nothing(store, raw):
     )
     with pytest.raises(Error, match=r"team\.db.*out of luck"):
         store.commit([WORKLOAD], [record(WORKLOAD, 1), record(WORKLOAD, 2)])
-    for table in tables.metadata.tables:
+    for table in tables.metadata.tables.keys() - {"identity"}:
         assert raw.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
 
 

@@ -25,7 +25,7 @@ def test_only_records_that_rank_together_stand_together(store):
     records = [
         record(workload, None, status=Status.CRASH, created=1),
         record(workload, 8, created=2),
-        record(workload, 1, created=3),
+        record(workload, 2, created=3),
         record(workload, 3, created=4, final=True),
         winner := record(workload, 4, created=5, final=True, trace=trace),
         sized := record(workload, 0.5, dims=BATCH, created=6, trace=trace),

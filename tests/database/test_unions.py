@@ -20,7 +20,7 @@ def holding(*records):
 
 def test_pick_decides_between_members_and_each_keeps_its_own_order():
     mine, shared = record(PLAIN, 5), record(PLAIN, 6)
-    final, lucky = record(PLAIN, 3, final=True), record(PLAIN, 1)
+    final, lucky = record(PLAIN, 3, final=True), record(PLAIN, 2)
     members = [holding(mine, shared), holding(final, lucky, shared)]
     orders = {"first": [mine, shared, final, lucky], "fastest": [final, lucky, mine, shared]}
     for pick, expected in orders.items():

@@ -71,6 +71,4 @@ def openapi():
             yield f"{path.strip()} = {data!r}"
 
     with TemporaryDirectory() as folder, open_sql(db := f"{folder}/frozen.db") as store:
-        return list(
-            walk("", create_app(load_settings(db, None), store, host="localhost").openapi())
-        )
+        return list(walk("", create_app(load_settings(db, None), store).openapi()))

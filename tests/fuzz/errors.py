@@ -145,6 +145,9 @@ def _elementwise(name, attrs, run, args, value, dtype, eps):
         if name in _CLOSE:
             growth = 1 + np.nan_to_num(abs(given[0].value), posinf=0) * (name == "Swish")
             radius = radius + 6 * eps * size * growth + 1e-300
+            if name in ("Sigmoid", "Swish"):  # 1 / (1 + exp(-x)) is 0 once exp overflows.
+                least = growth * float(np.finfo(dtype).tiny)
+                radius = radius + np.where(size < least, size, 0)
         elif name in _CANCELLING:
             x = np.nan_to_num(abs(given[0].value), posinf=0)
             radius = radius + 4 * 2.0**-23 * (size + 2 + x)  # Their constants are float32.

@@ -157,6 +157,12 @@ def _slice(name, opset, x, starts=None, ends=None, axes=None, steps=None, **_):
     return x[*parts]
 
 
+def _shrink(name, opset, x, **_):
+    """It takes integers through float64."""
+    if x.dtype.kind != "f" and (abs(x.astype("d")) > 2**53).any():
+        raise Unfit("the spec does not say in which type it adds")
+
+
 def _pad(name, opset, x, given=None, constant=None, pads=None, mode="constant", value=0):
     """It cannot crop, which is what a negative amount means."""
     pairs = np.reshape(pads or given, (2, -1)).T
@@ -233,6 +239,7 @@ MENDED = {
     "Mean": _mean,
     "Unsqueeze": _unsqueeze,
     "Pad": _pad,
+    "Shrink": _shrink,
     "Slice": _slice,
 }
 # Attributes whose absence it fills in with the newest opset's default: from which opset that is

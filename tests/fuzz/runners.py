@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import onnxruntime
 
 import tunewell
+from tests.compiling import proven
 from tunewell.compiler.host import missing_features, resolve_target
 from tunewell.compiler.pipeline import compile_model, prepare
 from tunewell.compiler.records import new_record
@@ -48,7 +49,8 @@ def _record_at_random(plan, target, store, rng):
     for workload in plan.workloads:
         if workload.tunable and workload.function.outputs:
             trace = generate(workload.function, target, lambda _, among: rng.choice(among)).trace
-            store.commit([workload], [new_record(workload, target, trace, [rng.random() ** 3])])
+            record = new_record(workload, target, trace, [1 + 1000 * rng.random() ** 3])
+            store.commit([workload], [proven(record)])
 
 
 def run_onnxruntime(case, model):

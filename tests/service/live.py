@@ -2,15 +2,19 @@
 
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import httpx2
 import uvicorn
 
 from tests.services import wait_for
 from tunewell.database import open_sql
+from tunewell.database.keyring import announced
 from tunewell.service.app import create_app
+from tunewell.service.data_folder import claiming_folder
+from tunewell.service.own_token import own_token
 from tunewell.service.settings import load_settings
 from tunewell.service.tokens import create_token
 
@@ -21,7 +25,9 @@ class Live:
     app: object
     store: object
     settings: object
+    secret: str
     http: httpx2.Client
+    stranger: httpx2.Client
 
     def token(self, role, name=None):
         return create_token(self.store, name or f"{role}r", role)[1]
@@ -51,20 +57,19 @@ def listening(app):
 
 
 @contextmanager
-def running(folder, db=None, *, host="127.0.0.1", worker_token=None, **limits):
-    """It listens on loopback whatever `host` the app is told."""
+def running(folder, db=None, *, worker_token=None, **limits):
+    """As `serve` does, it makes an admin token, which `http` and this user's clients send."""
     settings = replace(load_settings(db or str(folder / "service.db"), folder / "data"), **limits)
     stopping = threading.Event()
-    with open_sql(settings.db) as store:
-        app = create_app(settings, store, host=host, stopping=stopping, worker_token=worker_token)
-        with (
-            listening(app) as url,
-            httpx2.Client(base_url=url, timeout=120, trust_env=False) as http,
-        ):
-            try:
-                yield Live(url, app, store, settings, http)
-            finally:
-                stopping.set()
+    with open_sql(settings.db) as store, ExitStack() as stack:
+        with claiming_folder(settings, store):
+            app = create_app(settings, store, stopping=stopping, worker_token=worker_token)
+        url, own = stack.enter_context(listening(app)), own_token(store)
+        stack.enter_context(announced("127.0.0.1", httpx2.URL(url).port, own.id))
+        client = partial(httpx2.Client, base_url=url, timeout=120, trust_env=False)
+        http, stranger = map(stack.enter_context, (client(headers=bearer(own.secret)), client()))
+        stack.callback(stopping.set)
+        yield Live(url, app, store, settings, own.secret, http, stranger)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ PUBLIC = {"GET /", "GET /healthz", "GET /openapi.json", "GET /static/{name}"}
 QUESTIONS = {
     f"workloads/{name}" for name in ("query", "history", "other-targets", "sizes", "similar")
 }
-QUESTIONS |= {"dummies/query"}
+QUESTIONS |= {"dummies/query", "workloads/measured"}
 SIGNING = {"POST /sign-in", "POST /sign-out"}
 ADMINS = {"GET /tokens", "POST /tokens", "POST /tokens/{id}/revoke"}
 
@@ -26,7 +26,7 @@ def statuses(live, headers):
     for route in iter_route_contexts(live.app.routes):
         for method in route.methods:
             path = re.sub(r"{\w+}", "0" * 64, route.path.replace("{name}", "style.css"))
-            reply = live.http.request(method, path, headers=headers)
+            reply = live.stranger.request(method, path, headers=headers)
             found[f"{method} {route.path}"] = reply.status_code
             if reply.is_error and method != "HEAD":
                 assert list(reply.json()) == ["detail"]
@@ -44,7 +44,7 @@ def test_every_route_of_the_interface_is_there(live):
         GET /v1/workloads, GET /v1/workloads/{hash}, GET /v1/workloads/{hash}/records,
         POST /v1/workloads/query, POST /v1/records, GET /v1/targets, GET /v1/workers,
         GET /metrics"""
-    found = statuses(live, {})
+    found = statuses(live, bearer(live.secret))
     assert {name.strip() for name in named.split(",")} | PUBLIC <= found.keys()
     assert not those(found, 401, 403, 500)
 
@@ -73,49 +73,14 @@ def test_every_route_that_changes_something_wants_the_role_write(live):
 
 
 def test_a_body_is_not_read_for_a_stranger(live):
-    live.token("admin")
-    refused(post(live, "/v1/records", "{"), 401, "missing")
+    headers = {"Content-Type": "application/json"}
+    refused(live.stranger.post("/v1/records", content="{", headers=headers), 401, "missing")
 
 
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"Host": "rebound.example"},
-        {"Host": "localhost.example:80"},
-        {"Host": "127.0.0.1.example"},
-        {"Host": "rebound.example", "Origin": "http://rebound.example"},
-        {"Origin": "https://other.example"},
-        {"Origin": "http://127.0.0.1:1"},
-        {"Origin": "null"},
-        {"Origin": "https://other.example", "Authorization": "Bearer guess"},
-    ],
-)
-def test_another_site_cannot_drive_an_open_service(live, headers):
-    assert set(statuses(live, headers).values()) == {403}
-    secret = live.token("read")
-    assert live.http.get("/v1/jobs", headers=headers | bearer(secret)).status_code == 200
-    assert live.http.get("/healthz", headers=headers).status_code == 200
-
-
-def test_an_open_service_takes_its_own_site(live):
-    for host in ("localhost", "LOCALHOST:8000", "127.0.0.1:8000", "[::1]:8000"):
-        headers = {"Host": host, "Origin": f"http://{host}"}
-        assert live.http.get("/v1/me", headers=headers).json() == {"name": "", "role": "admin"}
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "tunewell.example"])
-def test_beyond_loopback_a_service_needs_a_token_and_never_opens(live, tmp_path, host):
-    for _ in ("with none", "with a revoked one"):
-        with pytest.raises(Error, match="needs a token"), running(tmp_path, host=host):
-            pass
-        revoke_token(live.store, create_token(live.store, "gone", "admin")[0].id)
-    live.token("admin", "last")
-    with running(tmp_path, host=host) as exposed:
-        revoke_token(live.store, "last")
-        assert exposed.http.get("/v1/jobs").status_code == 401
-        with live.store.connector.transaction(write=True) as connection:
-            connection.execute(tokens.delete())
-        assert exposed.http.get("/v1/jobs").status_code == 401
+def test_a_service_whose_tokens_are_all_gone_stays_closed(live):
+    with live.store.connector.transaction(write=True) as connection:
+        connection.execute(tokens.delete())
+    assert those(statuses(live, {}), 200) == PUBLIC
 
 
 def test_the_servers_own_workers_have_a_secret(tmp_path):
@@ -145,7 +110,7 @@ def test_tokens_are_named_and_revoked(sql_live):
     gone = [revoke_token(store, first.id), revoke_token(store, "ada")]
     assert all(token.revoked for token in gone)
     assert revoke_token(store, first.id) == gone[0]
-    assert list_tokens(store) == gone
+    assert list_tokens(store)[1:] == gone
 
 
 def test_the_first_token_to_send_a_measurement_is_its_author(sql_live):

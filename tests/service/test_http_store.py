@@ -77,6 +77,7 @@ def test_batches_shrink_to_the_services_limits(tmp_path, limit):
 
 def test_a_missing_or_weak_token_is_an_error(live, monkeypatch):
     secret = live.token("read")
+    monkeypatch.setenv("XDG_DATA_HOME", str(live.settings.data / "another user"))
     with pytest.raises(tunewell.Error, match=r"401.*TUNEWELL_TOKEN"):
         tunewell.compile(dense(WEIGHT), db=live.url)
     monkeypatch.setenv("TUNEWELL_TOKEN", "tw_é")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.database.samples import matmul, packed_matmul, record
 from tests.service.bodies import post, put_blob, submit, upload
+from tests.service.live import bearer
 from tunewell.compiler.records import Status
 from tunewell.service.jobs import State
 from tunewell.service.jobs.board import changing
@@ -43,7 +44,8 @@ parameters = {{ id = "{spare}" }}
 def test_the_examples_work(live):
     schemas = live.http.get("/openapi.json").json()["components"]["schemas"]
     [records], [question] = schemas["Batch"]["examples"], schemas["BestQuestion"]["examples"]
-    assert post(live, "/v1/records", records).json()["added"] == 1
+    ada = bearer(live.token("write", "ada"))
+    assert post(live, "/v1/records", records, **ada).json()["added"] == 1
     [found] = post(live, "/v1/workloads/query", question).json()["items"]
     assert found["records"] == schemas["Record"]["examples"]
 

@@ -351,3 +351,15 @@ def test_another_machines_target_is_refused(store, tmp_path, change, message):
     with pytest.raises(Error, match=message):
         tune([Task(KERNEL)], store, Toy().parts(tmp_path), target=replace(TARGET, **change))
     assert store.targets() == []
+
+
+def test_a_tune_on_a_steadily_loaded_machine_leaves_each_kernels_cost(store, tmp_path):
+    """Rivals for a place in the model compete by those costs."""
+    new = matmul(rows=8, name="new")
+    tune([Task(KERNEL)], store, Toy().parts(tmp_path), trials=4)
+    loaded = Toy(seconds=lambda kernel, decisions: 3 * bowl(kernel, decisions))
+    tune([Task(KERNEL), Task(new)], store, loaded.parts(tmp_path), trials=40)
+    for kernel in KERNEL, new:
+        [record] = store.best([kernel], TARGET)[kernel.hash]
+        idle = bowl(kernel, record.trace.decisions)
+        assert (record.seconds, record.cost) == pytest.approx((3 * idle, idle))

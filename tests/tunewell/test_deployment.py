@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -91,7 +92,8 @@ def test_backing_up_sqlite(folder, command):
     subprocess.run(["bash", "-ec", script], check=True)
     with Processes(elsewhere) as processes:
         server = processes.serve("team.db", TUNEWELL_DATA="")
-        assert_restored(server.url, job, folder, command, {})
+        secret = Path(server.ready()["token_file"]).read_text().strip()
+        assert_restored(server.url, job, folder, command, {"Authorization": f"Bearer {secret}"})
 
 
 def assert_restored(url, job, folder, command, headers):

@@ -71,7 +71,7 @@ def test_deploying(tmp_path):
     needed("cc", "gcc")
     save_model("batch_size, sequence_length")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    shell("".join(blocks("docs/deploying.md", "sh")))
+    shell("tunewell db upgrade --db team.db\n" + "".join(blocks("docs/deploying.md", "sh")))
     [source] = blocks("docs/deploying.md", "c")
     (tmp_path / "own.c").write_text(source)
     said = subprocess.check_output(build(tmp_path / "out", "own.c", "out/model.o"))

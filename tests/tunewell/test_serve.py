@@ -5,11 +5,16 @@ import os
 import signal
 import socket
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
 
+import httpx2
 import pytest
 
 from tests.services import SCRIPT, Processes, wait_for
 from tests.tunewell import models
+from tunewell import Error
 from tunewell.database.http import Client
 
 pytestmark = pytest.mark.slow
@@ -23,7 +28,6 @@ def processes(tmp_path):
 
 @pytest.fixture
 def busy_port():
-    """While this is held, not even a server with a broken guard can listen beyond loopback."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         yield listener.getsockname()[1]
 
@@ -44,7 +48,6 @@ def refusal(process):
     [
         ([], {}, "Address already in use; give a free --port"),
         (["--db", ":memory:"], {}, "give a SQLite file or PostgreSQL"),
-        (["--host", "0.0.0.0"], {}, "tunewell token create"),
         ([], {"TUNEWELL_MAX_BATCH": "many"}, "TUNEWELL_MAX_BATCH"),
     ],
 )
@@ -53,12 +56,39 @@ def test_a_refusal_creates_nothing(processes, busy_port, default_database, optio
     assert list(default_database.parent.iterdir()) == []
 
 
-def test_only_a_token_in_force_allows_other_hosts(processes, busy_port, command):
-    serve = [SCRIPT, "serve", "--host", "0.0.0.0", "--port", busy_port]
-    command("token", "create", "ana")
-    assert "Address already in use" in refusal(processes.start(*serve))
-    command("token", "revoke", "ana")
-    assert "no token" in refusal(processes.start(*serve))
+def test_a_first_start_makes_an_admin_token_that_only_its_user_has(processes, tmp_path, command):
+    server = processes.serve("team.db", workers=0)
+    file = Path(server.ready()["token_file"])
+    secret = file.read_text().strip()
+    assert file.stat().st_mode & 0o077 == 0
+    assert server.ready()["sign_in"] == f"{server.url}/#token={secret}"
+    assert httpx2.get(f"{server.url}/v1/jobs", trust_env=False).status_code == 401
+    for url in server.url, f"http://localhost:{server.port}":
+        with closing(Client(url)) as client:
+            assert client.call("GET", "/v1/me")["role"] == "admin"
+    other_user = processes.start(SCRIPT, "targets", "--db", server.url, XDG_DATA_HOME=tmp_path)
+    assert "token is missing" in refusal(other_user)
+    assert server.stop() == 0 and secret not in server.log
+
+    again = processes.serve("team.db", workers=0)
+    assert again.ready() == {"url": again.url, "sign_in": None, "token_file": str(file)}
+    assert workers(again) == set()
+
+
+def test_the_token_never_goes_to_whoever_takes_the_port_of_a_killed_server(processes):
+    server, seen = processes.serve("team.db", workers=0), []
+    server.kill()
+
+    class Squatter(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers["Authorization"])
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", server.port), Squatter) as squatter:
+        Thread(target=squatter.handle_request, daemon=True).start()
+        with pytest.raises(Error):
+            workers(server)
+    assert seen == [None]
 
 
 def test_a_worker_needs_the_database_and_a_write_token(processes, command, default_database):

@@ -21,9 +21,16 @@ MODEL = ["model.onnx", *models.DIM_OPTIONS]
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("service")) as processes:
-        yield processes.serve("team.db").url
+def server(tmp_path_factory):
+    with Processes(home := tmp_path_factory.mktemp("service")) as processes:
+        yield processes.serve("team.db", XDG_DATA_HOME=home), home
+
+
+@pytest.fixture
+def url(server, monkeypatch):
+    """The tests are the user who started the server, and so need no token."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(server[1]))
+    return server[0].url
 
 
 def job_of(process):

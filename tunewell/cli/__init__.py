@@ -32,6 +32,7 @@ _db.command("stats")(databases.stats)
 _db.command("export")(records.export)
 _db.command("import")(records.merge)
 _db.command("prune")(records.prune)
+_db.command("withdraw")(records.withdraw)
 _app.add_typer(_db, name="db")
 
 _token = typer.Typer(help="Say who may use a service.", no_args_is_help=True)

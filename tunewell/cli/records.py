@@ -1,6 +1,7 @@
-"""The commands that move records between databases, and thin them out."""
+"""The commands that move records between databases, thin them out and withdraw them."""
 
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -77,3 +78,34 @@ def prune(
             f"{'Would delete' if dry_run else 'Deleted'} {done.records} records and "
             f"{done.dummies} dummy entries, leaving {done.kept} records"
         )
+
+
+def withdraw(
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="ID", help="An id, or its start; repeatable")
+    ] = None,
+    author: Annotated[str | None, Option(metavar="NAME", help="Only this author's")] = None,
+    since: Annotated[
+        str | None, Option(metavar="DATE", help="Only from then on, as in 2026-03-02T14:00")
+    ] = None,
+    undo: Annotated[bool, Option("--undo", help="Put withdrawn records back")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count them")] = False,
+    db: SqlDb = None,
+    as_json: Json = False,
+) -> None:
+    """Take records out of use. They stay stored, and --undo restores them."""
+    from tunewell import database
+
+    try:
+        start = None if since is None else datetime.fromisoformat(since.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise Error(f"--since {since!r} is no date; write 2026-03-02 or 2026-03-02T14:00") from None
+    with database.open_sql(db, create=False) as store:
+        count = database.withdraw(
+            store, ids=ids or (), author=author, since=start, undo=undo, dry_run=dry_run
+        )
+    if as_json:
+        print_json({"dry_run": dry_run, "undo": undo, "records": count})
+    else:
+        done, would = ("Restored", "Would restore") if undo else ("Withdrew", "Would withdraw")
+        print(f"{would if dry_run else done} {count} record{'s' * (count != 1)}")

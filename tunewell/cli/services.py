@@ -1,19 +1,21 @@
 """The commands that run a service. They log JSON on standard error until they are stopped."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tunewell.cli.options import Json, Server, SqlDb
 from tunewell.cli.output import print_json
 
+if TYPE_CHECKING:
+    from tunewell.service.serve import Running
+
 
 def serve(
     db: SqlDb = None,
-    host: Annotated[
-        str, Option(metavar="H", help="Any but loopback needs `tunewell token create` first")
-    ] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="H", help="0.0.0.0 lets other machines in")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="P", min=0, max=65535, help="0 takes a free one")] = 8765,
     workers: Annotated[
         int, Option(metavar="N", min=0, max=64, help="Workers to run on this machine")
@@ -35,12 +37,25 @@ def serve(
         from tunewell.service.serve import running_server
         from tunewell.service.settings import load_settings
 
-        with running_server(load_settings(db, data), host, port, workers) as url:
-            if as_json:
-                print_json({"url": url})
-            else:
-                print(f"Serving at {url}; Ctrl-C stops it", flush=True)
+        with running_server(load_settings(db, data), host, port, workers) as running:
+            _greet(running, as_json)
             wait_for_signal()
+
+
+def _greet(running: "Running", as_json: bool) -> None:
+    from tunewell.database.keyring import secret_file
+
+    url, own = running.url, running.token
+    file = str(secret_file(own.id)) if own else None
+    # Output that goes to no terminal may be kept as a log, so only a first start shows it there.
+    link = f"{url}/#token={own.secret}" if own and (own.new or sys.stdout.isatty()) else None
+    if as_json:
+        print_json({"url": url, "sign_in": link, "token_file": file})
+        return
+    lines = [f"Serving at {url}; Ctrl-C stops it"]
+    lines += [f"Sign in at {link}"] if link else []
+    lines += [f"Your admin token is in {file}, where your own commands find it"] if file else []
+    print("\n".join(lines), flush=True)
 
 
 def worker(

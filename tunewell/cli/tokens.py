@@ -55,7 +55,7 @@ def show(db: SqlDb = None, as_json: Json = False) -> None:
 
 
 def revoke(
-    key: Annotated[str, Argument(metavar="TOKEN", help="Its id or its name")],
+    key: Annotated[str, Argument(metavar="TOKEN", help="Its id, its name or its secret")],
     db: SqlDb = None,
     as_json: Json = False,
 ) -> None:

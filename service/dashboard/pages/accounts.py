@@ -4,16 +4,25 @@ from fastapi import Request
 from fastapi.responses import Response
 from pydantic import BaseModel
 
-from tunewell.compiler.errors import Error
-from tunewell.service.access import COOKIE, bearer_secret
+from tunewell.service.access import bearer_secret
 from tunewell.service.dashboard.rendering import render
+from tunewell.service.errors import Unauthorised
 from tunewell.service.replies import Json
-from tunewell.service.routing import Service, Who, needs, new_router
-from tunewell.service.tokens import MAX_NAME, Role, create_token, list_tokens, revoke_token
+from tunewell.service.routing import Service, needs, new_router
+from tunewell.service.sessions import SESSION_SECONDS, end_session, start_session
+from tunewell.service.tokens import (
+    MAX_NAME,
+    Role,
+    create_token,
+    find_token,
+    list_tokens,
+    revoke_token,
+)
 
 router = new_router("dashboard")
 
-_COOKIE_SECONDS = 30 * 86400
+# A browser may still hold this one from release 0.1, with a token in it for every port to read.
+_TOKEN_COOKIE = "tunewell_token"
 
 
 class _NewToken(BaseModel):
@@ -22,14 +31,16 @@ class _NewToken(BaseModel):
 
 
 @router.post("/sign-in", **needs(Role.READ))
-def sign_in(request: Request) -> Response:
+def sign_in(request: Request, service: Service) -> Response:
     """The token comes as a header, which no other site's page can send here."""
-    return _with_cookie(request, Response(status_code=204), bearer_secret(request.headers))
+    if not (token := find_token(service.store, bearer_secret(request.headers))):
+        raise Unauthorised("signing in takes a token; send it as Authorization: Bearer TOKEN")
+    return _replace_session(request, service, start_session(service.store, token))
 
 
 @router.post("/sign-out", **needs(Role.READ))
-def sign_out(request: Request) -> Response:
-    return _with_cookie(request, Response(status_code=204), "")
+def sign_out(request: Request, service: Service) -> Response:
+    return _replace_session(request, service, "")
 
 
 @router.get("/tokens", **needs(Role.ADMIN))
@@ -38,13 +49,9 @@ def tokens_page(request: Request, service: Service) -> Response:
 
 
 @router.post("/tokens", **needs(Role.ADMIN))
-def add_token(request: Request, service: Service, caller: Who, body: _NewToken) -> Response:
-    """The first token closes an open service, so whoever makes it is signed in with it."""
-    if not caller.name and body.role != Role.ADMIN:
-        raise Error("the first token closes the service to everyone else; make it an admin's")
+def add_token(service: Service, body: _NewToken) -> Response:
     _, secret = create_token(service.store, body.name, body.role)
-    reply = Json({"secret": secret}, headers={"Cache-Control": "no-store"})
-    return reply if caller.name else _with_cookie(request, reply, secret)
+    return Json({"secret": secret}, headers={"Cache-Control": "no-store"})
 
 
 @router.post("/tokens/{id}/revoke", status_code=204, **needs(Role.ADMIN))
@@ -52,10 +59,14 @@ def revoke(service: Service, id: str) -> None:
     revoke_token(service.store, id)
 
 
-def _with_cookie(request: Request, reply: Response, secret: str) -> Response:
-    """Lax, so that a link in a chat opens signed in. An empty secret deletes the cookie."""
+def _replace_session(request: Request, service: Service, id: str) -> Response:
+    """The cookie is Lax, so that a link in a chat opens signed in. An empty id deletes it."""
+    if old := service.gate.session(request.headers):
+        end_session(service.store, old)
     # Behind a TLS proxy, only the browser knows the scheme.
     secure = request.headers.get("origin", request.url.scheme).startswith("https")
-    seconds = _COOKIE_SECONDS if secret else 0
-    reply.set_cookie(COOKIE, secret, seconds, secure=secure, httponly=True, samesite="lax")
+    reply, seconds = Response(status_code=204), SESSION_SECONDS if id else 0
+    reply.set_cookie(service.gate.cookie, id, seconds, secure=secure, httponly=True, samesite="lax")
+    if _TOKEN_COOKIE in request.cookies:
+        reply.delete_cookie(_TOKEN_COOKIE, secure=secure)
     return reply

@@ -29,18 +29,20 @@ function sizesBy(form, key) {
   return inputs.map((input) => [input.dataset[key], input.value.match(/[0-9]+/g).map(Number)]);
 }
 
+async function signIn(token) {
+  await post("/sign-in", null, { Authorization: `Bearer ${token}` });
+  // Anyone can write a link with a `next`, so it may only lead to this site.
+  const next = URL.parse(new URLSearchParams(location.search).get("next") ?? "/", location.href);
+  location.replace(next?.href.startsWith(`${location.origin}/`) ? next.href : "/");
+}
+
 const actions = {
   async post(form) {
     await post(form.action);
     location.reload();
   },
 
-  async signIn(form) {
-    await post(form.action, null, { Authorization: `Bearer ${form.elements.token.value.trim()}` });
-    // Anyone can write a link with a `next`, so it may only lead to this site.
-    const next = URL.parse(new URLSearchParams(location.search).get("next") ?? "/", location.href);
-    location.replace(next?.href.startsWith(`${location.origin}/`) ? next.href : "/");
-  },
+  signIn: (form) => signIn(form.elements.token.value.trim()),
 
   async upload(form) {
     const [file] = form.elements.file.files;
@@ -83,6 +85,12 @@ const actions = {
   },
 };
 
+function showFault(fault, { message }) {
+  const sentence = `${message[0].toUpperCase()}${message.slice(1)}`;
+  if (fault) Object.assign(fault, { textContent: sentence, hidden: false });
+  else alert(sentence);
+}
+
 addEventListener("submit", async (event) => {
   const form = event.target;
   const { action, confirm: question } = form.dataset;
@@ -94,14 +102,23 @@ addEventListener("submit", async (event) => {
   form.ariaBusy = "true";
   try {
     await actions[action](form);
-  } catch ({ message }) {
-    const sentence = `${message[0].toUpperCase()}${message.slice(1)}`;
-    if (fault) Object.assign(fault, { textContent: sentence, hidden: false });
-    else alert(sentence);
+  } catch (error) {
+    showFault(fault, error);
   } finally {
     form.ariaBusy = null;
   }
 });
+
+// A sign-in link has its token in the fragment, which no server or proxy is sent, and so none logs.
+function followLink() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return;
+  history.replaceState(null, "", `${location.origin}${location.pathname}${location.search}`);
+  const fault = document.querySelector("[data-action=signIn] [role=alert]");
+  signIn(token).catch((error) => showFault(fault, error));
+}
+addEventListener("hashchange", followLink);
+followLink();
 
 function enableControls() {
   for (const button of document.querySelectorAll("[data-needs-two]")) {

@@ -42,7 +42,7 @@ async function follow() {
     await pause(Number(main.dataset.live));
     if (document.hidden) continue;
     const { status, response } = await load(location.href);
-    if (status >= 400 && status < 500) return location.reload(); // The token was revoked.
+    if (status >= 400 && status < 500) return location.reload(); // The sign-in has ended.
     const fresh = status === 200 && response?.querySelector("main");
     offline.hidden = Boolean(fresh);
     if (!fresh) continue;

@@ -2,7 +2,7 @@
 request to another origin."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import onnx
 import pytest
@@ -15,11 +15,10 @@ from tests.onnx_graphs import Model, normal
 from tests.programs import lacking
 from tests.service.dashboard.scene import markup, set_scene
 from tests.service.jobs.team import LONG, Network, Team
-from tests.service.live import running
+from tests.service.live import bearer, running
 from tests.services import PATIENCE, wait_for
 from tunewell import load
 from tunewell.compiler.records import Status
-from tunewell.service.access import COOKIE
 
 pytestmark = pytest.mark.slow
 
@@ -88,8 +87,7 @@ def sign_in(page, url, token):
 
 def visit(page, url, token):
     """Already signed in, which saves two page loads."""
-    cookie = {"name": COOKIE, "value": token, "domain": urlsplit(url).hostname, "path": "/"}
-    page.context.add_cookies([cookie])
+    page.request.post(urljoin(url, "/sign-in"), headers=bearer(token))
     page.goto(url)
 
 
@@ -206,7 +204,7 @@ def test_a_failed_job_gives_its_cause(page, team):
 
 def test_an_empty_service_shows_how_to_fill_it_and_refuses_what_is_no_model(page, live):
     page.expected = "422"
-    page.goto(live.url)
+    visit(page, live.url, live.secret)
     expect(page.get_by_label("Commands")).to_contain_text(f"submit model.onnx --server {live.url} ")
     assert_accessible(page)
     link(page, "New job").click()
@@ -250,6 +248,13 @@ def test_signing_in_and_out(page, staged):
     assert page.context.cookies() == []
     sign_in(page, f"{live.url}/?next=//127.0.0.1:1/", scene.admin)
     expect(page).to_have_url(f"{live.url}/")
+
+
+def test_a_sign_in_link_signs_in_and_leaves_no_token_in_the_address(page, staged):
+    live, _ = staged
+    page.goto(f"{live.url}/#token={live.secret}")
+    expect(button(page, "Sign out")).to_be_visible()
+    assert live.secret not in page.url + str(page.context.cookies())
 
 
 def test_an_admin_makes_a_reader_who_only_reads_until_revoked(page, staged):

@@ -30,7 +30,7 @@ def text_of(reply, status=200):
 
 
 def csrf_of(live):
-    token = re.search(r'name="csrf-token" content="(\w+)"', live.http.get("/").text)[1]
+    token = re.search(r'name="csrf-token" content="(\w+)"', live.stranger.get("/").text)[1]
     return {"X-CSRF-Token": token}
 
 
@@ -96,7 +96,7 @@ def test_the_policy_allows_only_the_services_own_files(untouched):
 
 
 def test_a_cookie_changes_things_only_with_its_csrf_token(live):
-    http, before = live.http, csrf_of(live)
+    http, before = live.stranger, csrf_of(live)
     secret, request = live.token("admin", "ada"), {"name": "bob", "role": "read"}
     refused(http.post("/sign-in", headers=bearer("tw_guess")), 401, "not known")
     cookie = http.post("/sign-in", headers=bearer(secret)).headers["set-cookie"].lower()
@@ -108,7 +108,7 @@ def test_a_cookie_changes_things_only_with_its_csrf_token(live):
         for path in ("/tokens", "/v1/jobs", "/sign-out"):
             refused(http.post(path, json=request, headers=proof), 403, "X-CSRF-Token")
     assert http.post("/tokens", json=request, headers=csrf_of(live)).status_code == 200
-    assert [token.name for token in list_tokens(live.store)] == ["ada", "bob"]
+    assert [token.name for token in list_tokens(live.store)[1:]] == ["ada", "bob"]
 
     revoke_token(live.store, "ada")
     reply = http.get("/workloads?q=a", headers=BROWSER)
@@ -120,10 +120,15 @@ def test_the_cookie_is_secure_behind_tls(live):
     assert "Secure" in live.http.post("/sign-in", headers=headers).headers["set-cookie"]
 
 
-def test_the_first_token_locks_nobody_out(live):
-    refused(live.http.post("/tokens", json={"name": "ada", "role": "read"}), 422, "an admin's")
-    assert live.http.post("/tokens", json={"name": "ada", "role": "admin"}).status_code == 200
-    assert live.http.get("/v1/me").json() == {"name": "ada", "role": "admin"}
+def test_a_cookie_is_no_token_and_signing_out_ends_it_on_the_server(sql_live):
+    live, http = sql_live, sql_live.stranger
+    http.post("/sign-in", headers=bearer(live.secret))
+    [(name, session)] = http.cookies.items()
+    assert live.secret not in session
+    refused(live.http.get("/v1/me", headers=bearer(session)), 401, "not known")
+    assert http.post("/sign-out", headers=csrf_of(live)).status_code == 204
+    for cookie in f"{name}={session}", f"{name}={live.secret}", f"tunewell_token={live.secret}":
+        assert http.get("/v1/me", headers={"Cookie": cookie}).status_code == 401
 
 
 def test_numbers_have_three_digits_and_a_unit():

@@ -92,7 +92,7 @@ def test_the_client_sends_external_data_from_the_models_folder_only(live, tmp_pa
     (folder / "m.onnx").write_bytes(content)
     (tmp_path / "elsewhere.bin").write_bytes(data)
     with closing(Client(live.url)) as client:
-        with pytest.raises(tunewell.Error, match=r"cannot read .*weights\.bin"):
+        with pytest.raises(tunewell.Error, match=r"weights\.bin. is missing"):
             upload_model(client, folder / "m.onnx")
         (folder / "data/weights.bin").symlink_to(tmp_path / "elsewhere.bin")
         with pytest.raises(tunewell.Error, match="outside"):

@@ -17,7 +17,7 @@ from benchmarks.models import MODELS, at_hand
 from benchmarks.networks import measure_model
 from benchmarks.peak import fma_peak, int8_peak
 from benchmarks.race import TOLERANCE
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 
 _PACKAGES = ("tunewell", "llvmlite", "onnxruntime", "openvino", "numpy")
 

@@ -22,13 +22,13 @@ from benchmarks.population import TARGETS, Population
 from benchmarks.tables import markdown
 from tests.browsers import chromium
 from tests.services import Processes, wait_for
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database import browse, open_sql, rows, tables
 from tunewell.database.codec import json_text, target_to_json
 from tunewell.database.service_tables import job_events, jobs
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs import JobRequest
-from tunewell.service.tokens import create_token
+from tunewell.service.storage.tokens import create_token
 from tunewell.tuner.progress import KernelProgress
 
 TRIALS, JOBS, KERNELS, EVENTS = 10_000, 1000, 60, 10_000

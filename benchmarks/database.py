@@ -26,12 +26,14 @@ from benchmarks.population import TARGETS, Population
 from benchmarks.tables import markdown
 from tests.postgres import running_server
 from tests.services import Processes
-from tunewell.compiler.host import host_target
-from tunewell.compiler.records import Record, Store, Workload
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.target.host import host_target
+from tunewell.compiler.target.target import Target
 from tunewell.database import codec, open_sql, open_store, rows, tables
 from tunewell.database.http import Client, HttpStore
 from tunewell.database.rows import stored_targets
+from tunewell.database.store import Database
 from tunewell.database.writes import add_workloads
 
 CLIENTS = 20
@@ -104,7 +106,7 @@ def _options() -> argparse.Namespace:
 
 
 def add_keys(db: str, workloads: Sequence[Workload]) -> dict[str | Target, int]:
-    """Store the workloads and the targets. Gives their keys."""
+    """Database the workloads and the targets. Gives their keys."""
     with open_sql(db) as store, store.connector.transaction(write=True) as connection:
         keys, _ = add_workloads(connection, workloads, [])
         connection.execute(tables.targets.insert(), list(map(rows.target_row, TARGETS)))
@@ -175,7 +177,7 @@ def _lookups(db: str, url: str, workloads: Sequence[Workload], repeats: int) -> 
         return figures
 
 
-def _tune_start(store: Store, workloads: Sequence[Workload]) -> str:
+def _tune_start(store: Database, workloads: Sequence[Workload]) -> str:
     """All that a tune of these kernels reads before its first batch."""
     started = time.perf_counter()
     assert store.history(workloads, TARGETS[0]) and store.similar(workloads, TARGETS[0])

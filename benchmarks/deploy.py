@@ -23,7 +23,7 @@ from benchmarks.peers import peers
 from benchmarks.race import TOLERANCE, race, relative_error, speedup
 from benchmarks.tables import markdown
 from tests.compiler.export.c_programs import build_example, run_example, start_example
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 
 Row = dict[str, str]
 

@@ -20,7 +20,7 @@ from benchmarks.peers import session
 from benchmarks.race import TOLERANCE, race, relative_error, speedup
 from benchmarks.tables import markdown
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 
 _RNG = np.random.default_rng(0)

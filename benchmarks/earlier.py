@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import models
 from benchmarks.race import race, speedup
 from benchmarks.tables import markdown
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 
 _ROOT = Path(__file__).parents[1]
 

@@ -1,10 +1,10 @@
 """One core's float32 FMA peak and int8 peak, each measured with a loop that touches no memory."""
 
-from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.codegen.llvm import compile_module
-from tunewell.compiler.host import host_target
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.runtime.memory import aligned_empty
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.host import host_target
+from tunewell.compiler.target.llvm import compile_module
 
 # Enough independent sums to hide the latency on every FMA port, and few enough for 16 registers.
 _SUMS = 12

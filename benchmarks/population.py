@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tunewell import te
-from tunewell.compiler.records import TIMING_VERSION, Record, Status, Workload
+from tunewell.compiler.records.record import TIMING_VERSION, Record, Status
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.te.lower import lower
 
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")

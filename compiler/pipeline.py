@@ -15,36 +15,44 @@ from onnx import ModelProto
 
 from tunewell.compiler import te
 from tunewell.compiler.building.kernels import BadRecord, Order, build_kernels
-from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.decisions import Decisions, decide
-from tunewell.compiler.dump import Dump
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.frontend.sizes import tuned_sizes
 from tunewell.compiler.graph.extract import inline_calls
-from tunewell.compiler.graph.from_te import wrap
 from tunewell.compiler.graph.nodes import Function, everywhere
-from tunewell.compiler.graph.passes import PASSES
-from tunewell.compiler.graph.passes.bfloat import use_bfloat16
-from tunewell.compiler.graph.passes.signed import use_signed_bytes
-from tunewell.compiler.guards import guard_kernels
-from tunewell.compiler.lock.file import Lock
-from tunewell.compiler.lock.follow import announce_changes, follow, with_locked_fields
-from tunewell.compiler.lock.make import code_digest, lock_of
-from tunewell.compiler.lock.upgrade import upgraded
-from tunewell.compiler.lookup import warn_of_skipped
-from tunewell.compiler.missing import check_mode
+from tunewell.compiler.lockfile.file import Lock
+from tunewell.compiler.lockfile.follow import announce_changes, follow, with_locked_fields
+from tunewell.compiler.lockfile.make import code_digest, lock_of
+from tunewell.compiler.lockfile.upgrade import upgraded
+from tunewell.compiler.lowering.from_te import wrap
+from tunewell.compiler.lowering.workloads import kernel_calls
 from tunewell.compiler.partition.plan import Plan, make_plan
-from tunewell.compiler.precision import BF16, EXACT, STRICT, check_precision, compare, offers_bf16
-from tunewell.compiler.records import Store, Workload
-from tunewell.compiler.repacking import final_schedules, pack_weights
-from tunewell.compiler.report import describe
-from tunewell.compiler.runtime.entry import Compiled
+from tunewell.compiler.passes import PASSES
+from tunewell.compiler.passes.bfloat import use_bfloat16
+from tunewell.compiler.passes.signed import use_signed_bytes
+from tunewell.compiler.records.lookup import warn_of_skipped
+from tunewell.compiler.records.missing import check_mode
+from tunewell.compiler.records.store import Store
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.executable import Executable
-from tunewell.compiler.runtime.link import link
-from tunewell.compiler.target import Target
+from tunewell.compiler.stages.decisions import Decisions, decide
+from tunewell.compiler.stages.dump import Dump
+from tunewell.compiler.stages.guards import guard_kernels
+from tunewell.compiler.stages.link import link
+from tunewell.compiler.stages.precision import (
+    BF16,
+    EXACT,
+    STRICT,
+    check_precision,
+    compare,
+    offers_bf16,
+)
+from tunewell.compiler.stages.repacking import final_schedules, pack_weights
+from tunewell.compiler.stages.report import describe
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import Index, dim, index
-from tunewell.compiler.workloads import kernel_calls
+from tunewell.compiler.vm.entry import Compiled
 
 
 @dataclass(frozen=True, slots=True)

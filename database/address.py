@@ -3,13 +3,14 @@
 A password can be anywhere in text that does not parse, so no error here repeats the text.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.passwords import holds_password, redacted
+from tunewell.compiler.system.passwords import holds_password, redacted
 
 _EXAMPLE = "postgresql://USER:PASSWORD@HOST:PORT/NAME"
 _KEYWORDS = (
@@ -37,6 +38,36 @@ class Server:
 class Service:
     address: str = field(repr=False)
     shown: str
+
+
+# libpq's settings that choose a database, and the variables that it takes them from.
+_LIBPQ_VARIABLES = {
+    "host": "PGHOST",
+    "hostaddr": "PGHOSTADDR",
+    "port": "PGPORT",
+    "dbname": "PGDATABASE",
+    "user": "PGUSER",
+    "service": "PGSERVICE",
+}
+
+
+def further_address(url: sa.URL) -> dict[str, str]:
+    """What chooses a PostgreSQL database besides the host, port and name in its URL."""
+    in_url = {"host": url.host, "port": url.port, "dbname": url.database, "user": url.username}
+    found = {
+        key: os.environ.get(name) for key, name in _LIBPQ_VARIABLES.items() if not in_url.get(key)
+    }
+    if found.get("port") == "5432":  # the default
+        del found["port"]
+    found |= {
+        k: ",".join(values) for k, values in url.normalized_query.items() if k in _LIBPQ_VARIABLES
+    }
+    user = found.pop("user", url.username)
+    if not (url.database or found.get("dbname")):
+        found["dbname"] = user
+    if found.get("service"):
+        found["servicefile"] = os.environ.get("PGSERVICEFILE")
+    return {key: value for key, value in sorted(found.items()) if value}
 
 
 def is_address(text: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Record
+from tunewell.compiler.records.record import Record
 from tunewell.database import rows, tables
 from tunewell.database.codec import is_digest
 from tunewell.database.rows import stored_targets

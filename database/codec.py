@@ -13,20 +13,12 @@ from typing import Any, NoReturn, TypeVar
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.errors import Error
-from tunewell.compiler.host import MAX_THREADS
 from tunewell.compiler.limits import MAX_RANK
-from tunewell.compiler.records import (
-    MAX_RIVALS,
-    ArgType,
-    Dims,
-    Evidence,
-    Record,
-    Status,
-    Workload,
-    storable,
-)
+from tunewell.compiler.records.record import MAX_RIVALS, Evidence, Record, Status, storable
+from tunewell.compiler.records.workload import ArgType, Dims, Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.host import MAX_THREADS
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import MAX_BUFFERS, from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
 from tunewell.database.store import fitting_sizes

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.saving import making_folder
+from tunewell.compiler.system.saving import making_folder
 from tunewell.database.location import File
 from tunewell.database.service_tables import identity
 from tunewell.database.tables import metadata

@@ -10,20 +10,13 @@ from typing import Any, TypeVar
 import httpx2
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import (
-    ArgType,
-    Dims,
-    DummyKey,
-    Precedent,
-    Record,
-    Workload,
-    dummy_entry,
-)
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.record import DummyKey, Record, dummy_entry
+from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.target.target import Target
 from tunewell.database import codec
 from tunewell.database.own_service import OwnServiceAuth
 from tunewell.database.precedents import Kin
-from tunewell.database.store import Hashed, Stats, TargetStats, check_batch
+from tunewell.database.store import Hashed, Precedent, Stats, TargetStats, check_batch
 
 # Every reply has this header, by which a client tells a service from any other server.
 API_HEADER, API_VERSION = "Tunewell-Api", "1"

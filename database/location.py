@@ -11,7 +11,7 @@ import platformdirs
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.passwords import holds_password, redacted, unwrapped
+from tunewell.compiler.system.passwords import holds_password, redacted, unwrapped
 from tunewell.database.address import Server, Service, is_address, parse_address
 from tunewell.database.connection import CHOOSE_ANOTHER
 

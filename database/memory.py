@@ -7,25 +7,23 @@ from functools import partial
 from threading import RLock
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import Ranked, lookup_order, oldest_first, promotions, rank
-from tunewell.compiler.records import (
-    TIMING_VERSION,
-    ArgType,
-    Dims,
-    DummyKey,
-    Precedent,
-    Record,
-    Status,
-    Workload,
-    dummy_entry,
-)
-from tunewell.compiler.stranded import is_stranded
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import Ranked, lookup_order, oldest_first, promotions, rank
+from tunewell.compiler.records.record import TIMING_VERSION, DummyKey, Record, Status, dummy_entry
+from tunewell.compiler.records.stranded import is_stranded
+from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import to_json
 from tunewell.database.codec import at_dims
 from tunewell.database.precedents import nearest_pairs, sample
-from tunewell.database.store import Stats, TargetStats, check_batch, listed_sizes, rival_groups
+from tunewell.database.store import (
+    Precedent,
+    Stats,
+    TargetStats,
+    check_batch,
+    listed_sizes,
+    rival_groups,
+)
 
 
 class MemoryStore:

@@ -7,8 +7,8 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.ranking import Ranked, distances, rank, spread
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import Ranked, distances, rank, spread
+from tunewell.compiler.target.target import Target
 
 NEAREST = 3
 # Each costs a function and its records to decode. Past the first limit, only the nearest count.

@@ -11,10 +11,10 @@ from operator import itemgetter
 import sqlalchemy as sa
 
 from tunewell.compiler.building.kernels import BUILD_SECONDS, CHILD_MODULE, build_apart
-from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
-from tunewell.compiler.process import Child, Failure, open_pool
-from tunewell.compiler.records import impossibility
+from tunewell.compiler.records.record import impossibility
+from tunewell.compiler.system.cores import usable_cores
+from tunewell.compiler.system.process import Child, Failure, open_pool
 from tunewell.database.codec import at_dims
 from tunewell.database.connection import DatabaseError, clock
 from tunewell.database.queries import select_in

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
-from tunewell.compiler.records import TIMING_VERSION, Dims
-from tunewell.compiler.stranded import RELOWERED, name_parts
+from tunewell.compiler.records.record import TIMING_VERSION
+from tunewell.compiler.records.stranded import RELOWERED, name_parts
+from tunewell.compiler.records.workload import Dims
 from tunewell.database.codec import json_text
 from tunewell.database.tables import records, targets, withdrawn_records, workloads
 

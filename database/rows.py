@@ -7,9 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import ArgType, Dims, Record, Status, Workload, storable
+from tunewell.compiler.records.record import Record, Status, storable
+from tunewell.compiler.records.workload import ArgType, Dims, Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
 from tunewell.database import tables

@@ -8,17 +8,10 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import Ranked, lookup_order, oldest_first
-from tunewell.compiler.records import (
-    ArgType,
-    Dims,
-    DummyKey,
-    Precedent,
-    Record,
-    Workload,
-    dummy_entry,
-)
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import Ranked, lookup_order, oldest_first
+from tunewell.compiler.records.record import DummyKey, Record, dummy_entry
+from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.target.target import Target
 from tunewell.database import precedents, queries, rows, tables
 from tunewell.database.codec import sized_workload_from_json
 from tunewell.database.connection import Connector, ReadOnlyError
@@ -27,6 +20,7 @@ from tunewell.database.queries import select_in
 from tunewell.database.rows import stored_targets
 from tunewell.database.store import (
     Hashed,
+    Precedent,
     Stats,
     TargetStats,
     WorkloadKey,

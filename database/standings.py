@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
-from tunewell.compiler.records import TIMING_VERSION, Dims, storable
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.record import TIMING_VERSION, storable
+from tunewell.compiler.records.workload import Dims
+from tunewell.compiler.target.target import Target
 from tunewell.database.codec import json_text
 from tunewell.database.rows import read_dims, stored_targets
 from tunewell.database.sql import SqlStore

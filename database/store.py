@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import spread
-from tunewell.compiler.records import MAX_STORED_SIZES, Dims, Record, Store, sizes_of
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import spread
+from tunewell.compiler.records.record import MAX_STORED_SIZES, Record
+from tunewell.compiler.records.store import Store
+from tunewell.compiler.records.workload import Dims, Workload, sizes_of
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import MAX_DIMENSION
 
 
@@ -55,8 +57,36 @@ class Stats:
     targets: tuple[TargetStats, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Precedent:
+    """Some ok records of a workload on one target: the best, and then others from fast to slow."""
+
+    workload: Workload
+    records: tuple[Record, ...]
+
+    @property
+    def target(self) -> Target:
+        return self.records[0].target
+
+
 @runtime_checkable
 class Database(Store, Protocol):
+    """What a tune and the commands need besides."""
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        """Store measurements with their workloads, all or none. Repeating it changes nothing."""
+
+    def history(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> dict[str, list[Record]]:
+        """Everything tried for exactly these workloads and this target, the oldest first."""
+
+    def similar(
+        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+    ) -> list[Precedent]:
+        """A bounded sample of what is nearest to these workloads on this target, among their
+        families' members on all targets. A workload's own history is not near to it."""
+
     def stats(self) -> Stats: ...
 
 

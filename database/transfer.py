@@ -17,7 +17,8 @@ from typing import BinaryIO
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Record, Workload, impossibility
+from tunewell.compiler.records.record import Record, impossibility
+from tunewell.compiler.records.workload import Workload
 from tunewell.database import codec, queries, rows, tables
 from tunewell.database.connection import take_lock
 from tunewell.database.rows import stored_targets

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
-from tunewell.compiler.ranking import Ranked, lookup_order, oldest_first
-from tunewell.compiler.records import ArgType, Dims, DummyKey, Precedent, Record, Workload
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import Ranked, lookup_order, oldest_first
+from tunewell.compiler.records.record import DummyKey, Record
+from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.target.target import Target
 from tunewell.database.precedents import nearest_pairs
-from tunewell.database.store import Database, Stats, TargetStats, listed_sizes
+from tunewell.database.store import Database, Precedent, Stats, TargetStats, listed_sizes
 
 Pick: TypeAlias = Literal["first", "fastest"]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import storable
+from tunewell.compiler.records.record import storable
 from tunewell.database.connection import take_lock
 from tunewell.database.sql import SqlStore
 from tunewell.database.tables import records, withdrawn_records

@@ -8,9 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import promotions
-from tunewell.compiler.records import Record, Workload
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import promotions
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.target.target import Target
 from tunewell.database import queries, rows, tables
 from tunewell.database.codec import json_text
 from tunewell.database.connection import clock, take_lock

@@ -8,16 +8,16 @@ import anyio
 from fastapi import FastAPI
 
 from tunewell.database.sql import SqlStore
-from tunewell.service import schemas
-from tunewell.service.access import Gate
-from tunewell.service.blobs import Blobs
+from tunewell.service.api import schemas
+from tunewell.service.api.access import Gate
+from tunewell.service.api.metrics import Metrics, observed
+from tunewell.service.api.replies import Json, explain_failures
+from tunewell.service.api.routes import jobs, models, records, status
+from tunewell.service.api.routing import Parts
 from tunewell.service.dashboard.mount import add_dashboard
-from tunewell.service.identity import identify_database
-from tunewell.service.metrics import Metrics, observed
-from tunewell.service.replies import Json, explain_failures
-from tunewell.service.routes import jobs, models, records, status
-from tunewell.service.routing import Parts
 from tunewell.service.settings import Settings
+from tunewell.service.storage.blobs import Blobs
+from tunewell.service.storage.identity import identify_database
 
 _PARSERS = 2
 _DESCRIPTION = (

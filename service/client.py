@@ -18,10 +18,10 @@ from tunewell.compiler.frontend.files import (
     read_model,
 )
 from tunewell.compiler.frontend.naming import naming
-from tunewell.compiler.records import storable
+from tunewell.compiler.records.record import storable
 from tunewell.database.http import Client, Refused, Unavailable
-from tunewell.service.blobs import file_digest
-from tunewell.service.models import Model
+from tunewell.service.storage.blobs import file_digest
+from tunewell.service.storage.models import Model
 
 _RECONNECTS = 300  # a second apart
 _MAX_EVENT_BYTES = 2**26

@@ -6,7 +6,7 @@ import os
 import re
 from datetime import UTC, datetime
 
-from tunewell.compiler.passwords import TOKEN_SECRET
+from tunewell.compiler.system.passwords import TOKEN_SECRET
 
 _SECRET_VARIABLES = ("TUNEWELL_TOKEN", "PGPASSWORD")
 # A password in a URL, as its user information or as a parameter, and an Authorization header.

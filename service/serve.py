@@ -14,12 +14,12 @@ from fastapi import FastAPI
 from tunewell.compiler.errors import Error
 from tunewell.database import keyring, open_sql
 from tunewell.service.app import create_app
-from tunewell.service.data_folder import check_before_creating, claiming_folder
 from tunewell.service.jobs.coordinator import coordinator
 from tunewell.service.local_workers import local_workers
-from tunewell.service.own_token import OwnToken, own_token
 from tunewell.service.settings import Settings
-from tunewell.service.tokens import new_secret
+from tunewell.service.storage.data_folder import check_before_creating, claiming_folder
+from tunewell.service.storage.own_token import OwnToken, own_token
+from tunewell.service.storage.tokens import new_secret
 
 _log = logging.getLogger(__name__)
 _REQUEST_GRACE_SECONDS = 5

@@ -9,10 +9,10 @@ from typing import Any
 import platformdirs
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.system.confinement import limit_memory
 from tunewell.compiler.tir.hashing import digest
+from tunewell.database.address import further_address
 from tunewell.database.location import File, Server, locate
-from tunewell.service.confinement import limit_memory
-from tunewell.service.identity import further_address
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 

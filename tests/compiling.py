@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from tunewell import graph as g
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import compile_model, extract_tasks
-from tunewell.compiler.records import Evidence, new_record
-from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.program import Program
+from tunewell.compiler.records.record import Evidence, new_record
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 
 TARGET = host_target(1)

@@ -6,9 +6,9 @@ import numpy as np
 
 from tunewell import te
 from tunewell.compiler.codegen.kernel import build_kernel
-from tunewell.compiler.host import host_target
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
 

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from tunewell.compiler import te
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.graph.nodes import Call, Constant, Tuple, post_order
-from tunewell.compiler.graph.passes import PASSES
+from tunewell.compiler.passes import PASSES
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.functions import operators_with_bodies
-from tunewell.compiler.ops.registry import OPERATORS
+from tunewell.compiler.graph.registry import OPERATORS
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- Written by `python -m tests.operator_tables` -->\n", "<!-- End -->\n"

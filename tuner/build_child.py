@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from tunewell.compiler.building.wire import decode_target, decode_workload
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.process import Message, serve
 from tunewell.compiler.schedule.generate import Scheduled, following, generate, replay
 from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.system.process import Message, serve
 from tunewell.tuner.features import features
 from tunewell.tuner.reference import compute_reference
 from tunewell.tuner.space import Decision, Wishes, wishes_of

@@ -7,10 +7,10 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from tunewell.compiler.building.kernels import BUILD_SECONDS
 from tunewell.compiler.building.wire import encode_target, encode_workload
-from tunewell.compiler.process import Child, Failure, Pool
-from tunewell.compiler.records import Workload
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.system.process import Child, Failure, Pool
+from tunewell.compiler.target.target import Target
 from tunewell.tuner.features import Features
 from tunewell.tuner.space import Decision, Path, Wishes, path_of, wishes_of
 from tunewell.tuner.wire import Binary, decode_binary

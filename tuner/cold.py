@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tunewell.compiler.codegen.abi import ALIGNMENT
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.runtime.memory import aligned_empty, round_up
+from tunewell.compiler.target.abi import ALIGNMENT
 
 _LEAST_BYTES = 64 << 20
 _MOST_BYTES = 512 << 20  # A larger cache is shared by many cores.

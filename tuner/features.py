@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.rules.access import operations, points
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Leaf, Var, atom_bounds, atom_leaves
 from tunewell.compiler.tir.nodes import Allocate, For, Function, Realize, Stmt, statements

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunewell.compiler.records import Workload
+from tunewell.compiler.records.workload import Workload
 from tunewell.tuner.builder import Builder, Candidate, Sketch
 from tunewell.tuner.cost_model import CostModel
 from tunewell.tuner.space import Space, Wishes, nearest_wishes

@@ -7,7 +7,8 @@ from importlib.metadata import version
 from math import inf
 from statistics import median
 
-from tunewell.compiler.records import Record, Status, Workload, impossibility
+from tunewell.compiler.records.record import Record, Status, impossibility
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.tuner.allocation import Standing
 from tunewell.tuner.builder import Built

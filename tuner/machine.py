@@ -9,7 +9,7 @@ from threading import Timer
 from filelock import FileLock, Timeout
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.process import OutOfTime
+from tunewell.compiler.system.process import OutOfTime
 
 # Not the temporary folder of `tempfile`, which may differ from user to user.
 MACHINE_LOCK = Path("/tmp/tunewell-measure.lock")

@@ -10,7 +10,7 @@ from tunewell.compiler.dtypes import FLOATS, HALVES, Array, computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.schedule.generate import unscheduled
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.expr import Cast, walk
 from tunewell.compiler.tir.nodes import Function
 from tunewell.tuner.inputs import draws

@@ -8,9 +8,9 @@ from statistics import median
 from typing import Any
 
 from tunewell.compiler.building.wire import decode_target, decode_workload
-from tunewell.compiler.process import Message, serve
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.runtime.native import Context
+from tunewell.compiler.system.process import Message, serve
 from tunewell.tuner.cold import Ring, ordinary_numbers
 from tunewell.tuner.station import Contender, Station
 from tunewell.tuner.verdict import is_precise

@@ -10,9 +10,10 @@ from statistics import median
 from typing import Protocol, TypeAlias
 
 from tunewell.compiler.building.wire import encode_target, encode_workload
-from tunewell.compiler.process import Child, Failure, Hung, Message, OutOfTime, Pool
-from tunewell.compiler.records import Status, Workload
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.record import Status
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.system.process import Child, Failure, Hung, Message, OutOfTime, Pool
+from tunewell.compiler.target.target import Target
 from tunewell.tuner.wire import Binary, encode_binary
 from tunewell.tuner.yardstick import Limits
 

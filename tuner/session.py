@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from tunewell.compiler.process import OutOfTime
-from tunewell.compiler.records import Record
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.system.process import OutOfTime
 from tunewell.tuner.allocation import Allocation, Standing
 from tunewell.tuner.builder import Built, Refused
 from tunewell.tuner.guide import Guide

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil
 
-from tunewell.compiler.codegen.abi import ALIGNMENT
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.runtime.memory import aligned_empty
+from tunewell.compiler.target.abi import ALIGNMENT
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Function
 from tunewell.tuner.cold import Ring

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tunewell.compiler.ranking import distances, spread
-from tunewell.compiler.records import Precedent, Record, Workload
+from tunewell.compiler.records.ranking import distances, spread
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
+from tunewell.database.store import Precedent
 from tunewell.tuner.builder import Builder, Candidate, Sketch
 from tunewell.tuner.cost_model import CostModel
 from tunewell.tuner.ledger import Ledger

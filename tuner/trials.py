@@ -10,18 +10,12 @@ from math import inf
 from pathlib import Path
 from statistics import median
 
-from tunewell.compiler.lookup import best_records
-from tunewell.compiler.records import (
-    MAX_RIVALS,
-    Evidence,
-    Record,
-    Status,
-    Store,
-    at_their_sizes,
-    new_record,
-)
+from tunewell.compiler.records.lookup import best_records
+from tunewell.compiler.records.record import MAX_RIVALS, Evidence, Record, Status, new_record
+from tunewell.compiler.records.store import at_their_sizes
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
+from tunewell.database.store import Database
 from tunewell.tuner.builder import Broken, Build, Builder, Built, Candidate, Refused, Sketch
 from tunewell.tuner.cost_model import CostModel
 from tunewell.tuner.ledger import Entry, Ledger
@@ -39,7 +33,7 @@ class Trials:
     """Measuring again on a busy machine may take `patience` seconds in all."""
 
     target: Target
-    store: Store
+    store: Database
     builder: Builder
     runner: Runner
     model: CostModel

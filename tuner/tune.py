@@ -10,13 +10,15 @@ from pathlib import Path
 from random import Random
 from typing import Protocol
 
-from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
-from tunewell.compiler.host import host_target, missing_features
-from tunewell.compiler.lookup import best_records
-from tunewell.compiler.process import Child, open_pool
-from tunewell.compiler.records import Precedent, Store, Workload, at_their_sizes
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.lookup import best_records
+from tunewell.compiler.records.store import at_their_sizes
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.system.cores import usable_cores
+from tunewell.compiler.system.process import Child, open_pool
+from tunewell.compiler.target.host import host_target, missing_features
+from tunewell.compiler.target.target import Target
+from tunewell.database.store import Database, Precedent
 from tunewell.tuner.allocation import Allocation, by_gain
 from tunewell.tuner.builder import BUILD_MODULE, Builder, ProcessBuilder
 from tunewell.tuner.cost_model import BoostedRanker, CostModel
@@ -76,7 +78,7 @@ _STANDARD = Parts()
 def tune_tasks(
     tasks: Sequence[Task],
     target: Target,
-    store: Store,
+    store: Database,
     *,
     seconds: float,
     trials: int | None,
@@ -136,7 +138,7 @@ def _is_whole(value: object, least: int) -> bool:
 
 
 def _open_ledgers(
-    tasks: Sequence[Task], target: Target, store: Store, seed: int, parts: Parts
+    tasks: Sequence[Task], target: Target, store: Database, seed: int, parts: Parts
 ) -> list[Ledger]:
     counts: Counter[str] = Counter()
     for task in tasks:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.process import Message
+from tunewell.compiler.system.process import Message
+from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.tir.layout import Layout
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from tunewell.compiler import te
 from tunewell.compiler.codegen.kernel import build_kernel
-from tunewell.compiler.records import Workload
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.runtime.memory import aligned_empty
 from tunewell.compiler.schedule.generate import generate
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.dots import float_flops
 

@@ -21,21 +21,21 @@ if _typing.TYPE_CHECKING:
     from tunewell import backend, graph, te
     from tunewell.api import compile, tune
     from tunewell.compiler.errors import Error
-    from tunewell.compiler.runtime.program import Program, load
+    from tunewell.compiler.program import Program, load
     from tunewell.database import union
     from tunewell.tuner.progress import TuneResult
 
     __version__: str
 else:
-    from tunewell.compiler.forks import no_fork as _no_fork
+    from tunewell.compiler.system.forks import no_fork as _no_fork
 
     # Names load on first use, so that running a program pays for no ONNX or SQL library.
     _HOMES = {
         "Error": "tunewell.compiler.errors",
-        "Program": "tunewell.compiler.runtime.program",
+        "Program": "tunewell.compiler.program",
         "TuneResult": "tunewell.tuner.progress",
         "compile": "tunewell.api",
-        "load": "tunewell.compiler.runtime.program",
+        "load": "tunewell.compiler.program",
         "tune": "tunewell.api",
         "union": "tunewell.database",
     }

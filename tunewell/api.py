@@ -11,10 +11,8 @@ from typing import Any
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external import wants_backend
 from tunewell.compiler.frontend import hub
-from tunewell.compiler.host import host_target, resolve_target, thread_count
-from tunewell.compiler.lock import file as lock_file
-from tunewell.compiler.lock.file import Lock
-from tunewell.compiler.missing import check_mode
+from tunewell.compiler.lockfile import file as lock_file
+from tunewell.compiler.lockfile.file import Lock
 from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import (
     Dims,
@@ -26,8 +24,10 @@ from tunewell.compiler.pipeline import (
     for_target,
     prepare,
 )
-from tunewell.compiler.precision import EXACT
-from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.program import Program
+from tunewell.compiler.records.missing import check_mode
+from tunewell.compiler.stages.precision import EXACT
+from tunewell.compiler.target.host import host_target, resolve_target, thread_count
 from tunewell.database import DatabaseSpec, open_store
 from tunewell.tuner.progress import TuneResult
 

@@ -16,9 +16,9 @@ from tunewell.compiler.frontend.files import element_type, type_proto
 from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.parameters import InputsNeeded
 from tunewell.compiler.frontend.signatures import NEWEST_OPSET
+from tunewell.compiler.program import Program
 from tunewell.compiler.runtime.executable import TensorSpec
 from tunewell.compiler.runtime.inputs import as_array, input_arrays
-from tunewell.compiler.runtime.program import Program
 from tunewell.database import DatabaseSpec
 
 __all__ = ["Prepared", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -17,8 +17,8 @@ from benchmarks.search import ranking
 from benchmarks.search.plot import plot
 from benchmarks.search.runs import RANDOM, Run, programs, tune
 from benchmarks.tables import markdown
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import prepare
+from tunewell.compiler.target.host import host_target
 
 RELATED = {"resnet-18": "resnet-18-odd", "minilm": "minilm-odd"}
 _CURVES = ("random", "learned", "related")

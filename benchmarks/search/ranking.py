@@ -7,9 +7,10 @@ from itertools import combinations
 from pathlib import Path
 from statistics import mean, median
 
-from tunewell.compiler.ranking import spread
-from tunewell.compiler.records import Status, Workload
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.ranking import spread
+from tunewell.compiler.records.record import Status
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.target.target import Target
 from tunewell.database import open_store
 from tunewell.tuner.builder import Candidate, Sketch
 from tunewell.tuner.cost_model import BoostedRanker, departure

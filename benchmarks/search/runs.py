@@ -12,9 +12,9 @@ from random import Random
 
 import tunewell
 from benchmarks import models
-from tunewell.compiler.cores import usable_cores
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import compile_model, extract_tasks, prepare
+from tunewell.compiler.system.cores import usable_cores
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore, open_store
 from tunewell.tuner.guide import Guide
 from tunewell.tuner.space import Path as Decisions

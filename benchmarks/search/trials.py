@@ -15,10 +15,10 @@ from statistics import mean, median, stdev
 from benchmarks import models
 from benchmarks.search.runs import LEARNED, RANDOM
 from benchmarks.tables import markdown
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import extract_tasks, prepare
-from tunewell.compiler.records import Workload
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 from tunewell.tuner.builder import Builder, Candidate, Sketch
 from tunewell.tuner.cost_model import BoostedRanker

@@ -4,9 +4,9 @@ import gc
 
 from tunewell.compiler.building.wire import decode_target, decode_workload, encode_code
 from tunewell.compiler.codegen.kernel import build_kernel
-from tunewell.compiler.process import Message, serve
 from tunewell.compiler.schedule.generate import replay
 from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.system.process import Message, serve
 
 
 def build(workload: str, trace: str, target: Message, symbol: str) -> Message:

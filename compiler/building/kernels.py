@@ -11,15 +11,16 @@ from math import inf
 
 from tunewell.compiler.building.cache import CodeCache
 from tunewell.compiler.building.wire import decode_code, encode_code, encode_target, encode_workload
-from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.codegen.kernel import build_kernel
-from tunewell.compiler.cores import usable_cores
 from tunewell.compiler.errors import Error
-from tunewell.compiler.process import Child, Failure, open_pool
-from tunewell.compiler.records import Record, Workload
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.schedule import Scheduled
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.system.cores import usable_cores
+from tunewell.compiler.system.process import Child, Failure, open_pool
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.target import Target
 
 # A child takes as long to start as about this many kernels take to build.
 _KERNELS_PER_CHILD = 12

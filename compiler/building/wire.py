@@ -6,10 +6,10 @@ from dataclasses import asdict
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.process import Message
-from tunewell.compiler.records import Workload
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.system.process import Message
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json, size_from_json
 from tunewell.compiler.tir.index import Symbol
 from tunewell.compiler.tir.nodes import Function

@@ -7,7 +7,7 @@ from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type
 from tunewell.compiler.codegen.indexing import address
 from tunewell.compiler.codegen.values import Point
 from tunewell.compiler.dtypes import SIGNED
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.dots import Dot, find_dot
 from tunewell.compiler.tir.expr import Load
 from tunewell.compiler.tir.index import Var, index

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
-from tunewell.compiler.codegen import abi
 from tunewell.compiler.codegen.builder import Builder, Value, integer, llvm_type
 from tunewell.compiler.codegen.indexing import index_value, non_negative
-from tunewell.compiler.codegen.llvm import compile_module
 from tunewell.compiler.codegen.memory import SLACK_BYTES, Storage
 from tunewell.compiler.codegen.statement import emit_statement
 from tunewell.compiler.codegen.sums import Span, Total, block_sums
 from tunewell.compiler.codegen.tails import separate_tails
 from tunewell.compiler.codegen.values import CONTEXT, BoundBlock, Frame
 from tunewell.compiler.dtypes import ITEMSIZE
-from tunewell.compiler.target import Target
+from tunewell.compiler.target import abi
+from tunewell.compiler.target.llvm import compile_module
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import (
     Dim,

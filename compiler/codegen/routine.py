@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunewell.compiler.codegen import abi, memory
+from tunewell.compiler.codegen import memory
 from tunewell.compiler.codegen.builder import Value, integer, literal
 from tunewell.compiler.codegen.externs import call_built_in
 from tunewell.compiler.codegen.indexing import index_value
 from tunewell.compiler.codegen.values import CONTEXT, Frame, Point
 from tunewell.compiler.dtypes import ITEMSIZE
+from tunewell.compiler.target import abi
 from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import Buffer, Expr
 from tunewell.compiler.tir.index import Dim, volume

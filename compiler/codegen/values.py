@@ -6,14 +6,15 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tunewell.compiler.codegen import abi, memory
+from tunewell.compiler.codegen import memory
 from tunewell.compiler.codegen.arithmetic import cast, operate, round_to_byte
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
 from tunewell.compiler.codegen.transposes import STEPS
 from tunewell.compiler.dtypes import ITEMSIZE
-from tunewell.compiler.target import Target
+from tunewell.compiler.target import abi
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.bounds import conditional_nodes, needed_either_way
 from tunewell.compiler.tir.expr import Buffer, Expr

@@ -1,7 +1,7 @@
 """LLVM assembly for `i1 @cpu_fits()`: whether the CPU has a target's instructions."""
 
-from tunewell.compiler.isa import AT_HWCAP, CPUID_BITS, HWCAP_BITS
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.isa import AT_HWCAP, CPUID_BITS, HWCAP_BITS
+from tunewell.compiler.target.target import Target
 
 _OSXSAVE = 1, 0, 2, 27
 # The register states that the system must save for each extension.

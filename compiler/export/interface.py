@@ -3,7 +3,6 @@ Python: they check the inputs, keep a stack of idle frames, and call the entry p
 
 from collections.abc import Sequence
 
-from tunewell.compiler.codegen.abi import INDEX_OUT_OF_RANGE
 from tunewell.compiler.codegen.builder import Value, integer
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.export.cpu_check import cpu_check_text
@@ -16,11 +15,12 @@ from tunewell.compiler.export.weights import (
     map_weights,
     read_weights,
 )
-from tunewell.compiler.host import MAX_THREADS
 from tunewell.compiler.runtime import executable as words
 from tunewell.compiler.runtime.context import FAILED_CHECK, FIELDS, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
-from tunewell.compiler.runtime.prelude import RESERVE
+from tunewell.compiler.target.abi import INDEX_OUT_OF_RANGE
+from tunewell.compiler.target.host import MAX_THREADS
+from tunewell.compiler.vm.prelude import RESERVE
 
 # The words of a handle.
 _WEIGHTS, _THREADS, _IDLE, _MEMORY, _LIMIT, _HANDLE_WORDS = range(6)

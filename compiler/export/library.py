@@ -11,16 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tunewell.compiler.codegen.llvm import compile_module
 from tunewell.compiler.errors import Error
 from tunewell.compiler.export import elf
 from tunewell.compiler.export.header import FUNCTIONS, TABLES, header_text
 from tunewell.compiler.export.interface import Interface
 from tunewell.compiler.export.weights import fingerprint, padding
-from tunewell.compiler.isa import FEATURES
 from tunewell.compiler.runtime.executable import Executable, kernel_symbol
 from tunewell.compiler.runtime.native import runtime_text
-from tunewell.compiler.saving import checked_path, making_folder
+from tunewell.compiler.system.saving import checked_path, making_folder
+from tunewell.compiler.target.isa import FEATURES
+from tunewell.compiler.target.llvm import compile_module
 
 
 def export_library(executable: Executable, folder: str | os.PathLike[str], name: str) -> list[Path]:

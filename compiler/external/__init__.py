@@ -1,7 +1,7 @@
 """ONNX Runtime as an outside back end, which takes sub-graphs only when it is asked to."""
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.runtime.outside import BACKEND, backend_version
+from tunewell.compiler.runtime.onnxruntime import BACKEND, backend_version
 
 
 def wants_backend(external: object) -> bool:

@@ -8,11 +8,11 @@ from onnx import helper, numpy_helper
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external.to_onnx import value_info
+from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Call, Function, Node, Projection
-from tunewell.compiler.graph.passes.matching import tensor_type
+from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.types import TensorType, TupleType
-from tunewell.compiler.ops.registry import Kind, Operator
-from tunewell.compiler.runtime.outside import open_session
+from tunewell.compiler.runtime.onnxruntime import open_session
 
 _IR_VERSION = 10
 _DTYPES = {"float": "float32", "double": "float64"}

@@ -8,11 +8,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.graph.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, post_order
-from tunewell.compiler.graph.passes.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.window import CHANNELS_LAST
-from tunewell.compiler.runtime.outside import WEIGHT_PREFIX
+from tunewell.compiler.runtime.onnxruntime import WEIGHT_PREFIX
 
 _OPSET, _IR_VERSION = 20, 9
 # Operators whose attributes, if they have any, mean the same under the same names.

@@ -6,8 +6,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.tir.facts import Facts

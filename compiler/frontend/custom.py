@@ -10,10 +10,10 @@ import onnx
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
-from tunewell.compiler.graph.from_te import fields, te_call
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
-from tunewell.compiler.graph.te_kinds import fusion_kind, pointwise_call
+from tunewell.compiler.lowering.from_te import fields, te_call
+from tunewell.compiler.lowering.te_kinds import fusion_kind, pointwise_call
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.index import Index, Symbol, index
 

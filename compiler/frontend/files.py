@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError, Message
 from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical, computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.folders import belongs_to
-from tunewell.compiler.limits import MAX_SPARSE_BYTES, check_tensor
+from tunewell.compiler.graph.limits import check_tensor
+from tunewell.compiler.limits import MAX_SPARSE_BYTES
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_FILE_BYTES = 2**31  # Protocol buffers hold no more.

@@ -12,8 +12,8 @@ from onnx import helper, shape_inference
 
 from tunewell.compiler.dtypes import HALVES
 from tunewell.compiler.frontend.files import type_proto
+from tunewell.compiler.graph.matching import is_call, tensor_type
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import is_call, tensor_type
 from tunewell.compiler.ops import call
 
 HALF_CODES: dict[int, str] = {

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import external_location, external_tensors, read_model
 from tunewell.compiler.frontend.naming import naming
-from tunewell.compiler.passwords import holds_password, redacted
+from tunewell.compiler.system.passwords import holds_password, redacted
 
 SCHEME = "hf://"
 

@@ -39,8 +39,8 @@ from tunewell.compiler.frontend.signatures import (
 )
 from tunewell.compiler.frontend.sizes import Declared, input_shapes
 from tunewell.compiler.frontend.survey import operator_nodes, refuse_unsupported
+from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Constant, Function, Node, Tuple, Var
-from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.graph.types import TensorType
 
 # By name, the 16-bit float type that the model gives to a value that is computed as float32.

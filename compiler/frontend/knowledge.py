@@ -9,6 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from tunewell.compiler.dtypes import INTEGERS, Array
+from tunewell.compiler.graph.limits import is_too_long
+from tunewell.compiler.graph.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -17,12 +19,10 @@ from tunewell.compiler.graph.nodes import (
     post_order,
     with_operands,
 )
-from tunewell.compiler.graph.passes.fold import fold
-from tunewell.compiler.graph.passes.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.limits import is_too_long
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import least, most
+from tunewell.compiler.passes.fold import fold
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, symbols
 

@@ -13,11 +13,11 @@ from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.sizes import input_shapes
 from tunewell.compiler.frontend.survey import check_size
 from tunewell.compiler.frontend.text import with_text_names
+from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Call, Function, all_nodes
-from tunewell.compiler.graph.passes.infer_types import infer_types
-from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.limits import check_node_count
-from tunewell.compiler.passwords import redacted
+from tunewell.compiler.passes.infer_types import infer_types
+from tunewell.compiler.system.passwords import redacted
 from tunewell.compiler.tir.index import Symbol, lone_atom
 
 

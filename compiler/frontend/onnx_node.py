@@ -11,8 +11,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import constant
 from tunewell.compiler.frontend.knowledge import Entry, Knowledge
 from tunewell.compiler.frontend.parameters import ValueNeeded
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node, Var
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape

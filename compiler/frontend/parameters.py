@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.matching import is_call, tensor_type
 from tunewell.compiler.graph.nodes import Node, Var, operands, post_order
-from tunewell.compiler.graph.passes.matching import is_call, tensor_type
 
 _MAX_ELEMENTS = 64  # Anything larger is data.
 

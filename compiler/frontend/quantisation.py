@@ -6,13 +6,13 @@ from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, from_front
-from tunewell.compiler.graph.integer_layers import as_bytes, folded
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.ops.quantised import NARROW
+from tunewell.compiler.passes.integer_layers import as_bytes, folded
 from tunewell.compiler.tir.index import ceil_div, volume
 
 

@@ -14,8 +14,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.files import read_tensor
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.graph.matching import is_call
 from tunewell.compiler.graph.nodes import Constant, Node, Var
-from tunewell.compiler.graph.passes.matching import is_call
 
 
 @dataclass(slots=True)

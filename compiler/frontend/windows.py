@@ -5,8 +5,8 @@ from typing import Any
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.onnx_node import OnnxNode
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops.checks import (
     Ints,
     Pads,

@@ -1,1 +1,1 @@
-"""The typed dataflow graph, its passes and its partitioning into kernels."""
+"""The graph IR: typed dataflow nodes, the registry of operators, and sub-graphs."""

@@ -16,8 +16,8 @@ from tunewell.compiler.graph.nodes import (
     operands,
     post_order,
 )
+from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.types import TensorType, TupleType, Type, tensors
-from tunewell.compiler.ops.registry import Kind, Operator
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.limits import check_tensor
 from tunewell.compiler.graph.requirements import Requirement, collecting
 from tunewell.compiler.graph.types import TensorType, TupleType, Type, tensors
-from tunewell.compiler.limits import check_tensor
 from tunewell.compiler.tir.index import Index, Symbol, index, symbols
 
 if TYPE_CHECKING:  # The operators' package makes calls, so it imports this module.
-    from tunewell.compiler.ops.registry import Operator
+    from tunewell.compiler.graph.registry import Operator
 
 Attrs: TypeAlias = Mapping[str, Any]  # Values are hashable: numbers, strings and tuples of them.
 

@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from tunewell.compiler.graph.dataflow import Dataflow, is_scalar
 from tunewell.compiler.graph.nodes import Attrs, Call, Function, If, Loop, Node, Var
 from tunewell.compiler.graph.nodeset import NodeSet
-from tunewell.compiler.ops.registry import Kind
+from tunewell.compiler.graph.registry import Kind
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Call, Node
+from tunewell.compiler.graph.registry import OPERATORS, Operator
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import simpler
-from tunewell.compiler.ops.registry import OPERATORS, Operator
 from tunewell.compiler.tir.index import Dim, Index, dim
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import Shape, common_dtype, same_size
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -24,7 +25,6 @@ from tunewell.compiler.ops.checks import (
     common_dtype,
 )
 from tunewell.compiler.ops.indexing import read_broadcast, replaced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.ops.sizes import listed
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, index, volume

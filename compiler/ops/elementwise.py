@@ -8,6 +8,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE, canonical
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     ANY_DTYPE,
@@ -19,7 +20,6 @@ from tunewell.compiler.ops.checks import (
     common_dtype,
 )
 from tunewell.compiler.ops.indexing import read_broadcast
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.value import call
 from tunewell.compiler.tir.expr import ELEMENTARY

@@ -4,6 +4,7 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     Shape,
@@ -14,7 +15,6 @@ from tunewell.compiler.ops.checks import (
 )
 from tunewell.compiler.ops.indexing import product, read_broadcast
 from tunewell.compiler.ops.movement import padded
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.dots import DOTS
 from tunewell.compiler.tir.index import Dim, ceil_div, dim

@@ -8,6 +8,7 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -27,7 +28,6 @@ from tunewell.compiler.ops.checks import (
     same_size,
 )
 from tunewell.compiler.ops.indexing import read_broadcast, replaced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir import index as ix
 from tunewell.compiler.tir.facts import Facts

@@ -5,6 +5,7 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     Shape,
@@ -15,7 +16,6 @@ from tunewell.compiler.ops.checks import (
 )
 from tunewell.compiler.ops.indexing import read_broadcast, replaced
 from tunewell.compiler.ops.reduction import reduced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import volume
 

@@ -9,6 +9,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS, extremes
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     ANY_DTYPE,
@@ -21,7 +22,6 @@ from tunewell.compiler.ops.checks import (
     common_dtype,
     same_size,
 )
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.ops.window import CHANNELS_FIRST, Window, checked_window, pool, split_weights
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim, ceil_div, dim

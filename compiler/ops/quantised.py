@@ -9,11 +9,11 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Shape, broadcast, common_dtype
 from tunewell.compiler.ops.elementwise import pointwise
 from tunewell.compiler.ops.reduction import reduced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.value import call
 

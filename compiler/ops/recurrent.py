@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import (
     Shape,
@@ -15,7 +16,6 @@ from tunewell.compiler.ops.checks import (
     same_size,
 )
 from tunewell.compiler.ops.indexing import chosen
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
 Activation: TypeAlias = tuple[Any, ...]  # A name, and the numbers that it takes.

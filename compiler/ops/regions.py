@@ -9,6 +9,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS, summed_as
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -20,7 +21,6 @@ from tunewell.compiler.ops.checks import (
     same_size,
 )
 from tunewell.compiler.ops.gather import check_indices
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor
 
 _MAX_SAMPLES = 2**24  # Along one side of a bin. Past it, a float32 cannot tell them apart.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -25,7 +26,6 @@ from tunewell.compiler.ops.checks import (
     most,
 )
 from tunewell.compiler.ops.indexing import replaced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import Dim, Index, dim, index
 

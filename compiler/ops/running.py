@@ -6,6 +6,7 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import summed_as
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     NUMBERS,
@@ -14,7 +15,6 @@ from tunewell.compiler.ops.checks import (
     common_dtype,
 )
 from tunewell.compiler.ops.indexing import replaced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
 

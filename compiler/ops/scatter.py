@@ -5,6 +5,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import summed_as
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
     ANY_DTYPE,
@@ -18,7 +19,6 @@ from tunewell.compiler.ops.checks import (
 )
 from tunewell.compiler.ops.elementwise import pointwise
 from tunewell.compiler.ops.gather import check_indices, wrapped
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
 

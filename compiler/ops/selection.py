@@ -5,10 +5,10 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Ints, Shape, check_shape, common_dtype, least, same_size
 from tunewell.compiler.ops.indexing import chosen
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.ops.sizes import listed
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, volume

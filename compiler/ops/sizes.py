@@ -6,11 +6,11 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import Shape, check_shape, same_size
 from tunewell.compiler.ops.indexing import chosen
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.build import copy
 from tunewell.compiler.tir.index import Dim, Index, flatten, index

@@ -4,10 +4,10 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Shape, check_axes
 from tunewell.compiler.ops.indexing import replaced
-from tunewell.compiler.ops.registry import Kind, declare
 from tunewell.compiler.te import Tensor, Value
 
 

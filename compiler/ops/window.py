@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS, extremes
 from tunewell.compiler.errors import Error
+from tunewell.compiler.graph.registry import Kind, declare, define
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import (
@@ -29,7 +30,6 @@ from tunewell.compiler.ops.checks import (
 )
 from tunewell.compiler.ops.indexing import product
 from tunewell.compiler.ops.movement import padded
-from tunewell.compiler.ops.registry import Kind, declare, define
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.reduction import ReduceAxis
 from tunewell.compiler.tir.index import Dim, dim

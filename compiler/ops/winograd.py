@@ -13,12 +13,12 @@ from math import prod
 from typing import Any, TypeAlias
 
 from tunewell.compiler import te
+from tunewell.compiler.graph.registry import Kind, define
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Pads, Shape
 from tunewell.compiler.ops.indexing import chosen
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.ops.reduction import reduced
-from tunewell.compiler.ops.registry import Kind, define
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.tir.index import ceil_div, dim
 

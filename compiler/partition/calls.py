@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tunewell.compiler.graph.matching import is_call, tensor_type
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -14,7 +15,6 @@ from tunewell.compiler.graph.nodes import (
     post_order,
     with_operands,
 )
-from tunewell.compiler.graph.passes.matching import is_call, tensor_type
 from tunewell.compiler.ops.winograd import WINOGRAD_WEIGHTS
 from tunewell.compiler.partition.forms import Form
 

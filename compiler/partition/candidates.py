@@ -9,9 +9,10 @@ from functools import cache
 from tunewell.compiler.external.foreign import foreign_model
 from tunewell.compiler.external.to_onnx import export
 from tunewell.compiler.graph.extract import extract
+from tunewell.compiler.graph.matching import is_call
 from tunewell.compiler.graph.nodes import Call, Function, Node
-from tunewell.compiler.graph.passes.matching import is_call
 from tunewell.compiler.graph.subgraph import SubGraph
+from tunewell.compiler.lowering.workloads import Lowered, WorkloadCache
 from tunewell.compiler.ops.winograd import POINTS
 from tunewell.compiler.partition.calls import blank, call_form
 from tunewell.compiler.partition.chains import chains
@@ -19,9 +20,8 @@ from tunewell.compiler.partition.estimate import BALANCES, USUAL_BALANCE, estima
 from tunewell.compiler.partition.forms import Form, fast_forms, forms
 from tunewell.compiler.partition.outsiders import foreign_workload, outside_workload
 from tunewell.compiler.partition.points import Points
-from tunewell.compiler.records import Workload
-from tunewell.compiler.runtime.outside import BACKEND
-from tunewell.compiler.workloads import Lowered, WorkloadCache
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.runtime.onnxruntime import BACKEND
 
 # On each kind of processor, this many algorithms are proposed if within this factor of the best.
 _RIVALS, _WORTH_MEASURING = 2, 1.25

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from tunewell.compiler.graph.dataflow import kind_of
+from tunewell.compiler.graph.matching import is_call, operator_name
 from tunewell.compiler.graph.nodes import Call
 from tunewell.compiler.graph.nodeset import NodeSet
-from tunewell.compiler.graph.passes.matching import is_call, operator_name
+from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.graph.subgraph import SubGraph
-from tunewell.compiler.ops.registry import Kind
 from tunewell.compiler.partition.forms import is_depthwise, is_pointwise
 
 _CHAINS = {

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
-from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV

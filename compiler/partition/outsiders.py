@@ -3,11 +3,11 @@
 from dataclasses import replace
 from hashlib import sha256
 
-from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.graph.lower import kernel_name
 from tunewell.compiler.graph.nodes import Function
-from tunewell.compiler.records import Workload
-from tunewell.compiler.runtime.outside import BACKEND, backend_version
+from tunewell.compiler.lowering.lower import kernel_name
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.runtime.onnxruntime import BACKEND, backend_version
+from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.tir import nodes as tir
 
 

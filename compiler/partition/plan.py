@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 
 from tunewell.compiler.graph.dataflow import Dataflow, number_nodes
 from tunewell.compiler.graph.extract import partition
-from tunewell.compiler.graph.fusion import fusion_groups, unshare_weights
 from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes, rewrite
-from tunewell.compiler.graph.passes.fold import evaluated
 from tunewell.compiler.graph.subgraph import SubGraph
-from tunewell.compiler.lookup import best_records
+from tunewell.compiler.lowering.fusion import fusion_groups, unshare_weights
+from tunewell.compiler.lowering.workloads import kernel_calls
 from tunewell.compiler.partition.calls import call_form
 from tunewell.compiler.partition.candidates import Candidate, Proposer, propose
 from tunewell.compiler.partition.contests import (
@@ -25,10 +24,12 @@ from tunewell.compiler.partition.contests import (
 )
 from tunewell.compiler.partition.points import Points, points_for, weighed
 from tunewell.compiler.partition.sensitivity import sensitive_nodes
-from tunewell.compiler.records import Store, Workload, sizes_of
-from tunewell.compiler.target import Target
+from tunewell.compiler.passes.fold import evaluated
+from tunewell.compiler.records.lookup import best_records
+from tunewell.compiler.records.store import Store
+from tunewell.compiler.records.workload import Workload, sizes_of
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import MAX_DIMENSION
-from tunewell.compiler.workloads import kernel_calls
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tunewell.compiler.dtypes import FLOATS, HALVES
+from tunewell.compiler.graph.matching import is_call, scalar
 from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes, operands
-from tunewell.compiler.graph.passes.matching import is_call, scalar
+from tunewell.compiler.graph.registry import OPERATORS, Kind, Operator
 from tunewell.compiler.graph.types import tensors
-from tunewell.compiler.ops.registry import OPERATORS, Kind, Operator
 
 # Each has a pole, an infinite slope or a step.
 _MAGNIFYING = frozenset(

@@ -8,10 +8,10 @@ import ctypes
 from dataclasses import replace
 from functools import cache
 
-from tunewell.compiler.codegen.abi import OUTSIDE_FAILURE
-from tunewell.compiler.codegen.llvm import compile_module
-from tunewell.compiler.host import host_target
 from tunewell.compiler.runtime.context import field
+from tunewell.compiler.target.abi import OUTSIDE_FAILURE
+from tunewell.compiler.target.host import host_target
+from tunewell.compiler.target.llvm import compile_module
 
 NEVER = 2**63 - 1  # As a context's `next_poll`.
 # Taking the GIL from a busy thread costs 5 ms.

@@ -2,7 +2,7 @@
 
 import time
 
-from tunewell.compiler.codegen.abi import CONTEXT_FIELDS
+from tunewell.compiler.target.abi import CONTEXT_FIELDS
 
 FIELDS = (
     *CONTEXT_FIELDS,

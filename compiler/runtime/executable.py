@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import ITEMSIZE, Array
 from tunewell.compiler.runtime.mapping import MappedFile
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.target import Target
 
 WEIGHTS, ARENA, FIRST_INPUT = range(3)
 REPORTED_SIZES = 17  # A stack of tensors of the highest rank has that many.

@@ -11,14 +11,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
 from tunewell.compiler.runtime.mapping import MappedFile
 from tunewell.compiler.runtime.memory import aligned_empty, check_fits, round_up
-from tunewell.compiler.saving import checked_path, replacing
-from tunewell.compiler.target import Target
+from tunewell.compiler.system.saving import checked_path, replacing
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.target import Target
 
 FORMAT_VERSION = 2
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tunewell.compiler.codegen.abi import KernelCode, extern_symbol
 from tunewell.compiler.runtime.callbacks import PYTHON_IMPORTS, callback_code, handle_signals
 from tunewell.compiler.runtime.externs import call_extern
-from tunewell.compiler.runtime.outside import OutsideKernel
+from tunewell.compiler.runtime.onnxruntime import OutsideKernel
+from tunewell.compiler.target.abi import KernelCode, extern_symbol
 
 
 class Image:

@@ -6,12 +6,12 @@ from ctypes import c_void_p
 
 import numpy as np
 
-from tunewell.compiler.codegen.abi import KernelCode
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.callbacks import CallbackFailure, raise_from_callback
 from tunewell.compiler.runtime.jit import Image
 from tunewell.compiler.runtime.native import Context, runtime
+from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.tir.nodes import Function
 
 

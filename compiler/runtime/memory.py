@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from tunewell.compiler.cgroups import memory_limits
-from tunewell.compiler.codegen.abi import ALIGNMENT
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
+from tunewell.compiler.system.cgroups import memory_limits
+from tunewell.compiler.target.abi import ALIGNMENT
 
 HUGE_PAGE = 2 << 20
 LIMIT_VARIABLE = "TUNEWELL_MEMORY_LIMIT"

@@ -7,14 +7,14 @@ from ctypes import CFUNCTYPE, c_int64, c_void_p
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tunewell.compiler.codegen.llvm import compile_module
-from tunewell.compiler.forks import no_fork
-from tunewell.compiler.host import MAX_THREADS, host_target
 from tunewell.compiler.runtime.context import CLOCK, FIELDS, field
 from tunewell.compiler.runtime.jit import Image
 from tunewell.compiler.runtime.memory import aligned_empty
 from tunewell.compiler.runtime.pool import POOL
 from tunewell.compiler.runtime.processor import PROCESSOR
+from tunewell.compiler.system.forks import no_fork
+from tunewell.compiler.target.host import MAX_THREADS, host_target
+from tunewell.compiler.target.llvm import compile_module
 
 _CALLS = f"""
 define void @tunewell_run(ptr %kernel, ptr %args, ptr %context) #0 {{

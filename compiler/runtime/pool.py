@@ -13,8 +13,8 @@ back the posts that were not picked up, so a sleeping or descheduled worker dela
 A post with no task ends the worker.
 """
 
-from tunewell.compiler.host import MAX_THREADS
 from tunewell.compiler.runtime.context import field
+from tunewell.compiler.target.host import MAX_THREADS
 
 _IDLE, _POSTED, _RUNNING = range(3)
 _GRAINS_PER_THREAD = 64

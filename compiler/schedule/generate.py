@@ -8,7 +8,7 @@ from tunewell.compiler.schedule.rules.access import accesses
 from tunewell.compiler.schedule.rules.context import Chooser, Context
 from tunewell.compiler.schedule.schedule import Schedule, Scheduled
 from tunewell.compiler.schedule.trace import MAX_INSTRUCTIONS, Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.nodes import Function
 
 __all__ = ["Chooser", "Scheduled", "following", "generate", "replay", "unscheduled"]

@@ -1,1 +1,1 @@
-"""The dialect with explicit memory, between a partitioned graph and a program's entry point."""
+"""The VM dialect, which has explicit memory, and its compilation to a program's entry point."""

@@ -11,7 +11,6 @@ import numpy as np
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.dataflow import BasicBlock, number_nodes
 from tunewell.compiler.graph.extract import inline_calls
-from tunewell.compiler.graph.lower import kernel_name
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -26,9 +25,10 @@ from tunewell.compiler.graph.nodes import (
     operands,
     post_order,
 )
+from tunewell.compiler.graph.registry import Operator
 from tunewell.compiler.graph.requirements import Requirement, possible_shape
 from tunewell.compiler.graph.types import TensorType, TupleType, tensors
-from tunewell.compiler.ops.registry import Operator
+from tunewell.compiler.lowering.lower import kernel_name
 from tunewell.compiler.tir.index import Dim, Symbol, dim, index, lone_atom, minimum, symbols
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.shapes import Need, shape_function

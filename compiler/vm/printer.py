@@ -1,7 +1,7 @@
 """The dialect as text, one instruction a line."""
 
-from tunewell.compiler.graph.lower import kernel_name
 from tunewell.compiler.graph.nodes import Constant
+from tunewell.compiler.lowering.lower import kernel_name
 from tunewell.compiler.vm import dialect as vm
 
 

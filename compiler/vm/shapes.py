@@ -7,12 +7,12 @@ from typing import Any
 
 from tunewell.compiler import te
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.abstract import abstract, own_symbol
 from tunewell.compiler.graph.extract import inline_calls
-from tunewell.compiler.graph.lower import kernel_name, lower_function
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order
+from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.types import TensorType, Type, tensors
-from tunewell.compiler.ops.registry import Kind, Operator
+from tunewell.compiler.lowering.abstract import abstract, own_symbol
+from tunewell.compiler.lowering.lower import kernel_name, lower_function
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import nodes as tir

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fastapi.responses import Response
 
+from tunewell.service.api.routing import needs, new_router
 from tunewell.service.errors import NotFound
-from tunewell.service.routing import needs, new_router
 
 router = new_router("dashboard")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 
 _DASH, _TIMES, _SPACE = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}", "\N{NO-BREAK SPACE}"
 _SECONDS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0}

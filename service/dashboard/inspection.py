@@ -6,7 +6,8 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.records import TIMING_VERSION, Record, Status, Workload
+from tunewell.compiler.records.record import TIMING_VERSION, Record, Status
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.tir.expr import Packing
 from tunewell.database import standings
 from tunewell.database.sql import SqlStore

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from tunewell.compiler.codegen.kernel import kernel_text
-from tunewell.compiler.codegen.llvm import assembly
-from tunewell.compiler.lookup import apply_trace
-from tunewell.compiler.process import Message, serve
-from tunewell.compiler.records import Workload
-from tunewell.compiler.repacking import restore
+from tunewell.compiler.records.lookup import apply_trace
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.stages.repacking import restore
+from tunewell.compiler.system.process import Message, serve
+from tunewell.compiler.target.llvm import assembly
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.nodes import Function
 from tunewell.compiler.tir.printer import format_function

@@ -7,8 +7,9 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tunewell.compiler.process import Child, Crashed, Failure, Hung
-from tunewell.compiler.records import Record, sizes_of
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import sizes_of
+from tunewell.compiler.system.process import Child, Crashed, Failure, Hung
 from tunewell.database import browse
 from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore

@@ -9,10 +9,10 @@ from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
+from tunewell.service.api.replies import HEADERS
 from tunewell.service.dashboard.assets import asset_url
 from tunewell.service.dashboard.formats import FILTERS
 from tunewell.service.dashboard.syntax import highlight
-from tunewell.service.replies import HEADERS
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

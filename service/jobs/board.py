@@ -13,7 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tunewell.compiler.records import storable
+from tunewell.compiler.records.record import storable
 from tunewell.database.browse import CursorError, Page
 from tunewell.database.codec import json_text, target_from_text
 from tunewell.database.service_tables import claims, job_events, jobs, rounds
@@ -21,7 +21,7 @@ from tunewell.database.sql import SqlStore
 from tunewell.service.errors import Conflict, NotFound
 from tunewell.service.jobs.presence import now
 from tunewell.service.jobs.types import Event, Job, JobRequest, State
-from tunewell.service.models import Model, get_model
+from tunewell.service.storage.models import Model, get_model
 
 _BRIEF = [column for column in jobs.c if column.name not in ("kernels", "report")]
 _LAST_EVENT_ID = 2**31 - 1

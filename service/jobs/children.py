@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.process import Child, Crashed, Failure, Message
+from tunewell.compiler.system.process import Child, Crashed, Failure, Message
 from tunewell.database.connection import DatabaseError, ReadOnlyError
 from tunewell.database.http import Unavailable
 from tunewell.database.sql import SqlStore

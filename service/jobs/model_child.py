@@ -11,16 +11,16 @@ import sqlalchemy as sa
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import compile_model, extract_tasks, for_target, prepare
-from tunewell.compiler.process import Message, serve
-from tunewell.compiler.records import Workload
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.file import write_executable
+from tunewell.compiler.system.confinement import time_limit
+from tunewell.compiler.system.process import Message, serve
 from tunewell.database import open_sql
 from tunewell.database.codec import json_text, target_from_json, workload_to_json
 from tunewell.database.connection import Connector
 from tunewell.database.http import Client
 from tunewell.database.sql import SqlStore
 from tunewell.service.client import fetch_model, upload_blob
-from tunewell.service.confinement import time_limit
 from tunewell.service.jobs.board import changing, model_of, read_job
 from tunewell.service.jobs.children import patiently, warnings_as_events
 from tunewell.service.jobs.types import JobRequest, State

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.host import resolve_target
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.host import resolve_target
+from tunewell.compiler.target.target import Target
 from tunewell.service.jobs.types import JobRequest, Worker
 
 _NO_WORKER = "no worker is live; start one with `tunewell worker`"

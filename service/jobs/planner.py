@@ -9,8 +9,8 @@ from tunewell.service.jobs.board import get_job, model_of
 from tunewell.service.jobs.children import Call
 from tunewell.service.jobs.types import Job
 from tunewell.service.jobs.waves import Kernel, Stake, best_seconds
-from tunewell.service.models import model_path
 from tunewell.service.settings import Settings, settings_to_json
+from tunewell.service.storage.models import model_path
 
 
 @dataclass(slots=True)

@@ -4,12 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tunewell.compiler.process import Message, serve
-from tunewell.compiler.records import Record, Workload
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.system.confinement import time_limit
+from tunewell.compiler.system.process import Message, serve
 from tunewell.database import open_sql
 from tunewell.database.codec import workload_from_json
 from tunewell.database.sql import SqlStore
-from tunewell.service.confinement import time_limit
 from tunewell.service.jobs.children import patiently, warnings_as_events
 from tunewell.service.jobs.rounds import Attempt, Superseded, begin_attempt, finish_round, report
 from tunewell.service.settings import Settings, confine

@@ -6,8 +6,8 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from tunewell.compiler.frontend.sizes import tuned_sizes
-from tunewell.compiler.host import host_target
-from tunewell.compiler.missing import check_mode
+from tunewell.compiler.records.missing import check_mode
+from tunewell.compiler.target.host import host_target
 from tunewell.database.codec import json_text
 from tunewell.database.connection import take_lock
 from tunewell.database.service_tables import jobs, models

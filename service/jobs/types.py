@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 
 
 class State(StrEnum):

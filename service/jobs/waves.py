@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 import sqlalchemy as sa
 
-from tunewell.compiler.records import dims_of
-from tunewell.compiler.target import Target
+from tunewell.compiler.records.workload import dims_of
+from tunewell.compiler.target.target import Target
 from tunewell.database.codec import json_text
 from tunewell.database.connection import take_lock
 from tunewell.database.service_tables import claims, jobs, rounds

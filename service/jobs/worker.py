@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database.http import Client, Unavailable
 from tunewell.database.sql import SqlStore
-from tunewell.service.data_folder import check_folder
 from tunewell.service.jobs.executor import executor
 from tunewell.service.jobs.presence import Identity, beat, leave
 from tunewell.service.jobs.workflows import COMPILE_QUEUE, Link, round_queue
 from tunewell.service.settings import Settings, variable
+from tunewell.service.storage.data_folder import check_folder
 
 _CHECK_SECONDS = 60
 

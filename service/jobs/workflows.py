@@ -20,7 +20,7 @@ from typing import ParamSpec, TypeVar
 from dbos import DBOS, DBOSConfiguredInstance, SetWorkflowID, StepOptions
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.hashing import digest
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore

@@ -16,13 +16,13 @@ from tunewell import te
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.graph.nodes import Call, Function
 from tunewell.compiler.pipeline import compile_model, extract_tasks
-from tunewell.compiler.records import new_record
-from tunewell.compiler.runtime.entry import Compiled
-from tunewell.compiler.runtime.link import link
-from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.program import Program
+from tunewell.compiler.records.record import new_record
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.stages.link import link
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.index import Symbol, index
+from tunewell.compiler.vm.entry import Compiled
 from tunewell.database import MemoryStore
 
 TABLE = normal(10, 8)

@@ -7,14 +7,15 @@ import numpy as np
 
 from tunewell import graph as g
 from tunewell import te
-from tunewell.compiler.lookup import lookup
 from tunewell.compiler.partition.plan import choose, partitioned
 from tunewell.compiler.pipeline import extract_tasks, prepare
-from tunewell.compiler.records import Status, Workload, new_record
-from tunewell.compiler.repacking import pack_weights
+from tunewell.compiler.records.lookup import lookup
+from tunewell.compiler.records.record import Status, new_record
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.schedule.trace import Instruction, Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.stages.repacking import pack_weights
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.te.lower import lower
 from tunewell.database import MemoryStore
 

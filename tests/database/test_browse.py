@@ -1,7 +1,7 @@
 import pytest
 
 from tests.database.samples import HERE, matmul, packed_matmul, record, threads
-from tunewell.compiler.records import Status
+from tunewell.compiler.records.record import Status
 from tunewell.compiler.tir.serialize import to_json
 from tunewell.database import browse
 

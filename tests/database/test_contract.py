@@ -19,16 +19,16 @@ from tests.database.samples import (
     threads,
 )
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import (
+from tunewell.compiler.records.record import (
     MAX_STORED_SIZES,
     TIMING_VERSION,
     Status,
-    Workload,
     dummy_entry,
     new_record,
 )
+from tunewell.compiler.records.stranded import RELOWERED
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.stranded import RELOWERED
 from tunewell.database import TargetStats
 
 PLAIN, FUSED, UNRELATED = matmul(), matmul(relu=True), matmul(m=8)

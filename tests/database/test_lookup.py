@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from tests.database.samples import HERE, OTHER_MACHINES, matmul, record, threads
-from tunewell.compiler.lookup import lookup
+from tunewell.compiler.records.lookup import lookup
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.schedule.trace import Instruction, Trace
 

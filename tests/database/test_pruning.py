@@ -7,8 +7,8 @@ import pytest
 from tests.compiling import proven
 from tests.database.samples import HERE, OTHER_MACHINES, matmul, packed_matmul, record, threads
 from tunewell.compiler.errors import Error
-from tunewell.compiler.ranking import oldest_first
-from tunewell.compiler.records import TIMING_VERSION, Status
+from tunewell.compiler.records.ranking import oldest_first
+from tunewell.compiler.records.record import TIMING_VERSION, Status
 from tunewell.database import Pruned, prune, pruning
 
 PLAIN = matmul()

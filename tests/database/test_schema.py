@@ -16,7 +16,7 @@ import tunewell
 from tests.compiling import assert_close, noise
 from tests.database.stored.model import TARGETS, WEIGHT, dense
 from tunewell import migrations
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database import (
     Imported,
     export_records,

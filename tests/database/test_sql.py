@@ -12,7 +12,7 @@ import pytest
 
 from tests.database.samples import HERE, matmul, record
 from tunewell.compiler.errors import Error
-from tunewell.compiler.lookup import lookup
+from tunewell.compiler.records.lookup import lookup
 from tunewell.database import connection, open_store, tables
 
 WORKLOAD = matmul()

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from tests.database.samples import HERE, matmul, packed_matmul, record, threads
-from tunewell.compiler.records import Status, Workload
+from tunewell.compiler.records.record import Status
+from tunewell.compiler.records.workload import Workload
 from tunewell.database import open_sql, standings
 from tunewell.database.standings import Search, Standing
 

@@ -14,7 +14,7 @@ from tests.database.samples import (
     record,
 )
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records import Status, dummy_entry
+from tunewell.compiler.records.record import Status, dummy_entry
 from tunewell.database import (
     Exported,
     Imported,

@@ -22,9 +22,9 @@ from tests.frozen.kernels import (
     pinned_hashes,
 )
 from tests.onnx_graphs import run_onnxruntime
-from tunewell.compiler.lock.file import LOCK_VERSION
+from tunewell.compiler.lockfile.file import LOCK_VERSION
 from tunewell.compiler.pipeline import extract_tasks
-from tunewell.compiler.records import new_record
+from tunewell.compiler.records.record import new_record
 from tunewell.compiler.runtime.file import FORMAT_VERSION
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.schedule.trace import TRACE_VERSION, Trace
@@ -36,7 +36,7 @@ EXPECTED = np.maximum(X @ WEIGHT, 0)
 BROKEN = "programs that use these would break"
 RELOWERED = (
     "these kernels have new hashes, which strands their records: raise the version, list the "
-    "operators in compiler/stranded.py, and then take these lines out"
+    "operators in compiler/records/stranded.py, and then take these lines out"
 )
 
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from tests.fuzz.case import Unfit
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 
 OPEN_ENDS = 2**31 - 1, 2**63 - 1
 

@@ -9,11 +9,11 @@ import onnxruntime
 
 import tunewell
 from tests.compiling import proven
-from tunewell.compiler.host import missing_features, resolve_target
 from tunewell.compiler.pipeline import compile_model, prepare
-from tunewell.compiler.records import new_record
-from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.program import Program
+from tunewell.compiler.records.record import new_record
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.host import missing_features, resolve_target
 from tunewell.database import MemoryStore
 
 _PATIENCE = 180

@@ -13,10 +13,10 @@ from tests.services import wait_for
 from tunewell.database import open_sql
 from tunewell.database.keyring import announced
 from tunewell.service.app import create_app
-from tunewell.service.data_folder import claiming_folder
-from tunewell.service.own_token import own_token
 from tunewell.service.settings import load_settings
-from tunewell.service.tokens import create_token
+from tunewell.service.storage.data_folder import claiming_folder
+from tunewell.service.storage.own_token import own_token
+from tunewell.service.storage.tokens import create_token
 
 
 @dataclass

@@ -8,7 +8,7 @@ from tests.service.bodies import batch, post, refused, submit, upload
 from tests.service.live import bearer, running
 from tunewell.compiler.errors import Error
 from tunewell.database.service_tables import tokens
-from tunewell.service.tokens import create_token, list_tokens, revoke_token
+from tunewell.service.storage.tokens import create_token, list_tokens, revoke_token
 
 PUBLIC = {"GET /", "GET /healthz", "GET /openapi.json", "GET /static/{name}"}
 # Any other route that is no GET or HEAD must need the role write.

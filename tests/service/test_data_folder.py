@@ -10,8 +10,8 @@ from tests.service.live import running
 from tests.services import SCRIPT, Processes
 from tunewell import Error
 from tunewell.database import upgrade
-from tunewell.service.folder_mark import MARK
 from tunewell.service.settings import load_settings
+from tunewell.service.storage.folder_mark import MARK
 
 pytestmark = pytest.mark.slow
 

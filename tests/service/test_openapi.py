@@ -7,7 +7,7 @@ import pytest
 from tests.database.samples import matmul, packed_matmul, record
 from tests.service.bodies import post, put_blob, submit, upload
 from tests.service.live import bearer
-from tunewell.compiler.records import Status
+from tunewell.compiler.records.record import Status
 from tunewell.service.jobs import State
 from tunewell.service.jobs.board import changing
 from tunewell.service.jobs.presence import Identity, beat

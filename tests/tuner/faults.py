@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.tuner.toys import TARGET, Task, matmul, tune
-from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.codegen.llvm import compile_module
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.llvm import compile_module
 from tunewell.database import open_store
 from tunewell.tuner.builder import Built
 from tunewell.tuner.tune import Parts, child_processes

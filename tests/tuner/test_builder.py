@@ -5,8 +5,8 @@ import pytest
 
 from tests.tuner.toys import TARGET, matmul
 from tunewell import Error
-from tunewell.compiler.process import Child
 from tunewell.compiler.schedule.trace import Instruction, Trace
+from tunewell.compiler.system.process import Child
 from tunewell.tuner.builder import Broken, Built, Candidate, Refused
 from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import child_processes

@@ -7,7 +7,7 @@ import pytest
 
 from tests.tuner.toys import TARGET, Task, Toy, matmul, tune
 from tunewell import Error
-from tunewell.compiler.process import OutOfTime
+from tunewell.compiler.system.process import OutOfTime
 from tunewell.database import MemoryStore
 from tunewell.tuner.machine import take_turn
 

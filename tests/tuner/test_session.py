@@ -19,10 +19,10 @@ from tests.tuner.toys import (
     tune,
 )
 from tunewell import Error
-from tunewell.compiler.process import OutOfTime
-from tunewell.compiler.records import new_record
+from tunewell.compiler.records.record import new_record
 from tunewell.compiler.schedule.generate import following
 from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.system.process import OutOfTime
 from tunewell.database import MemoryStore
 from tunewell.tuner.builder import Refused
 from tunewell.tuner.cost_model import BoostedRanker

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tunewell import te
-from tunewell.compiler.codegen.abi import KernelCode
-from tunewell.compiler.host import host_target
-from tunewell.compiler.records import Status, Workload
+from tunewell.compiler.records.record import Status
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import following
 from tunewell.compiler.schedule.trace import Instruction, Trace
+from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
 from tunewell.tuner.builder import Broken, Built, Refused, Sketch
 from tunewell.tuner.runner import Measurement

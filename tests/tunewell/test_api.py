@@ -14,10 +14,10 @@ import tunewell
 from benchmarks import models as benchmark_models
 from tests.tunewell import models
 from tunewell import graph, te
-from tunewell.compiler.host import host_target, missing_features
 from tunewell.compiler.pipeline import extract_tasks
-from tunewell.compiler.records import new_record
+from tunewell.compiler.records.record import new_record
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.host import host_target, missing_features
 from tunewell.database import open_store
 
 DIMS = models.DIMS

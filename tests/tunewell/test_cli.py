@@ -16,7 +16,7 @@ import pytest
 
 import tunewell
 from tests.tunewell import models
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 
 SCRIPT = str(Path(sys.executable).with_name("tunewell"))
 UNTUNED = ["model.onnx", *models.DIM_OPTIONS]

@@ -10,9 +10,9 @@ import pytest
 import tunewell
 from tests.tunewell import models
 from tunewell.cli.options import parse_dims
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import extract_tasks
 from tunewell.compiler.runtime.file import read_executable
+from tunewell.compiler.target.host import host_target
 from tunewell.database import open_store
 from tunewell.progress import show_progress
 from tunewell.tuner.progress import KernelProgress, Progress

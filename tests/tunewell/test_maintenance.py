@@ -8,7 +8,7 @@ import pytest
 
 from tests.database import samples
 from tunewell.database import open_sql, open_store
-from tunewell.service.tokens import find_token
+from tunewell.service.storage.tokens import find_token
 
 WORKLOAD = samples.matmul()
 RECORDS = [samples.record(WORKLOAD, seconds) for seconds in (1.0, 2.0, 3.0)]

@@ -7,12 +7,12 @@ from tunewell.cli.options import Db, Json, SqlDb
 from tunewell.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
-    from tunewell.compiler.target import Target
+    from tunewell.compiler.target.target import Target
 
 
 def targets(db: Db = None, as_json: Json = False) -> None:
     """List this machine's target, and those in the database."""
-    from tunewell.compiler.host import host_target
+    from tunewell.compiler.target.host import host_target
     from tunewell.database import open_store
 
     with open_store(db, create=False) as store:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tunewell.cli.termination import unwinding_on_signals
 from tunewell.compiler.errors import Error
-from tunewell.compiler.saving import checked_path, replacing
+from tunewell.compiler.system.saving import checked_path, replacing
 
 if TYPE_CHECKING:
     from tunewell.compiler.dtypes import Array

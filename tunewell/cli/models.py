@@ -23,7 +23,7 @@ from tunewell.cli.options import (
     parse_shapes,
 )
 from tunewell.cli.output import print_json, print_precision, schedule_counts
-from tunewell.compiler.saving import together
+from tunewell.compiler.system.saving import together
 
 
 def tune(

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.passwords import holds_password, unwrapped
+from tunewell.compiler.system.passwords import holds_password, unwrapped
 
 
 def _server_address(text: str) -> str:

@@ -11,7 +11,7 @@ from tunewell.cli.files import check_output
 from tunewell.cli.options import Json, SqlDb
 from tunewell.cli.output import print_json
 from tunewell.compiler.errors import Error
-from tunewell.compiler.saving import replacing
+from tunewell.compiler.system.saving import replacing
 
 
 def export(

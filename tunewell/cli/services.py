@@ -72,7 +72,7 @@ def worker(
     with stopped_by_signals():
         if child:
             stop_with_parent()
-        from tunewell.compiler.host import host_target
+        from tunewell.compiler.target.host import host_target
         from tunewell.database import open_sql
         from tunewell.service.jobs.worker import worker as working
         from tunewell.service.settings import load_settings

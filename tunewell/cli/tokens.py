@@ -21,7 +21,7 @@ def create(
 ) -> None:
     """Make a token, and print its secret once."""
     from tunewell.database import open_sql
-    from tunewell.service.tokens import create_token
+    from tunewell.service.storage.tokens import create_token
 
     with open_sql(db) as store:
         token, secret = create_token(store, name, role)
@@ -40,7 +40,7 @@ def create(
 def show(db: SqlDb = None, as_json: Json = False) -> None:
     """List the tokens, revoked ones too."""
     from tunewell.database import open_sql
-    from tunewell.service.tokens import list_tokens
+    from tunewell.service.storage.tokens import list_tokens
 
     with open_sql(db, create=False) as store:
         tokens = list_tokens(store)
@@ -61,7 +61,7 @@ def revoke(
 ) -> None:
     """Revoke a token. A running service refuses it from its next request."""
     from tunewell.database import open_sql
-    from tunewell.service.tokens import revoke_token
+    from tunewell.service.storage.tokens import revoke_token
 
     with open_sql(db, create=False) as store:
         token = revoke_token(store, key)

@@ -9,7 +9,7 @@ from typing import Any
 
 from typer.core import TyperGroup
 
-from tunewell.compiler.passwords import holds_password, redacted
+from tunewell.compiler.system.passwords import holds_password, redacted
 
 _OPTION = re.compile(r"-o|--[a-z][a-z-]+(=.*)?", re.DOTALL)
 

@@ -10,8 +10,8 @@ from tunewell.compiler.frontend.building import shaped_like
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.halves import as_stored, computable
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice
 

@@ -10,8 +10,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, number, transposed
 from tunewell.compiler.frontend.converters.norms import stash_type
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
 from tunewell.compiler.tir.index import Dim

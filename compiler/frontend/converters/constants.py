@@ -8,8 +8,8 @@ from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import number
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.graph.limits import check_tensor
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.limits import check_tensor
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import most
 from tunewell.compiler.tir.index import MAX_DIMENSION, ceil_div

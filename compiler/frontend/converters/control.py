@@ -11,8 +11,8 @@ from onnx import GraphProto
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, picked
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Function, If, Loop, Node, Projection, Tuple, Var
-from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import same_size

@@ -12,8 +12,8 @@ from tunewell.compiler.frontend.windows import (
     places,
     transposed_window,
 )
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import (
     check_ints,

@@ -9,8 +9,8 @@ from math import prod
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import expected, positions
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.index import Dim, volume

@@ -9,8 +9,8 @@ import numpy as np
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.frontend.building import number, transposed
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
 

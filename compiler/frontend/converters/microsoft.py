@@ -10,8 +10,8 @@ from tunewell.compiler.frontend.converters.norms import rms_norm
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, convert_as, converts
 from tunewell.compiler.frontend.quantisation import dequantized
 from tunewell.compiler.frontend.signatures import MICROSOFT
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to, check_choice
 

@@ -29,8 +29,8 @@ from tunewell.compiler.frontend.converters.ordering import counted
 from tunewell.compiler.frontend.converters.quantised import product_to_float
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.signatures import MICROSOFT
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.tir.index import Dim

@@ -17,8 +17,8 @@ from tunewell.compiler.frontend.onnx_node import (
     distinct,
     from_front,
 )
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import broadcast, least, most

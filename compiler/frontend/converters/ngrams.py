@@ -8,8 +8,8 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, positions
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, least
 from tunewell.compiler.tir.index import MAX_DIMENSION, volume

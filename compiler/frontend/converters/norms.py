@@ -10,8 +10,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import number, per_channel
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import tensor_type
 from tunewell.compiler.ops import call
 
 

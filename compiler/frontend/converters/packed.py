@@ -12,8 +12,8 @@ from tunewell.compiler.frontend.building import number
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.halves import computable
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 
 _BLOCK = 32

@@ -7,8 +7,8 @@ import numpy as np
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, all_known, converts, distinct
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import least, most
 from tunewell.compiler.ops.indexing import replaced

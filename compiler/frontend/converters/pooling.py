@@ -7,8 +7,8 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import channels_first, channels_last
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.windows import sliding_window, transposed_window
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import (
     check_shape,

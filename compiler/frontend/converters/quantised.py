@@ -24,11 +24,11 @@ from tunewell.compiler.frontend.quantisation import (
 )
 from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.frontend.windows import conv_attributes
-from tunewell.compiler.graph.integer_layers import BYTES, folded, integer_conv, integer_matmul
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node, Projection
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import broadcast
+from tunewell.compiler.passes.integer_layers import BYTES, folded, integer_conv, integer_matmul
 
 
 @converts("QuantizeLinear", MICROSOFT + "QuantizeLinear")

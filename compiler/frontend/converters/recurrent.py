@@ -5,8 +5,8 @@ from functools import partial
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node, Projection
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, same_size
 from tunewell.compiler.ops.recurrent import ACTIVATIONS, CELLS, Activation

@@ -11,12 +11,12 @@ from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import constant
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, distinct
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.fold import fold
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, check_shape, least, most
 from tunewell.compiler.ops.resize import RADII, SHIFTS, Line
+from tunewell.compiler.passes.fold import fold
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, size_of
 

@@ -14,8 +14,8 @@ from tunewell.compiler.frontend.building import (
 )
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.windows import kernel_of, places
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, check_ints, most
 from tunewell.compiler.tir.index import Dim

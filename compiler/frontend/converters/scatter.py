@@ -8,8 +8,8 @@ from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import expected, integer, picked, positions, spread
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.indexing import replaced

@@ -5,8 +5,8 @@ import numpy as np
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node, Projection
-from tunewell.compiler.graph.passes.matching import shape_of, tensor_type
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.index import MAX_DIMENSION, volume

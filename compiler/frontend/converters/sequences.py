@@ -12,8 +12,8 @@ from tunewell.compiler.frontend.onnx_node import (
     converts,
     from_front,
 )
+from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node, Tuple
-from tunewell.compiler.graph.passes.matching import shape_of
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from tunewell.compiler.schedule.schedule import Schedule
 from tunewell.compiler.schedule.state import Loop, Stage, State
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 
 Chooser: TypeAlias = Callable[[str, tuple[int, ...]], int]
 

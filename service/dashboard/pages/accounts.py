@@ -4,13 +4,13 @@ from fastapi import Request
 from fastapi.responses import Response
 from pydantic import BaseModel
 
-from tunewell.service.access import bearer_secret
+from tunewell.service.api.access import bearer_secret
+from tunewell.service.api.replies import Json
+from tunewell.service.api.routing import Service, needs, new_router
 from tunewell.service.dashboard.rendering import render
 from tunewell.service.errors import Unauthorised
-from tunewell.service.replies import Json
-from tunewell.service.routing import Service, needs, new_router
-from tunewell.service.sessions import SESSION_SECONDS, end_session, start_session
-from tunewell.service.tokens import (
+from tunewell.service.storage.sessions import SESSION_SECONDS, end_session, start_session
+from tunewell.service.storage.tokens import (
     MAX_NAME,
     Role,
     create_token,

@@ -5,12 +5,13 @@ from dataclasses import asdict
 from fastapi import Request
 from fastapi.responses import Response
 
-from tunewell.service import jobs, models
+from tunewell.service import jobs
+from tunewell.service.api.routing import MAX_PAGE, Cursor, Service, needs, new_router
 from tunewell.service.dashboard import history, lanes
 from tunewell.service.dashboard.breakdown import break_down
 from tunewell.service.dashboard.rendering import render
-from tunewell.service.routing import MAX_PAGE, Cursor, Service, needs, new_router
-from tunewell.service.tokens import Role
+from tunewell.service.storage import models
+from tunewell.service.storage.tokens import Role
 
 router = new_router("dashboard")
 

@@ -4,12 +4,12 @@ from fastapi import Request
 from fastapi.responses import Response
 
 from tunewell.service import jobs
+from tunewell.service.api.routing import Service, gives, needs, new_router
 from tunewell.service.dashboard.history import model_names
 from tunewell.service.dashboard.rendering import render
 from tunewell.service.dashboard.totals import NEWEST
 from tunewell.service.errors import Unauthorised
 from tunewell.service.jobs.board import unsettled_jobs
-from tunewell.service.routing import Service, gives, needs, new_router
 
 router = new_router("service")
 

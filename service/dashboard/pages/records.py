@@ -7,11 +7,11 @@ from fastapi import Query, Request
 from fastapi.responses import Response
 
 from tunewell.compiler.errors import Error
+from tunewell.service.api.routing import Service, needs, new_router
 from tunewell.service.dashboard.inspection import comparable, find_record, inspect, side_by_side
 from tunewell.service.dashboard.listings import Listing, listing
 from tunewell.service.dashboard.rendering import render
-from tunewell.service.routing import Service, needs, new_router
-from tunewell.service.tokens import Role
+from tunewell.service.storage.tokens import Role
 
 router = new_router("dashboard")
 

@@ -10,12 +10,12 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.tir.printer import format_function
 from tunewell.database import browse, standings
 from tunewell.database.standings import Order, Search
+from tunewell.service.api.routing import Service, needs, new_router
 from tunewell.service.dashboard import history
 from tunewell.service.dashboard.formats import dims_text
 from tunewell.service.dashboard.rendering import render
 from tunewell.service.errors import NotFound
-from tunewell.service.routing import Service, needs, new_router
-from tunewell.service.tokens import Role
+from tunewell.service.storage.tokens import Role
 
 router = new_router("dashboard")
 

@@ -9,10 +9,10 @@ import tunewell
 from tests import kernels
 from tunewell import te
 from tunewell.compiler.codegen.kernel import build_kernel, kernel_text
-from tunewell.compiler.codegen.llvm import assembly
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.schedule.generate import generate
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.llvm import assembly
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
 

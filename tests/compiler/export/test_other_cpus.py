@@ -14,10 +14,10 @@ from tests.onnx_graphs import Model, assert_close, normal, run_onnxruntime
 from tests.tunewell import models
 from tunewell import graph
 from tunewell.compiler.codegen.kernel import kernel_text
-from tunewell.compiler.codegen.llvm import assembly
-from tunewell.compiler.host import resolve_target
 from tunewell.compiler.pipeline import extract_tasks, for_target, prepare
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.host import resolve_target
+from tunewell.compiler.target.llvm import assembly
 
 pytestmark = pytest.mark.slow
 EMULATED = {"neoverse-n1": "neoverse-n1", "aarch64": "cortex-a53", "x86-64": "qemu64"}

@@ -9,7 +9,7 @@ from tests.compiling import assert_close, compiled
 from tests.onnx_graphs import Model, calls, normal, run_onnxruntime
 from tunewell import te
 from tunewell.compiler.frontend.load import load_graph
-from tunewell.compiler.ops.registry import Kind
+from tunewell.compiler.graph.registry import Kind
 
 OURS = {"domain": "tests.custom"}
 

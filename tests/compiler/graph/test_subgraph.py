@@ -6,9 +6,9 @@ import pytest
 from tunewell import graph as g
 from tunewell.compiler.graph.dataflow import kind_of, number_nodes
 from tunewell.compiler.graph.nodes import Call, Function, If, Projection, Tuple
+from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.subgraph import Limits, SubGraph
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops.registry import Kind, Operator
 from tunewell.compiler.tir.index import Symbol, index
 
 ANY = Limits(taps=True)

@@ -5,7 +5,7 @@ import numpy as np
 from tests.compiling import TARGET, compiled
 from tests.onnx_graphs import Model, normal, run_onnxruntime
 from tunewell.compiler.pipeline import prepare
-from tunewell.compiler.records import new_record
+from tunewell.compiler.records.record import new_record
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.database import MemoryStore

@@ -9,9 +9,9 @@ import tunewell
 from tests.compiler.partition import networks as nets
 from tests.compiling import TARGET, compiled
 from tests.onnx_graphs import Model, normal
-from tunewell.compiler.host import host_target
 from tunewell.compiler.partition.plan import choose
 from tunewell.compiler.pipeline import prepare
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore, open_store
 
 F2, F4 = "Winograd F(2,3)", "Winograd F(4,3)"

@@ -10,7 +10,7 @@ import pytest
 import tunewell
 from tests.onnx_graphs import Model, normal, run_onnxruntime
 from tunewell import te
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 
 HALVES = ["float16", "bfloat16"]

@@ -11,8 +11,8 @@ from tests.onnx_graphs import Model, normal, operators, optimise, run_onnxruntim
 from tunewell import graph as g
 from tunewell.compiler import pipeline
 from tunewell.compiler.frontend.load import load_graph
-from tunewell.compiler.graph.passes import PASSES
-from tunewell.compiler.graph.passes.casts import canonicalise_casts
+from tunewell.compiler.passes import PASSES
+from tunewell.compiler.passes.casts import canonicalise_casts
 from tunewell.database import MemoryStore
 
 F, U, S = np.float32, np.uint8, np.int8

@@ -4,12 +4,12 @@ import math
 
 from tests.compiler.runtime.kernels import binary_kernel, sum_and_difference_kernel, take_kernel
 from tunewell.compiler.graph.nodes import Call, Function, Tuple, Var, post_order
+from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.host import host_target
-from tunewell.compiler.ops.registry import Kind, Operator
-from tunewell.compiler.runtime.entry import Compiled
-from tunewell.compiler.runtime.link import link
-from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.program import Program
+from tunewell.compiler.stages.link import link
+from tunewell.compiler.target.host import host_target
+from tunewell.compiler.vm.entry import Compiled
 
 _VIEW = Operator(
     "view",

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from tunewell.compiler.codegen.abi import INDEX_OUT_OF_RANGE, KernelCode, context_offset
-from tunewell.compiler.codegen.llvm import compile_module
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.abi import INDEX_OUT_OF_RANGE, KernelCode, context_offset
+from tunewell.compiler.target.host import host_target
+from tunewell.compiler.target.llvm import compile_module
 
 
 @cache

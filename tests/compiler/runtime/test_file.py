@@ -14,7 +14,7 @@ from tests.compiler.runtime.graphs import add, multiply, program, var
 from tests.compiling import compiled, dense, noise
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant
-from tunewell.compiler.runtime.program import load
+from tunewell.compiler.program import load
 
 X = np.arange(6, dtype="float32")
 NAME = 'in "put" \N{SNOWMAN}'

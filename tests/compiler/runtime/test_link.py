@@ -14,7 +14,7 @@ from tests.compiler.runtime.graphs import (
     view,
 )
 from tunewell.compiler.graph.nodes import Constant, Projection, Tuple
-from tunewell.compiler.runtime.program import Program
+from tunewell.compiler.program import Program
 
 X = np.arange(6, dtype="float32")
 

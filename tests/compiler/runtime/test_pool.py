@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tests.compiler.runtime.kernels import census_kernel, loop_kernel
-from tunewell.compiler.codegen.llvm import assembly
 from tunewell.compiler.runtime.kernel import LoadedKernel
 from tunewell.compiler.runtime.native import runtime_text
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.llvm import assembly
+from tunewell.compiler.target.target import Target
 
 
 def census(count, threads, microseconds=0, calls=1):

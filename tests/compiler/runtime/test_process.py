@@ -8,7 +8,7 @@ from tests.compiler.runtime.scripts import run_script
 from tests.compiling import compiled, dense, noise
 from tests.onnx_graphs import Model
 from tunewell import te
-from tunewell.compiler.cgroups import memory_limits
+from tunewell.compiler.system.cgroups import memory_limits
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,10 @@ import pytest
 from tests.compiler.runtime.graphs import add, multiply, program, sum_and_difference, take, var
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant, Projection, Tuple
-from tunewell.compiler.host import default_threads, host_target
+from tunewell.compiler.program import load
 from tunewell.compiler.runtime.executable import TensorSpec
-from tunewell.compiler.runtime.program import load
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.host import default_threads, host_target
+from tunewell.compiler.target.target import Target
 
 X = np.arange(6, dtype="float32")
 FUTURE = replace(host_target(1), features=(*host_target(1).features, "amx-fp8", "xop"))
@@ -140,7 +140,7 @@ def test_a_fresh_process_runs_a_file_without_the_compilers_libraries(tmp_path):
     squares(6).save(tmp_path / "a.tw")
     script = """
 import sys
-from tunewell.compiler.runtime.program import load
+from tunewell.compiler.program import load
 print(load("a.tw", threads=2).run({"x": [0, 1, 2, 3, 4, 5]})["y"].tolist())
 print([n for n in ("onnx", "ml_dtypes", "sqlalchemy", "typer", "rich") if n in sys.modules])
 """

@@ -18,11 +18,11 @@ from tests.dynamic_models import Dynamic, ints
 from tunewell import graph, te
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import Error, ScheduleError
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import extract_tasks, prepare
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.runtime.native import Context
 from tunewell.compiler.schedule.generate import generate, replay
+from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
 from tunewell.compiler.tir.index import Symbol, index, volume

@@ -12,16 +12,16 @@ from tests.onnx_graphs import normal
 from tunewell import Error, te
 from tunewell import graph as g
 from tunewell.compiler.graph.nodes import Call, Constant, Function
+from tunewell.compiler.graph.registry import Kind, define
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops.registry import Kind, define
 from tunewell.compiler.partition.plan import choose, partitioned
 from tunewell.compiler.pipeline import prepare
-from tunewell.compiler.runtime.placement import Slot, place
 from tunewell.compiler.tir.evaluate import evaluate
 from tunewell.compiler.tir.index import Symbol, fresh_size, index
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.fold import fold
 from tunewell.compiler.vm.lower import lower_graph
+from tunewell.compiler.vm.placement import Slot, place
 from tunewell.compiler.vm.printer import format_procedure
 from tunewell.compiler.vm.shapes import Need, shape_function
 from tunewell.database import MemoryStore

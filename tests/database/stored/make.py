@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from tests.database.stored.model import TARGETS, dense
 from tunewell.compiler.pipeline import compile_model, extract_tasks
-from tunewell.compiler.records import Status, new_record
+from tunewell.compiler.records.record import Status, new_record
 from tunewell.compiler.schedule.generate import generate
 from tunewell.database import export_records, open_sql
 from tunewell.database.tables import REVISION

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tunewell import te
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.target import Target
 
 WEIGHT = (np.arange(32 * 40, dtype="float32").reshape(32, 40) % 7) - 3
 

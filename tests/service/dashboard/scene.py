@@ -6,7 +6,8 @@ from tests.database.samples import HERE, matmul, packed_matmul, record
 from tests.onnx_graphs import Model, normal
 from tests.service.bodies import submit
 from tests.service.live import bearer
-from tunewell.compiler.records import Status, Workload
+from tunewell.compiler.records.record import Status
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import generate
 from tunewell.database.codec import json_text, target_to_json
 from tunewell.service.jobs import State

@@ -18,7 +18,7 @@ from tests.service.jobs.team import LONG, Network, Team
 from tests.service.live import bearer, running
 from tests.services import PATIENCE, wait_for
 from tunewell import load
-from tunewell.compiler.records import Status
+from tunewell.compiler.records.record import Status
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.onnx_graphs import Model, normal
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import compile_model
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 from tunewell.service.dashboard.lanes import Step, draw, lay_out
 

@@ -12,7 +12,7 @@ from tests.service.live import bearer, running
 from tests.services import wait_for
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.service.dashboard.formats import FILTERS
-from tunewell.service.tokens import list_tokens, revoke_token
+from tunewell.service.storage.tokens import list_tokens, revoke_token
 
 BROWSER = {"Accept": "text/html,*/*"}
 

@@ -8,12 +8,12 @@ import onnx
 from tests.onnx_graphs import Model, assert_close, normal, run_onnxruntime
 from tests.services import Processes, wait_for
 from tunewell import load
-from tunewell.compiler.host import host_target
 from tunewell.compiler.pipeline import extract_tasks
+from tunewell.compiler.target.host import host_target
 from tunewell.database import open_sql
 from tunewell.database.http import Client
 from tunewell.service import client, jobs
-from tunewell.service.tokens import create_token
+from tunewell.service.storage.tokens import create_token
 
 # Far more than any test waits, so that only `trials` or a cancel ends a job.
 LONG = 3600

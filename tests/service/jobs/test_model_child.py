@@ -7,7 +7,7 @@ import pytest
 
 from tests.onnx_graphs import Model, normal
 from tunewell import Error
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database.codec import target_to_json
 from tunewell.service.jobs import JobRequest
 from tunewell.service.jobs.children import job_child

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from tunewell import Error
-from tunewell.compiler.isa import cpu_features
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.isa import cpu_features
+from tunewell.compiler.target.target import Target
 from tunewell.service.jobs import JobRequest, Worker
 from tunewell.service.jobs.placement import Unserved, choose_target
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tunewell.compiler.host import host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.database import open_sql
 from tunewell.database.codec import json_text, target_to_json
 from tunewell.database.service_tables import models

@@ -12,15 +12,15 @@ import tunewell
 from tests.onnx_graphs import Model, normal
 from tests.service.jobs.team import Network, Team
 from tests.services import wait_for
-from tunewell.compiler.host import host_target
-from tunewell.compiler.records import Status, new_record
+from tunewell.compiler.records.record import Status, new_record
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.target import Target
+from tunewell.compiler.target.host import host_target
+from tunewell.compiler.target.target import Target
 from tunewell.database import open_sql
 from tunewell.database.http import Client, HttpStore
 from tunewell.database.service_tables import claims
 from tunewell.service import client, jobs
-from tunewell.service.tokens import create_token
+from tunewell.service.storage.tokens import create_token
 
 pytestmark = pytest.mark.slow
 # For what does not depend on the database's kind.

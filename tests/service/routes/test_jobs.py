@@ -15,7 +15,7 @@ from tunewell.service.client import download_artifact, follow_job
 from tunewell.service.jobs import State, cancel
 from tunewell.service.jobs.board import announce, changing
 from tunewell.service.jobs.presence import Identity, beat
-from tunewell.service.tokens import revoke_token
+from tunewell.service.storage.tokens import revoke_token
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ from tunewell.database.http import Client
 from tunewell.service.client import fetch_model, upload_model
 from tunewell.service.jobs import State
 from tunewell.service.jobs.board import changing
-from tunewell.service.models import get_model
+from tunewell.service.storage.models import get_model
 
 pytestmark = pytest.mark.slow
 

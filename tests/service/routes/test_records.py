@@ -13,7 +13,7 @@ from tests.database.samples import (
     threads,
 )
 from tests.service.bodies import batch, post, refused, walk
-from tunewell.compiler.records import Status, dummy_entry
+from tunewell.compiler.records.record import Status, dummy_entry
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.tir.index import MAX_DIMENSION
 from tunewell.database.codec import record_to_json, workload_to_json

@@ -1,0 +1,1 @@
+"""From a graph to kernels: fusion, and each kernel's TE and workload."""

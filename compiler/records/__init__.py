@@ -1,0 +1,1 @@
+"""Workloads, their tuning records, and how a compile finds the best ones."""

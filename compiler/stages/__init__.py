@@ -1,0 +1,1 @@
+"""The stages of a compile that follow partitioning. `pipeline` runs them in order."""

@@ -1,0 +1,60 @@
+"""Whether a float32 model may use bfloat16's dot products, and the error that this causes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tunewell.compiler.dtypes import FLOATS, HALVES
+from tunewell.compiler.errors import Error
+from tunewell.compiler.partition.points import Points
+from tunewell.compiler.program import Program
+from tunewell.compiler.runtime.executable import Executable
+from tunewell.compiler.target.host import missing_features
+from tunewell.compiler.target.target import Target
+
+EXACT, BF16, STRICT = PRECISIONS = ("fp32", "bf16", "strict")
+
+
+def check_precision(precision: object) -> None:
+    if precision not in PRECISIONS:
+        raise Error(f"precision={precision!r} is not known; use {EXACT!r}, {STRICT!r} or {BF16!r}")
+
+
+def offers_bf16(target: Target) -> bool:
+    """Warns if not."""
+    if not (offered := target.has_dot("bfloat16", "bfloat16")):
+        warnings.warn(
+            f"the target {target.id} has no bfloat16 instructions, so precision={BF16!r} changes "
+            "nothing: the model is computed in float32",
+            stacklevel=2,
+        )
+    return offered
+
+
+def compare(rounded: Executable, exact: Executable, points: Points) -> dict[str, Any]:
+    """For a report: the largest difference in any output of one run, as a share of that output's
+    largest value. It is None if made-up inputs cannot be run here."""
+    if missing_features(exact.target):
+        return {"name": BF16, "error": None}
+    rng = np.random.default_rng(0)
+    sizes = {s.name: size for s, size in points.unset.items()}
+    sizes |= {s.name: max(given) for s, given in points.given.items()}
+    inputs = {}
+    for spec in exact.inputs:
+        shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]
+        floats = spec.dtype in FLOATS + HALVES
+        drawn = rng.standard_normal(shape) if floats else rng.integers(2, size=shape)
+        inputs[spec.name] = np.asarray(drawn).astype(spec.dtype)
+    try:
+        ours, expected = (Program(each).run(inputs).values() for each in (rounded, exact))
+    except Error:
+        return {"name": BF16, "error": None}
+    with np.errstate(all="ignore"):
+        errors = [
+            np.abs(a.astype("d") - b.astype("d")).max() / np.abs(b.astype("d")).max()
+            for a, b in zip(ours, expected, strict=True)
+            if a.shape == b.shape and b.dtype.name in FLOATS + HALVES and b.any()
+        ]
+    error = float(np.max(errors, initial=0))
+    return {"name": BF16, "error": error if np.isfinite(error) else None}

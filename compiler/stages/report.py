@@ -1,0 +1,88 @@
+"""The report that a program carries: plain JSON data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunewell.compiler.graph.subgraph import SubGraph
+from tunewell.compiler.lowering.lower import anchor
+from tunewell.compiler.partition.contests import Pick
+from tunewell.compiler.records.lookup import Match
+from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.schedule.trace import Trace
+from tunewell.compiler.stages.decisions import Decisions
+from tunewell.compiler.target.target import Target
+from tunewell.compiler.tir.index import Index
+
+
+def describe(decisions: Decisions, target: Target) -> dict[str, Any]:
+    """It lists the kernels in execution order."""
+    picks, matches = decisions.picks, decisions.matches
+    kernels = [_kernel(pick, decisions.variants[kernel], matches) for kernel, pick in picks.items()]
+    subgraphs = [pick.candidate.subgraph for pick in picks.values()]
+    makers = {node: position for position, each in enumerate(subgraphs) for node in each.exits}
+    for kernel, subgraph in zip(kernels, subgraphs, strict=True):
+        kernel["inputs"] = _inputs(subgraph, makers)
+    return {"target": target.id, "threads": target.threads, "kernels": kernels}
+
+
+def _inputs(subgraph: SubGraph, makers: Mapping[int, int]) -> list[int]:
+    """The kernels whose results it reads, directly or through views and tuples."""
+    seen, pending = set(), list(subgraph.inputs)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += () if node in makers else subgraph.graph.producers[node]
+    return sorted({makers[node] for node in seen if node in makers})
+
+
+def _kernel(
+    pick: Pick, variants: Sequence[Workload], matches: Mapping[str, Match]
+) -> dict[str, Any]:
+    candidate, workload = pick.candidate, variants[0]
+    match, operator = matches[workload.key], anchor(candidate.form.function)
+    record = match.record
+    runner_up = {
+        "implementations": [rival.form.name for rival in pick.runner_up],
+        "seconds": pick.seconds + pick.margin,
+        "measured": pick.measured,
+    }
+    return {
+        "name": workload.name,
+        "workload": workload.hash,
+        "anchor": operator and operator.name,
+        "implementation": candidate.form.name,
+        "intrinsic": _intrinsic(match.scheduled.trace),
+        "flops": candidate.flops,
+        "executed_flops": workload.flops,
+        "bytes": sum(buffer.nbytes for buffer in workload.function.params),
+        "shapes": [
+            [size if isinstance(size, int) else str(size) for size in buffer.shape]
+            for buffer in workload.function.outputs
+        ],
+        "schedule": match.kind,
+        "layout_rewritten": bool(match.scheduled.layouts),
+        "record": record and record.id,
+        "recorded_seconds": record and record.seconds,
+        "runner_up": runner_up if pick.runner_up else None,
+        **(
+            _variants(candidate.lowered.dims, variants, matches)
+            if candidate.lowered and workload.sizes
+            else {}
+        ),
+    }
+
+
+def _intrinsic(trace: Trace) -> object:
+    return next((step.args[-1] for step in trace.instructions if step.op == "tensorize"), None)
+
+
+def _variants(
+    dims: Sequence[Index], variants: Sequence[Workload], matches: Mapping[str, Match]
+) -> dict[str, Any]:
+    listed = []
+    for workload in sorted(variants, key=lambda each: each.sizes):
+        kind, record = matches[workload.key].kind, matches[workload.key].record
+        seconds = record and record.seconds
+        origin = {"schedule": kind, "record": record and record.id, "recorded_seconds": seconds}
+        listed.append({"sizes": workload.sizes, **origin})
+    return {"dims": list(map(str, dims)), "variants": listed}

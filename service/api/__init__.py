@@ -1,0 +1,1 @@
+"""The HTTP API: its routes, their JSON, and who may call them."""

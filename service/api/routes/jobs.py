@@ -1,0 +1,146 @@
+"""Jobs and workers."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated
+
+import anyio
+from fastapi import Header, Request
+from fastapi.responses import Response, StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from tunewell.compiler.errors import Error
+from tunewell.database.browse import Page
+from tunewell.database.codec import json_text, target_to_json
+from tunewell.database.connection import DatabaseError
+from tunewell.service import jobs
+from tunewell.service.api import schemas
+from tunewell.service.api.routes.models import FILE_REPLY, blob_response
+from tunewell.service.api.routing import (
+    JSON_BODY,
+    Cursor,
+    Limit,
+    Parts,
+    Service,
+    Who,
+    gives,
+    needs,
+    new_router,
+    page_of,
+)
+from tunewell.service.errors import Unauthorised
+from tunewell.service.settings import variable
+from tunewell.service.storage.tokens import Role
+
+router = new_router("jobs")
+
+_POLL_SECONDS = 0.25
+_QUIET_SECONDS = 15  # Proxies close a stream that says nothing for long.
+_EXAMPLE = 'id: 1\nevent: state\ndata: {"state":"queued","error":null}\n\n'
+_EVENTS_REPLY = gives("text/event-stream", example=_EXAMPLE)
+
+
+@router.post(
+    "/v1/jobs",
+    status_code=202,
+    response_model=schemas.Job,
+    **needs(Role.WRITE, *JSON_BODY, 404, 429),
+)
+def submit_job(service: Service, caller: Who, body: schemas.JobRequest) -> object:
+    """Queue a job for an uploaded model. The options are those of `tune` and `compile`."""
+    limit = service.settings.max_job_seconds
+    if "seconds" not in body.model_fields_set or body.kind == "compile":
+        body.seconds = min(body.seconds, limit)
+    if body.seconds > limit:
+        raise Error(
+            f"seconds is {body.seconds:g}, and the limit is {limit}; submit several jobs, each of "
+            f"which goes on from the last, or raise {variable('max_job_seconds')}"
+        )
+    request = jobs.JobRequest(**body.model_dump(exclude_none=True))
+    return _flat(jobs.submit(service.store, service.settings, request, caller.name))
+
+
+@router.get("/v1/jobs", response_model=schemas.Page[schemas.Job], **needs(Role.READ))
+def list_jobs(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
+    """The newest first."""
+    page = jobs.list_jobs(service.store, limit, cursor)
+    return Page(list(map(_flat, page.items)), page.next)
+
+
+@router.get("/v1/jobs/{id}", response_model=schemas.Job, **needs(Role.READ, 404))
+def get_job(service: Service, id: str) -> object:
+    """With its report, once it has succeeded."""
+    return _flat(jobs.get_job(service.store, id))
+
+
+@router.get(
+    "/v1/jobs/{id}/events",
+    response_class=Response,
+    **needs(Role.READ, 404, responses=_EVENTS_REPLY),
+)
+def job_events(
+    request: Request,
+    service: Service,
+    id: str,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
+) -> Response:
+    """Server-sent events, from the one after `Last-Event-ID`. The stream ends when the job does."""
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    stream = _events(service, request, jobs.get_job(service.store, id).id, last_event_id)
+    return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
+
+
+@router.post("/v1/jobs/{id}/cancel", response_model=schemas.Job, **needs(Role.WRITE, 404, 409))
+def cancel_job(service: Service, caller: Who, id: str) -> object:
+    """Stop it. Its records stay. Only its author or an admin may."""
+    caller.require_own(jobs.get_job(service.store, id).author, "the job")
+    return _flat(jobs.cancel(service.store, id))
+
+
+@router.get(
+    "/v1/jobs/{id}/artifact",
+    response_class=Response,
+    **needs(Role.READ, 404, 409, responses=FILE_REPLY),
+)
+def get_artifact(service: Service, id: str) -> Response:
+    """The `.tw` file of a job that has succeeded."""
+    digest = jobs.artifact(service.store, id)
+    return blob_response(service.blobs, digest, f"{id}.tw")
+
+
+@router.get("/v1/workers", response_model=schemas.Page[schemas.Worker], **needs(Role.READ))
+def list_workers(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
+    """Those that are alive, by id."""
+    page = page_of(jobs.list_workers(service.store), lambda worker: worker.id, limit, cursor)
+    return Page([asdict(w) | {"target": target_to_json(w.target)} for w in page.items], page.next)
+
+
+def _flat(job: jobs.Job) -> dict[str, object]:
+    request = job.request
+    target = job.target.id if job.target else request.target
+    return asdict(request) | asdict(job) | {"target": target, "max_trials": request.trials}
+
+
+async def _events(service: Parts, request: Request, id: str, last: int) -> AsyncIterator[str]:
+    def poll() -> tuple[bool, list[jobs.Event]]:
+        service.gate.identify(request.headers)  # A stream must not outlast its token.
+        # In this order, a job that has ended has no events but those that are then read.
+        ended = jobs.get_job(service.store, id).state.ended
+        return ended, jobs.events_after(service.store, id, last)
+
+    spoke = time.monotonic()
+    with suppress(DatabaseError, Unauthorised):  # The client hears the cause when it resumes.
+        while not service.stopping.is_set():
+            ended, events = await run_in_threadpool(poll)
+            for event in events:
+                yield f"id: {event.id}\nevent: {event.kind}\ndata: {json_text(event.data)}\n\n"
+                last, spoke = event.id, time.monotonic()
+            if ended and not events:
+                return
+            if time.monotonic() - spoke > _QUIET_SECONDS:
+                yield ":\n\n"
+                spoke = time.monotonic()
+            if not ended:
+                await anyio.sleep(_POLL_SECONDS)

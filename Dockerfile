@@ -1,4 +1,4 @@
-# One image for the server and the workers. See docs/service.md.
+# One image for the server and the workers. See docs/guide/service.md.
 FROM python:3.11-slim-bookworm AS build
 COPY . /source
 RUN python -m venv /opt/tunewell && /opt/tunewell/bin/pip install --no-cache-dir \

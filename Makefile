@@ -4,12 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 PACKAGES := compiler database migrations service tuner
 # A file's tests share their servers, so each file stays in one process.
-SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
+SIDE_BY_SIDE := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
   --no-annotate --custom-compile-command "make lock"
 
-.PHONY: run test quick installs lock lint bench figures .typing
+.PHONY: run test quick installs lock lint bench docs .typing
 
 run: .venv/.dev
 	@$(BIN)/python examples/minilm.py
@@ -33,12 +33,15 @@ lint: .venv/.dev .typing
 	$(BIN)/ruff format --check .
 	cd .typing && ../$(BIN)/mypy --config-file ../pyproject.toml -p tunewell
 	cd .typing && ../$(BIN)/lint-imports ../pyproject.toml --no-cache
+	$(BIN)/mkdocs build --strict --quiet
 
 bench: .venv/.bench
 	@$(BIN)/python -m benchmarks $(ARGS)
 
-figures: .venv/.bench
-	@benchmarks/figures.sh build/figures
+# Writes the generated parts of the manual, and builds it into build/manual.
+docs: .venv/.dev
+	$(BIN)/python -m tools.docs
+	$(BIN)/mkdocs build --strict --quiet
 
 # The package as a wheel lays it out. Checkers and editors do not follow setuptools' package-dir.
 .typing:

@@ -1,4 +1,4 @@
-# A team's service: PostgreSQL, the server and its workers. docs/service.md has the first steps,
+# A team's service: PostgreSQL, the server and its workers. docs/guide/service.md has the first steps,
 # which put POSTGRES_PASSWORD and WORKER_TOKEN into .env.
 
 x-tunewell: &tunewell
@@ -12,7 +12,7 @@ x-tunewell: &tunewell
 x-database: &database
   TUNEWELL_DB: postgresql://tunewell@postgres:5432/tunewell
   # Kept out of the URL, where some characters would need escaping.
-  PGPASSWORD: &password ${POSTGRES_PASSWORD:?put POSTGRES_PASSWORD into .env as docs/service.md shows}
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:?put POSTGRES_PASSWORD into .env as docs/guide/service.md shows}
 
 services:
   postgres:

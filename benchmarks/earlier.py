@@ -1,4 +1,4 @@
-"""Race this checkout against an earlier commit, each tuned from an empty database on one thread."""
+"""Time this checkout beside an earlier commit, on one thread. Each tunes for itself."""
 
 import argparse
 import subprocess
@@ -15,8 +15,8 @@ from typing import IO
 import numpy as np
 
 from benchmarks import models
-from benchmarks.race import race, speedup
 from benchmarks.tables import markdown
+from benchmarks.timing import speedup, time_in_turns
 from tunewell.compiler.target.host import host_target
 
 _ROOT = Path(__file__).parents[1]
@@ -51,10 +51,10 @@ def main() -> None:
         for model in options.models:
             np.savez(inputs := scratch / "inputs.npz", allow_pickle=False, **models.inputs(model))
             given = [str(models.fetch(model)), repr(models.dims(model)), str(inputs)]
-            then = [str(folder / f"{model}.{commit}.db"), str(options.earlier_seconds)]
+            then = [str(folder / f"{model}.{commit}.db"), str(options.seconds)]
             now = [str(folder / f"{model}.t1.db"), str(options.seconds)]
             with _started(earlier, given + then) as old, _started(scratch, given + now) as new:
-                times = race({"earlier": old, "now": new}, options.rounds)
+                times = time_in_turns({"earlier": old, "now": new}, options.rounds)
             row = {f"{key}, ms": f"{median(own) * 1e3:.2f}" for key, own in times.items()}
             ratio = speedup(times["now"], times["earlier"])
             rows.append({"Model": model, **row, "now / earlier": f"{ratio:.2f}x"})
@@ -65,9 +65,8 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.earlier", description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("--models", nargs="+", choices=models.MODELS, default=list(models.HEADLINE))
-    parser.add_argument("--seconds", type=float, default=120, help="of a tune, or 0; default: 120")
-    parser.add_argument("--earlier-seconds", type=float, default=300, help="default: 300")
-    parser.add_argument("--rounds", type=int, default=30, help="of each race; default: 30")
+    parser.add_argument("--seconds", type=float, default=0, help="of each tune; default: none")
+    parser.add_argument("--rounds", type=int, default=30, help="of timing; default: 30")
     parser.add_argument("--keep", metavar="DIR", help="keep the tunes here, and reuse those there")
     return parser.parse_args()
 

@@ -1,10 +1,9 @@
-"""Load a model in a new process, run it, and print the bytes that this keeps resident, as JSON.
+"""Load a model in a new process, run it on one thread, and print the MB that this keeps resident.
 
-python -m benchmarks.fresh_run tunewell|onnxruntime FILE MODEL_NAME THREADS
+python -m benchmarks.fresh_run tunewell|onnxruntime FILE MODEL_NAME
 """
 
 import ctypes
-import json
 import re
 import sys
 from importlib import import_module
@@ -13,26 +12,23 @@ from pathlib import Path
 from benchmarks import models
 
 
-def resident_bytes(model: str) -> dict[str, int]:
-    """The process's own with those mapped from the model's file, and then with libraries too."""
+def resident_bytes() -> int:
+    """The process's own, without the pages of shared libraries."""
     ctypes.CDLL(None).malloc_trim(0)  # What loading freed is not memory that running needs.
-    sizes = dict(re.findall(r"(\w+):\s*(\d+) kB", Path("/proc/self/status").read_text()))
-    pattern = rf"(?s){re.escape(model)}\n.*?Rss:\s*(\d+) kB"
-    mapped = sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text())))
-    return {"own": (int(sizes["RssAnon"]) + mapped) * 1024, "all": int(sizes["VmRSS"]) * 1024}
+    (kibibytes,) = re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024
 
 
 if __name__ == "__main__":
-    runtime, file, name, threads = sys.argv[1:]
-    inputs = models.inputs(name)
-    before = resident_bytes(file)
+    runtime, file, name = sys.argv[1:]
+    inputs, before = models.inputs(name), resident_bytes()
     library = import_module(runtime)
     if runtime == "tunewell":
-        loaded, arguments = library.load(file, threads=int(threads)), [inputs]
+        loaded, arguments = library.load(file, threads=1), [inputs]
     else:
         options = library.SessionOptions()
-        options.intra_op_num_threads = int(threads)
+        options.intra_op_num_threads = 1
         loaded, arguments = library.InferenceSession(file, options), [None, inputs]
     for _ in range(3):
         loaded.run(*arguments)
-    print(json.dumps({kind: size - before[kind] for kind, size in resident_bytes(file).items()}))
+    print(round((resident_bytes() - before) / 1e6))

@@ -1,4 +1,4 @@
-"""The runtimes that Tunewell is raced against, set for float32 latency."""
+"""The runtimes that Tunewell is timed beside, set for float32 latency."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -3,7 +3,6 @@
 import itertools
 import random
 from collections.abc import Iterator
-from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -28,26 +27,16 @@ class Population:
     """Convolutions of distinct sizes, in pairs that share an anchor.
 
     Records draw from a pool of the rules' own traces with random decisions, since generating a
-    million would take hours and a store never replays one. `first_trace` fits the first workload.
+    million would take hours and a store never replays one.
     """
 
     def __init__(self, workloads: int) -> None:
         self._rng = random.Random(0)
         self._numbers = itertools.count()
         self.workloads = [self.new_workload() for _ in range(workloads)]
-        self.busiest = self.workloads[1]
-        self.first_trace = self._trace(self.workloads[0])
         kinds = self.workloads[0], _softmax(after_dense=False), _softmax(after_dense=True)
         traces = (self._trace(kind) for kind in kinds for _ in range(30))
         self._pool = [trace for trace in traces if 25 <= len(trace.instructions) <= 60]
-
-    def __str__(self) -> str:
-        lengths = [len(trace.instructions) for trace in self._pool]
-        size = mean(len(trace.to_text()) for trace in self._pool)
-        return (
-            f"{len(self.workloads):,} workloads; traces of {min(lengths)} to {max(lengths)} "
-            f"instructions, {size:,.0f} bytes on average"
-        )
 
     def new_workload(self) -> Workload:
         size, fused = divmod(next(self._numbers), 2)
@@ -74,12 +63,10 @@ class Population:
         )
 
     def records(self, count: int) -> Iterator[Record]:
-        """In batches of four for a workload, as tunes commit them. The busiest gets 1% more."""
+        """In batches of four for a workload, as tunes commit them."""
         for turn in range(count):
             workload = self.workloads[turn // 4 % len(self.workloads)]
             yield self.record(workload, turn % 4, may_fail=turn >= 4 * len(self.workloads))
-        for turn in range(count // 100):
-            yield self.record(self.busiest, turn)
 
     def _trace(self, workload: Workload) -> Trace:
         def choose(name: str, choices: tuple[int, ...]) -> int:

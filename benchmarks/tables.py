@@ -1,99 +1,97 @@
-"""Results as Markdown tables."""
+"""Rows of results as Markdown tables."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-Result = dict[str, Any]
-
-
-def kernel_table(result: Result, peak: float, int8_peak: float | None) -> str:
-    """One row for each distinct kernel, the costliest first."""
-    calls = defaultdict(list)
-    for kernel in result["kernels"]:
-        calls[kernel["workload"]].append(kernel)
-    spent = {key: sum(call["seconds"] for call in group) for key, group in calls.items()}
-    rows = []
-    for key in sorted(spent, key=spent.__getitem__, reverse=True):
-        kernel, count = calls[key][0], len(calls[key])
-        rate, executed = (kernel[n] * count / spent[key] for n in ("flops", "executed_flops"))
-        own = int8_peak if kernel["intrinsic"] == "dot_u8s8" and int8_peak else peak
-        rows.append(
-            {
-                "Kernel": kernel["name"],
-                "Implementation": kernel["implementation"],
-                "Schedule": kernel["schedule"],
-                "Calls": str(count),
-                "ms a call": f"{spent[key] / count * 1e3:.3f}",
-                "Of the time": f"{spent[key] / sum(spent.values()):.1%}",
-                "GFLOP/s": f"{rate / 1e9:.1f}",
-                "Of the peak": f"{executed / (own * result['threads']):.0%}"
-                + " (int8)" * (own != peak),
-            }
-        )
-    return markdown(rows)
+from benchmarks.models import HEADLINE
+from benchmarks.results import Row
 
 
-def latency_table(results: Sequence[Result]) -> str:
-    return markdown(
-        [
-            {
-                "Model": result["model"],
-                "Threads": str(result["threads"]),
-                **{f"{name}, ms": f"{s * 1e3:.2f}" for name, s in result["seconds"].items()},
-                **{f"{name} / peer": f"{x:.2f}x" for name, x in result["speedup"].items()},
-                **{f"{name} error": f"{result['errors'][name]:.3g}" for name in result["speedup"]},
-            }
-            for result in results
-        ]
-    )
+def ratio(row: Row) -> float:
+    """Tunewell's speed over the faster peer's: tuned, if it was."""
+    return row["speedup"].get("tuned") or row["speedup"]["untuned"]
 
 
-def cost_table(results: Sequence[Result]) -> str:
-    rows = []
-    for result in results:
-        tuning = result["tuning"]
-        rows.append(
-            {
-                "Model": result["model"],
-                "Threads": str(result["threads"]),
-                "Tuning, s": f"{tuning['seconds']:.0f}" if tuning else "-",
-                "Candidates/s": f"{tuning['timed'] / tuning['seconds']:.1f}" if tuning else "-",
-                "Failed": str(tuning["failed"]) if tuning else "-",
-                "Recorded / measured": (
-                    f"{tuning['recorded'] / result['seconds']['tuned']:.2f}" if tuning else "-"
-                ),
-                "Compile, s": f"{result['compile']['seconds']:.1f}",
-                "Compile, GB": f"{result['compile']['peak_bytes'] / 1e9:.2f}",
-                **{
-                    f"{name}, MB": f"{size['own'] / 1e6:.0f} ({size['all'] / 1e6:.0f})"
-                    for name, size in result["memory"].items()
-                },
-                "Weight growth, MB": f"{result['weight_growth'] / 1e6:.0f}",
-            }
-        )
-    return markdown(rows)
+def _models(row: Row) -> dict[str, str]:
+    ms, speedup = row["ms"], row["speedup"]
+    return {
+        "Model": row["name"],
+        "Threads": str(row["threads"]),
+        "Tuned": f"{speedup['tuned']:.2f}x" if "tuned" in speedup else "",
+        "Untuned": f"{speedup['untuned']:.2f}x",
+        "Tunewell, ms": f"{ms.get('tuned', ms['untuned']):.1f}",
+        "ONNX Runtime, ms": f"{ms['onnxruntime']:.1f}",
+        "OpenVINO, ms": f"{ms['openvino']:.1f}",
+        "Tuning, s": f"{row['seconds']:.0f}" if row["seconds"] else "",
+        "Rounds": str(row["rounds"]),
+    }
 
 
-def contraction_table(results: Sequence[Result]) -> str:
-    return markdown(
-        [
-            {
-                "Contraction": f"`{result['formula']}`",
-                "Sizes": " ".join(f"{axis}={size}" for axis, size in result["sizes"].items()),
-                **{
-                    f"{name}, GFLOP/s": f"{result['flops'] / seconds / 1e9:.1f}"
-                    for name, seconds in result["seconds"].items()
-                },
-                "tuned / numpy": f"{result['speedup']:.2f}x",
-                "Error": f"{result['errors']['tuned']:.0e}",
-            }
-            for result in results
-        ]
-    )
+def _costs(row: Row) -> dict[str, str] | None:
+    if row["threads"] != 1 or "mb" not in row:
+        return None
+    return {
+        "Model": row["name"],
+        "Tunewell, MB": f"{row['mb']['tunewell']:.0f}",
+        "ONNX Runtime, MB": f"{row['mb']['onnxruntime']:.0f}",
+        "Compile, s": f"{row['compile']:.1f}" if "compile" in row else "",
+        "Error": f"{row['error']:.0e}" if "error" in row else "",
+    }
+
+
+def _dynamic(row: Row) -> dict[str, str]:
+    return {
+        "Model": row["name"],
+        "Sizes": row["sizes"] + " (tuned)" * row["tuned"],
+        "Threads": str(row["threads"]),
+        "Beside ONNX Runtime": f"{row['speedup']:.2f}x",
+        "Tunewell, ms": f"{row['ms']['tunewell']:.2f}",
+        "ONNX Runtime, ms": f"{row['ms']['onnxruntime']:.2f}",
+    }
+
+
+def _start_up(row: Row) -> dict[str, str]:
+    return {"A new process": row["name"], "Seconds": f"{row['seconds']:.2f}"}
+
+
+def _database(row: Row) -> dict[str, str]:
+    return {
+        "Database": row["name"],
+        "Lookup, ms": f"{row['lookup_ms']:.0f}",
+        "Over HTTP, ms": f"{row['http_lookup_ms']:.0f}",
+        "Start of a tune, s": f"{row['tune_start']:.1f}",
+        "Over HTTP, s": f"{row['http_tune_start']:.1f}",
+        "Import, records/s": f"{row['import_rate']:,.0f}",
+    }
+
+
+# Each table's kind of rows, and their cells.
+TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
+    "models": ("models", _models),
+    "costs": ("models", _costs),
+    "dynamic": ("dynamic", _dynamic),
+    "start-up": ("start-up", _start_up),
+    "database": ("database", _database),
+}
+
+
+def table(name: str, rows: Sequence[Row]) -> str:
+    """Empty if no row belongs in it."""
+    kind, cells = TABLES[name]
+    own = ((cells(row), row["commit"]) for row in rows if row["table"] == kind)
+    return markdown([shown | {"Commit": commit} for shown, commit in own if shown])
+
+
+def headline(rows: Sequence[Row]) -> str:
+    lines: dict[str, dict[str, str]] = {}
+    for row in rows:
+        if row["table"] == "models" and row["name"] in HEADLINE:
+            threads = f"{row['threads']} thread{'s' * (row['threads'] > 1)}"
+            lines.setdefault(row["name"], {"Model": row["name"]})[threads] = f"{ratio(row):.2f}x"
+    return markdown(list(lines.values()))
 
 
 def markdown(rows: Sequence[dict[str, str]]) -> str:
-    widths = [max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]]
-    lines = [list(rows[0]), ["-" * width for width in widths], *(row.values() for row in rows)]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    widths = [max(len(title), *(len(row.get(title, "")) for row in rows)) for title in titles]
+    lines = [titles, ["-" * n for n in widths], *([r.get(t, "") for t in titles] for r in rows)]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines if line)

@@ -1,4 +1,4 @@
-"""The limits on a model, which docs/limits.md states. Each is checked before it costs anything."""
+"""The limits of docs/reference/limits.md. Each is checked before it costs anything."""
 
 from tunewell.compiler.errors import Error
 

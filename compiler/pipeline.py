@@ -6,7 +6,7 @@ Tuning and compiling share `prepare`, so a kernel that was tuned is always found
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import TypeAlias
@@ -14,7 +14,7 @@ from typing import TypeAlias
 from onnx import ModelProto
 
 from tunewell.compiler import te
-from tunewell.compiler.building.kernels import BadRecord, Order, build_kernels
+from tunewell.compiler.building.kernels import BadRecord, BuildRequest, build_kernels
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.frontend.sizes import tuned_sizes
@@ -33,7 +33,7 @@ from tunewell.compiler.passes.signed import use_signed_bytes
 from tunewell.compiler.records.lookup import warn_of_skipped
 from tunewell.compiler.records.missing import check_mode
 from tunewell.compiler.records.store import Store
-from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.records.workload import Task
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.stages.decisions import Decisions, decide
 from tunewell.compiler.stages.dump import Dump
@@ -54,15 +54,6 @@ from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import Index, dim, index
 from tunewell.compiler.vm.entry import Compiled
 
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    """A distinct kernel, and in how many places of the model it is a candidate."""
-
-    workload: Workload
-    count: int
-
-
 Model: TypeAlias = str | PathLike[str] | ModelProto | Function | te.Function | Plan
 Dims: TypeAlias = Mapping[str, int | Sequence[int]] | None
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | None
@@ -77,7 +68,7 @@ def prepare(
 ) -> Plan:
     """Load, simplify, and propose kernels. A plan stays as it is.
 
-    With `external`, the outside back end proposes some too, and takes the operators that we lack.
+    With `external`, the external back end proposes some too, and takes the operators that we lack.
     """
     if isinstance(model, Plan):
         return model
@@ -125,7 +116,7 @@ def extract_tasks(model: Model, dims: Dims = None, shapes: Shapes = None) -> lis
             f"sizes. Fix each with dims={{{unset[0]!r}: N}} or --dim {unset[0]}=N, or keep it "
             f"dynamic with dims={{{unset[0]!r}: [N, M]}} or --dim {unset[0]}=N,M"
         )
-    counts = Counter(w for contest in plan.contests for c in contest.candidates for w in c.variants)
+    counts = Counter(w for each in plan.components for c in each.candidates for w in c.variants)
     return [Task(w, count) for w, count in counts.items() if w.function.outputs and w.tunable]
 
 
@@ -185,31 +176,31 @@ def _build(
     decisions, dump = decided(), Dump()
     packed = pack_weights(decisions.graph, decisions.variants, decisions.matches, store)
     dump.stage("layout rewrite", [] if packed.graph is decisions.graph else [packed.graph])
-    lowered = (pick.candidate.lowered for pick in decisions.picks.values())
+    lowered = (selection.candidate.lowered for selection in decisions.selections.values())
     dims_of = [each.dims if each else () for each in lowered]
     guards = guard_kernels(decisions, list(kernel_calls(packed.graph)), target)
     report = describe(decisions, target)
     lock = lock_of(decisions, report, target)
     del decisions
 
-    orders = final_schedules(packed, target, store)
-    dump.stage("final lowering", (order.scheduled.function for order in orders.values()))
+    requests = final_schedules(packed, target, store)
+    dump.stage("final lowering", (request.scheduled.function for request in requests.values()))
 
-    ours = {choice: order for choice, order in orders.items() if not choice.outside}
-    every = [*ours.values(), *dict.fromkeys(order for _, order in guards.orders.values())]
+    ours = {choice: request for choice, request in requests.items() if not choice.external_code}
+    every = [*ours.values(), *dict.fromkeys(request for _, request in guards.requests.values())]
     built = dict(zip(every, build_kernels(every, target), strict=True))
-    code = {choice: built[order] for choice, order in ours.items()}
-    code |= {choice: choice.outside for choice in orders if choice.outside}
+    code = {choice: built[request] for choice, request in ours.items()}
+    code |= {choice: choice.external_code for choice in requests if choice.external_code}
     dump.stage("code generation")
 
     kernels = {
-        kernel: _compiled(own, {c.sizes: code[c] for c in choices}, orders[choices[0]])
+        kernel: _compiled(own, {c.sizes: code[c] for c in choices}, requests[choices[0]])
         for kernel, own in zip(kernel_calls(packed.graph), dims_of, strict=True)
         for choices in [packed.choices[kernel]]
     }
     guarding = {
-        kernel: _compiled(own, {order.workload.sizes: built[order]}, order)
-        for kernel, (own, order) in guards.orders.items()
+        kernel: _compiled(own, {request.workload.sizes: built[request]}, request)
+        for kernel, (own, request) in guards.requests.items()
     }
     executable = link(packed.graph, kernels, target, report, guards.around, guarding)
     dump.stage("link")
@@ -217,9 +208,9 @@ def _build(
 
 
 def _compiled(
-    dims: tuple[Index, ...], variants: Mapping[tuple[int, ...], KernelCode], order: Order
+    dims: tuple[Index, ...], variants: Mapping[tuple[int, ...], KernelCode], request: BuildRequest
 ) -> Compiled:
-    function = order.scheduled.function
+    function = request.scheduled.function
     sizes = dict(zip(function.symbols, dims, strict=True))
     own = (shape for shape in function.shapes if sizes)
     shapes = [tuple(dim(index(size).substitute(sizes)) for size in shape) for shape in own]

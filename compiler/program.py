@@ -14,7 +14,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.runtime.file import read_executable, write_executable
 from tunewell.compiler.runtime.inputs import input_arrays, input_sizes
-from tunewell.compiler.runtime.instance import Machine
+from tunewell.compiler.runtime.instance import Instance
 from tunewell.compiler.system.forks import no_fork
 from tunewell.compiler.target.host import host_target, missing_features, thread_count
 from tunewell.compiler.target.target import Target
@@ -32,7 +32,7 @@ class Program:
         self._threads = thread_count(executable.target.threads if threads is None else threads)
         runs_here = not missing_features(executable.target)
         with no_fork:
-            self._machine = Machine(executable, self._threads) if runs_here else None
+            self._instance = Instance(executable, self._threads) if runs_here else None
         self.inputs = list(executable.inputs)
         self.outputs = list(executable.outputs)
         self.report: dict[str, Any] = copy.deepcopy(executable.report)
@@ -80,11 +80,11 @@ class Program:
         return f"<Program {inputs} -> {outputs} for {self.target.id}>"
 
     def _run(self, inputs: Mapping[str, object], readings: Array | None = None) -> list[Array]:
-        if self._machine is None:
+        if self._instance is None:
             raise Error(f"the program {_needs(self.target)}; {_REMEDY}")
         try:
             given = input_arrays(self._executable.inputs, inputs)
-            return self._machine.run(given, input_sizes(self._executable.inputs, given), readings)
+            return self._instance.run(given, input_sizes(self._executable.inputs, given), readings)
         except MemoryError as error:
             raise Error(
                 f"cannot allocate the run's inputs or outputs ({error}); use smaller inputs, or "

@@ -11,12 +11,13 @@ import httpx2
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.record import DummyKey, Record, dummy_entry
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
+from tunewell.compiler.target.codec import target_from_json, target_to_json
 from tunewell.compiler.target.target import Target
-from tunewell.database import codec
+from tunewell.database import codec, decoding
 from tunewell.database.own_service import OwnServiceAuth
-from tunewell.database.precedents import Kin
-from tunewell.database.store import Hashed, Precedent, Stats, TargetStats, check_batch
+from tunewell.database.similar import FamilyMember
+from tunewell.database.store import Hashed, SimilarWorkload, Stats, TargetStats, check_batch
 
 # Every reply has this header, by which a client tells a service from any other server.
 API_HEADER, API_VERSION = "Tunewell-Api", "1"
@@ -137,49 +138,48 @@ class HttpStore:
         self._post("/v1/records", items, body)
 
     def best(
-        self, workloads: Sequence[Hashed], target: Target, limit: int | None = 1, dims: Dims = ()
+        self,
+        workloads: Sequence[Hashed],
+        target: Target,
+        limit: int | None = 1,
+        dims: SymbolSizes = (),
     ) -> dict[str, list[Record]]:
-        found = self._ask("query", workloads, target, dims, limit=limit)
+        keys = _keys(workloads)
+        found = self._ask("query", "workloads", keys, target, dims=dict(dims), limit=limit)
         return {item["workload"]: self._readable(item["records"]) for item in found}
 
     def history(
-        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Record]]:
-        found = self._ask("history", workloads, target, dims)
+        found = self._ask("history", "workloads", _keys(workloads), target, dims=dict(dims))
         return {item["workload"]: self._readable(item["records"]) for item in found}
 
     def other_targets(
-        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Target]]:
-        found = self._ask("other-targets", workloads, target, dims)
-        return {i["workload"]: list(map(codec.target_from_json, i["targets"])) for i in found}
+        found = self._ask("other-targets", "workloads", _keys(workloads), target, dims=dict(dims))
+        return {i["workload"]: list(map(target_from_json, i["targets"])) for i in found}
 
-    def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[Dims]]:
-        hashes, whole = list({w.hash: None for w in workloads}), codec.target_to_json(target)
-        replies = self._post(
-            "/v1/workloads/sizes", hashes, lambda part: {"workloads": part, "target": whole}
-        )
-        return {i["workload"]: list(map(codec.dims_from_json, i["dims"])) for i in _items(replies)}
+    def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[SymbolSizes]]:
+        found = self._ask("sizes", "workloads", list({w.hash: None for w in workloads}), target)
+        return {i["workload"]: list(map(decoding.dims_from_json, i["dims"])) for i in found}
 
     def measured_types(
         self, names: Sequence[str], target: Target
     ) -> dict[str, tuple[ArgType, ...]]:
-        whole = codec.target_to_json(target)
-        replies = self._post(
-            "/v1/workloads/measured", names, lambda part: {"names": part, "target": whole}
-        )
-        return {i["workload"]: codec.arg_types_from_json(i["arg_types"]) for i in _items(replies)}
+        found = self._ask("measured", "names", names, target)
+        return {i["workload"]: decoding.arg_types_from_json(i["arg_types"]) for i in found}
 
-    def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
+    def similar(
+        self, workloads: Sequence[FamilyMember], target: Target, dims: SymbolSizes = ()
+    ) -> list[SimilarWorkload]:
         keys = [{"hash": w.hash, "family": w.family, "extents": w.extents} for w in workloads]
-        rest = {"target": codec.target_to_json(target), "dims": dict(dims)}
-        replies = self._post("/v1/workloads/similar", keys, lambda part: {"workloads": part} | rest)
         found = []
-        for item in _items(replies):
+        for item in self._ask("similar", "workloads", keys, target, dims=dict(dims)):
             with suppress(Error):  # Another release's workload is no loss to a search.
                 if records := tuple(self._readable(item["records"])):
-                    workload = codec.sized_workload_from_json(item["workload"], dims)
-                    found.append(Precedent(workload, records))
+                    workload = decoding.sized_workload_from_json(item["workload"], dims)
+                    found.append(SimilarWorkload(workload, records))
         return found
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
@@ -211,25 +211,21 @@ class HttpStore:
         while cursor := pages[-1]["next"]:
             query = {"limit": _BATCH, "cursor": cursor}
             pages.append(self._client.call("GET", "/v1/targets", params=query))
-        return list(map(codec.target_from_json, _items(pages)))
+        return list(map(target_from_json, _items(pages)))
 
     def stats(self) -> Stats:
         def counts(data: dict[str, int]) -> tuple[int, int, int, int]:
             return data["workloads"], data["records"], data["failed"], data["stranded"]
 
         all = self._client.call("GET", "/v1/stats")
-        each = (
-            TargetStats(codec.target_from_json(t["target"]), *counts(t)) for t in all["targets"]
-        )
+        each = (TargetStats(target_from_json(t["target"]), *counts(t)) for t in all["targets"])
         return Stats(self._client.url, all["revision"], *counts(all), all["dummies"], tuple(each))
 
     def _ask(
-        self, question: str, workloads: Sequence[Hashed], target: Target, dims: Dims, **more: object
+        self, question: str, field: str, keys: Sequence[object], target: Target, **more: object
     ) -> list[Any]:
-        keys = [{"hash": h, "anchor": a} for h, a in {w.hash: w.anchor for w in workloads}.items()]
-        rest = {"target": codec.target_to_json(target), "dims": dict(dims), **more}
-        path = f"/v1/workloads/{question}"
-        return _items(self._post(path, keys, lambda part: {"workloads": part, **rest}))
+        path, rest = f"/v1/workloads/{question}", {"target": target_to_json(target), **more}
+        return _items(self._post(path, keys, lambda part: {field: part, **rest}))
 
     def _post(
         self, path: str, items: Sequence[T], body: Callable[[Sequence[T]], object]
@@ -250,7 +246,7 @@ class HttpStore:
         records = []
         for data in found:
             try:
-                records.append(codec.record_from_json(data))
+                records.append(decoding.record_from_json(data))
             except Error as error:
                 message = f"skipped a record in {self._client.url} that cannot be read: {error}"
                 warnings.warn(message, stacklevel=2)
@@ -261,6 +257,10 @@ class HttpStore:
 def open_http(url: str) -> Iterator[HttpStore]:
     with closing(Client(url)) as client:
         yield HttpStore(client)
+
+
+def _keys(workloads: Sequence[Hashed]) -> list[dict[str, str]]:
+    return list({w.hash: {"hash": w.hash, "anchor": w.anchor} for w in workloads}.values())
 
 
 def _items(replies: Iterable[Any]) -> list[Any]:

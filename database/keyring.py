@@ -11,12 +11,12 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import IO
 
 import platformdirs
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.system.saving import replacing
 from tunewell.compiler.tir.hashing import digest
 
 
@@ -73,17 +73,13 @@ def _write_locked(path: Path, text: str) -> IO[str]:
     """No other user can ever read the file, and no reader sees it in part or not yet locked."""
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            try:
-                fcntl.flock(draft, fcntl.LOCK_EX)
-                draft.write(text)
-                draft.flush()
-                os.fsync(draft.fileno())
-                os.replace(draft.name, path)
-            except OSError:
-                os.unlink(draft.name)
-                raise
-            return os.fdopen(os.dup(draft.fileno()), "w")
+        if path.exists():  # Its replacement inherits its mode.
+            path.chmod(0o600)
+        with replacing(path) as file:
+            os.fchmod(file.fileno(), 0o600)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(text.encode())
+            return os.fdopen(os.dup(file.fileno()), "w")
     except OSError as error:
         raise Error(
             f"the service's token cannot be kept in {path.parent}: {error.strerror}; set "

@@ -10,19 +10,19 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.records.ranking import Ranked, lookup_order, oldest_first, promotions, rank
 from tunewell.compiler.records.record import TIMING_VERSION, DummyKey, Record, Status, dummy_entry
 from tunewell.compiler.records.stranded import is_stranded
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import to_json
 from tunewell.database.codec import at_dims
-from tunewell.database.precedents import nearest_pairs, sample
+from tunewell.database.similar import nearest_pairs, sample
 from tunewell.database.store import (
-    Precedent,
+    SimilarWorkload,
     Stats,
     TargetStats,
     check_batch,
+    comparable_groups,
     listed_sizes,
-    rival_groups,
 )
 
 
@@ -47,11 +47,15 @@ class MemoryStore:
                 stored = self._records[self._workloads[record.workload].anchor]
                 finals += [record] * (record.final and record.id not in stored)
                 stored.setdefault(record.id, record)
-            for group in rival_groups(finals):
+            for group in comparable_groups(finals):
                 self._promote(group)
 
     def best(
-        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+        self,
+        workloads: Sequence[Workload],
+        target: Target,
+        limit: int | None = 1,
+        dims: SymbolSizes = (),
     ) -> dict[str, list[Record]]:
         found = {}
         for workload in workloads:
@@ -62,7 +66,7 @@ class MemoryStore:
         return found
 
     def history(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Record]]:
         return {
             workload.hash: oldest_first(tried)
@@ -71,7 +75,7 @@ class MemoryStore:
         }
 
     def other_targets(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Target]]:
         found = {}
         for workload in workloads:
@@ -80,7 +84,7 @@ class MemoryStore:
                 found[workload.hash] = others
         return found
 
-    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
+    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[SymbolSizes]]:
         with self._lock:
             groups = {w.hash: list(self._records.get(w.anchor, {}).values()) for w in workloads}
         found = {}
@@ -94,28 +98,28 @@ class MemoryStore:
     def measured_types(
         self, names: Sequence[str], target: Target
     ) -> dict[str, tuple[ArgType, ...]]:
-        kin = {hash for hash, each in dict(self._workloads).items() if each.name in names}
+        named = {hash for hash, each in dict(self._workloads).items() if each.name in names}
         return {
             r.workload: r.arg_types
             for r in _ok(self._all())
-            if r.workload in kin
+            if r.workload in named
             and (r.target.machine, r.timing_version) == (target.machine, TIMING_VERSION)
         }
 
     def similar(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
-    ) -> list[Precedent]:
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
+    ) -> list[SimilarWorkload]:
         groups = defaultdict(list)
         for record in _ok(self._all()):
             if (record.timing_version, record.dims) == (TIMING_VERSION, dims):
                 groups[record.workload, record.target].append(record)
         measured = ((self._workloads[hash], other) for hash, other in groups)
         found = []
-        for kin, other in nearest_pairs(workloads, target, measured):
+        for member, other in nearest_pairs(workloads, target, measured):
             with suppress(Error):  # Records at sizes that do not fit are no loss to a search.
-                sized = at_dims(self._workloads[kin.hash], dims)
+                sized = at_dims(self._workloads[member.hash], dims)
                 found.append(
-                    Precedent(sized, tuple(self._ordered(groups[kin.hash, other], sample)))
+                    SimilarWorkload(sized, tuple(self._ordered(groups[member.hash, other], sample)))
                 )
         return found
 
@@ -146,9 +150,9 @@ class MemoryStore:
 
     def _promote(self, finals: Sequence[Record]) -> None:
         own = self._own(self._workloads[finals[0].workload], finals[0].dims)
-        rivals = self._ordered([r for r in _ok(own) if r.target == finals[0].target], rank)
-        incumbent = next((r for r in rivals if r.id in self._promoted), None)
-        for record in promotions(finals, incumbent, min(r.seconds for r in (*rivals, *finals))):
+        comparable = self._ordered([r for r in _ok(own) if r.target == finals[0].target], rank)
+        incumbent = next((r for r in comparable if r.id in self._promoted), None)
+        for record in promotions(finals, incumbent, [r.seconds for r in comparable or finals]):
             self._promoted[record.id] = len(self._promoted)
 
     def _ordered(
@@ -162,13 +166,13 @@ class MemoryStore:
         with self._lock:
             return [record for group in self._records.values() for record in group.values()]
 
-    def _comparable(self, workload: Workload, dims: Dims) -> list[Record]:
+    def _comparable(self, workload: Workload, dims: SymbolSizes) -> list[Record]:
         """The records of every workload with this one's anchor."""
         with self._lock:
             group = self._records.get(workload.anchor, {}).values()
             return [r for r in group if (r.timing_version, r.dims) == (TIMING_VERSION, dims)]
 
-    def _own(self, workload: Workload, dims: Dims) -> list[Record]:
+    def _own(self, workload: Workload, dims: SymbolSizes) -> list[Record]:
         return [r for r in self._comparable(workload, dims) if r.workload == workload.hash]
 
 

@@ -22,7 +22,7 @@ from tunewell.database.schema import migrate, read_as_current, stored_revision
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import Database
 from tunewell.database.tables import OLDEST_READABLE, REVISION
-from tunewell.database.unions import Pick, UnionStore
+from tunewell.database.unions import UnionPolicy, UnionStore
 
 DatabaseSpec: TypeAlias = (
     "str | os.PathLike[str] | Database | Union | list[Any] | tuple[Any, ...] | None"
@@ -32,7 +32,7 @@ DatabaseSpec: TypeAlias = (
 @dataclass(frozen=True, slots=True, repr=False)  # A member may hold a password.
 class Union:
     members: tuple[DatabaseSpec, ...]
-    pick: Pick
+    pick: UnionPolicy
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +44,14 @@ class Upgrade:
     after: str
 
 
-def union(*members: DatabaseSpec, pick: Pick = "first") -> Union:
+def union(*members: DatabaseSpec, pick: UnionPolicy = "first") -> Union:
     """Several databases as one `db`. All are read, and only the first is written.
 
     Where several have a hit that is as near, `pick` takes the "first" one's or the "fastest".
     """
     if not members:
         raise Error("a union has no members; give at least one database")
-    if pick not in get_args(Pick):
+    if pick not in get_args(UnionPolicy):
         raise Error(f"pick is {pick!r}; give 'first' or 'fastest'")
     return Union(members, pick)
 

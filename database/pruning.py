@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from tunewell.compiler.building.kernels import BUILD_SECONDS, CHILD_MODULE, build_apart
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records.record import impossibility
+from tunewell.compiler.records.record import BEFORE_EVIDENCE, impossibility
 from tunewell.compiler.system.cores import usable_cores
-from tunewell.compiler.system.process import Child, Failure, open_pool
+from tunewell.compiler.system.process import Child, ChildFailure, open_pool
 from tunewell.database.codec import at_dims
 from tunewell.database.connection import DatabaseError, clock
 from tunewell.database.queries import select_in
@@ -22,6 +22,7 @@ from tunewell.database.sql import SqlStore
 from tunewell.database.tables import record_date, records, workloads
 
 _WORKLOADS_AT_ONCE = 50  # Short transactions let a running tune commit in between.
+_HAND_MADE = records.c.evidence.is_(None) & (records.c.compiler_version != BEFORE_EVIDENCE)
 _DAY = 24 * 60 * 60
 
 
@@ -40,7 +41,7 @@ def prune(
     """Of the records that are at least this old, drop the failed and the slow ones.
 
     Among those that rank against each other, the incumbent and the `keep` fastest stay. A record
-    that no compile could use counts as slower than any other.
+    that no tuner made, or that no compile could use, counts as slower than any other.
     """
     if not 1 <= keep < 2**31:
         raise Error(f"keep is {keep}; give from 1 to {2**31 - 1}, as the best record always stays")
@@ -67,13 +68,17 @@ def prune(
 
 def _groups(store: SqlStore, keys: Sequence[int]) -> list[list[sa.RowMapping]]:
     """These workloads' measurements without their traces, those that rank together in one list."""
-    rivals = "workload_key", "target_key", "timing_version", "dims"
-    columns = *records.c[*rivals, "id", "seconds", "promoted", "created"], record_date.label("date")
+    comparable = "workload_key", "target_key", "timing_version", "dims"
+    columns = (
+        *records.c[*comparable, "id", "seconds", "promoted", "created"],
+        record_date.label("date"),
+        _HAND_MADE.label("hand_made"),
+    )
     query = sa.select(*columns).where(records.c.workload_key.in_(keys))
     groups = defaultdict(list)
     with store.connector.transaction() as connection:
         for row in connection.execute(query.where(records.c.derived_from.is_(None))).mappings():
-            groups[tuple(row[name] for name in rivals)].append(row)
+            groups[tuple(row[name] for name in comparable)].append(row)
     return list(groups.values())
 
 
@@ -82,7 +87,7 @@ def _surplus(
 ) -> list[str]:
     """The ids to drop. Ties fall as they do in `ranking.rank`."""
     worked = [row for row in group if row["seconds"] is not None]
-    by_time = sorted(worked, key=itemgetter("seconds", "created", "id"))
+    by_time = sorted(worked, key=itemgetter("hand_made", "seconds", "created", "id"))
     promoted = (row for row in worked if row["promoted"] is not None)
     incumbents = sorted(promoted, key=itemgetter("promoted", "id"), reverse=True)
     kept = {row["id"] for row in (*by_time[:keep], *incumbents[:1])}
@@ -111,7 +116,7 @@ def _is_usable(store: SqlStore, child: Child, id: str) -> bool:
         return False
     try:
         build_apart(child, workload, record.trace, record.target, "kernel", BUILD_SECONDS)
-    except Failure:
+    except ChildFailure:
         return False
     return True
 

@@ -8,11 +8,12 @@ import sqlalchemy as sa
 
 from tunewell.compiler.records.record import TIMING_VERSION
 from tunewell.compiler.records.stranded import RELOWERED, name_parts
-from tunewell.compiler.records.workload import Dims
+from tunewell.compiler.records.workload import SymbolSizes
 from tunewell.database.codec import json_text
 from tunewell.database.tables import records, targets, withdrawn_records, workloads
 
 Query: TypeAlias = "sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]"
+ListQuery: TypeAlias = Callable[[Sequence[str]], Query]
 
 _MAX_PARAMETERS = 5000  # in one list; a statement may have 32,766
 _WHOLE_RECORDS = sa.select(records, workloads.c.hash).join_from(records, workloads)
@@ -20,9 +21,7 @@ _LAST_PROMOTED = records.c.promoted.desc(), records.c.id.desc()
 
 
 def select_in(
-    connection: sa.Connection,
-    query: Callable[[Sequence[str]], Query],
-    values: Iterable[str],
+    connection: sa.Connection, query: ListQuery, values: Iterable[str]
 ) -> list[sa.RowMapping]:
     """The rows of a query that takes a list, however long the list is."""
     distinct = sorted(set(values))
@@ -32,7 +31,7 @@ def select_in(
     return found
 
 
-def contenders(anchors: Sequence[str], machine: str, dims: Dims, limit: int | None) -> Query:
+def candidates(anchors: Sequence[str], machine: str, dims: SymbolSizes, limit: int | None) -> Query:
     """For each workload with one of these anchors and each of the machine's thread counts: the
     `limit` fastest records and the incumbent, without their traces.
 
@@ -93,7 +92,7 @@ def held(ids: Sequence[str]) -> Query:
     return found.with_for_update(read=True, key_share=True)
 
 
-def history(hashes: Sequence[str], machine: str, threads: int, dims: Dims) -> Query:
+def history(hashes: Sequence[str], machine: str, threads: int, dims: SymbolSizes) -> Query:
     return sa.select(records, workloads.c.hash).where(
         workloads.c.hash.in_(hashes),
         targets.c.machine == machine,
@@ -102,7 +101,7 @@ def history(hashes: Sequence[str], machine: str, threads: int, dims: Dims) -> Qu
     )
 
 
-def other_targets(hashes: Sequence[str], machine: str, dims: Dims) -> Query:
+def other_targets(hashes: Sequence[str], machine: str, dims: SymbolSizes) -> Query:
     measured = sa.exists().where(_of_pair(dims), records.c.seconds >= 0)
     pairs = workloads.join(targets, targets.c.machine != machine)
     chosen = sa.select(workloads.c.hash, targets).select_from(pairs)
@@ -139,15 +138,15 @@ def measured_types(names: Sequence[str], machine: str) -> Query:
     return sa.select(workloads.c.hash, types).where(workloads.c.name.in_(names))
 
 
-def measured_kin(families: Sequence[str], dims: Dims) -> Query:
+def measured_members(families: Sequence[str], dims: SymbolSizes) -> Query:
     """Each member of these families, once for each target on which it has an ok record."""
     measured = sa.exists().where(_of_pair(dims), records.c.seconds >= 0)
-    kin = workloads.c["hash", "family", "extents"]
-    pairs = sa.select(*kin, targets.c.key).join_from(workloads, targets, sa.true())
+    member = workloads.c["hash", "family", "extents"]
+    pairs = sa.select(*member, targets.c.key).join_from(workloads, targets, sa.true())
     return pairs.where(workloads.c.family.in_(families), measured)
 
 
-def fastest(hash: str, target_key: int, dims: Dims, limit: int) -> Query:
+def fastest(hash: str, target_key: int, dims: SymbolSizes, limit: int) -> Query:
     """One workload's `limit` fastest records and its incumbent, without their traces."""
     key = sa.select(workloads.c.key).where(workloads.c.hash == hash).scalar_subquery()
     summary = sa.select(*records.c["id", "seconds", "promoted", "created"])
@@ -185,7 +184,7 @@ def _is_stranded() -> sa.ColumnElement[bool]:
 
 
 def _of_pair(
-    dims: Dims,
+    dims: SymbolSizes,
     workload: sa.ColumnElement[int] = workloads.c.key,
     target: sa.ColumnElement[int] = targets.c.key,
 ) -> sa.ColumnElement[bool]:

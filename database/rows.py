@@ -2,19 +2,21 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records.record import Record, Status, storable
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.record import Evidence, Record, Status, storable
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.serialize import MAX_NAME, to_json
 from tunewell.database import tables
-from tunewell.database.codec import evidence_from_json, evidence_to_json, json_text
+from tunewell.database.codec import evidence_to_json, json_text
+from tunewell.database.store import fitting_sizes
 
 # Columns that hold a record's field of the same name, as it is.
 _PLAIN = ("compiler_version", "timing_version", "author", "created", "error", "final")
@@ -35,8 +37,8 @@ def workload_row(workload: Workload) -> dict[str, Any]:
     }
 
 
-def read_workload(function: str) -> Workload:
-    return Workload(from_json(json.loads(function)))
+def read_workload(function: str, dims: SymbolSizes = ()) -> Workload:
+    return Workload(from_json(json.loads(function), fitting_sizes(dims, len(dims))))
 
 
 def target_row(target: Target) -> dict[str, Any]:
@@ -77,7 +79,7 @@ def record_row(record: Record, workload_key: int, target_key: int) -> dict[str, 
     }
 
 
-def read_dims(text: str) -> Dims:
+def read_dims(text: str) -> SymbolSizes:
     return tuple((str(name), int(size)) for name, size in json.loads(text))
 
 
@@ -95,7 +97,7 @@ def read_record(row: sa.RowMapping, workload: str, target: Target, location: str
             run_secs=tuple(json.loads(row["run_secs"])),
             status=Status(row["status"]),
             arg_types=read_arg_types(row["arg_types"]),
-            evidence=evidence_from_json(json.loads(row["evidence"] or "null")),
+            evidence=row["evidence"] and _evidence(**json.loads(row["evidence"])),
             dims=read_dims(row["dims"]),
             derived_from=row["derived_from"],
             **{name: row[name] for name in _PLAIN},
@@ -107,3 +109,7 @@ def read_record(row: sa.RowMapping, workload: str, target: Target, location: str
         # Without the record's id, Python shows one warning for all that fail alike.
         warnings.warn(f"skipped a record in {location} that cannot be read: {error}", stacklevel=2)
         return None
+
+
+def _evidence(subject: str, beside: Sequence[str] = (), **ratios: float) -> Evidence:
+    return Evidence(subject, tuple(beside), **ratios)

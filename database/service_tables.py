@@ -93,7 +93,7 @@ job_events = sa.Table(
     sa.Column("data", sa.Text, nullable=False),
 )
 
-rounds = sa.Table(
+shards = sa.Table(
     "rounds",
     metadata,
     sa.Column("id", sa.String(48), primary_key=True),

@@ -2,25 +2,25 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.ranking import Ranked, lookup_order, oldest_first
 from tunewell.compiler.records.record import DummyKey, Record, dummy_entry
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.target.target import Target
-from tunewell.database import precedents, queries, rows, tables
-from tunewell.database.codec import sized_workload_from_json
+from tunewell.database import queries, rows, similar, tables
 from tunewell.database.connection import Connector, ReadOnlyError
-from tunewell.database.precedents import Kin, KinKey
-from tunewell.database.queries import select_in
+from tunewell.database.queries import ListQuery, select_in
 from tunewell.database.rows import stored_targets
+from tunewell.database.similar import FamilyKey, FamilyMember
 from tunewell.database.store import (
     Hashed,
-    Precedent,
+    SimilarWorkload,
     Stats,
     TargetStats,
     WorkloadKey,
@@ -44,95 +44,82 @@ class SqlStore:
             promote(connection, add_records(connection, records, keys))
 
     def best(
-        self, workloads: Sequence[Hashed], target: Target, limit: int | None = 1, dims: Dims = ()
+        self,
+        workloads: Sequence[Hashed],
+        target: Target,
+        limit: int | None = 1,
+        dims: SymbolSizes = (),
     ) -> dict[str, list[Record]]:
         with self.connector.transaction() as connection:
             targets = stored_targets(connection)
             by_anchor = defaultdict(list)
-            for row in select_in(
-                connection,
-                lambda anchors: queries.contenders(anchors, target.machine, dims, limit),
-                (workload.anchor for workload in workloads),
-            ):
+            query = partial(queries.candidates, machine=target.machine, dims=dims, limit=limit)
+            for row in select_in(connection, query, (workload.anchor for workload in workloads)):
                 ranked_by = row["seconds"], row["promoted"], row["created"]
-                contender = Ranked(row["id"], row["hash"], targets[row["target_key"]], *ranked_by)
-                by_anchor[row["anchor"]].append(contender)
+                candidate = Ranked(row["id"], row["hash"], targets[row["target_key"]], *ranked_by)
+                by_anchor[row["anchor"]].append(candidate)
             chosen = {
                 w.hash: lookup_order(by_anchor[w.anchor], w.hash, target.threads)[:limit]
                 for w in workloads
                 if w.anchor in by_anchor
             }
-            ids = (contender.id for group in chosen.values() for contender in group)
+            ids = (candidate.id for group in chosen.values() for candidate in group)
             found = self._records(connection, queries.by_id, ids)
         return {key: [found[c.id] for c in group if c.id in found] for key, group in chosen.items()}
 
     def history(
-        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Record]]:
+        query = partial(queries.history, machine=target.machine, threads=target.threads, dims=dims)
         with self.connector.transaction() as connection:
-            found = self._records(
-                connection,
-                lambda hashes: queries.history(hashes, target.machine, target.threads, dims),
-                (workload.hash for workload in workloads),
-            )
+            found = self._records(connection, query, (workload.hash for workload in workloads))
         tried: dict[str, list[Record]] = {}
         for record in oldest_first(found.values()):
             tried.setdefault(record.workload, []).append(record)
         return tried
 
     def other_targets(
-        self, workloads: Sequence[Hashed], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Hashed], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Target]]:
-        others = defaultdict(list)
-        with self.connector.transaction() as connection:
-            for row in select_in(
-                connection,
-                lambda hashes: queries.other_targets(hashes, target.machine, dims),
-                (workload.hash for workload in workloads),
-            ):
-                others[row["hash"]].append(rows.read_target(row))
+        others, hashes = defaultdict(list), (workload.hash for workload in workloads)
+        query = partial(queries.other_targets, machine=target.machine, dims=dims)
+        for row in self._select(query, hashes):
+            others[row["hash"]].append(rows.read_target(row))
         return {key: sorted(found, key=lambda other: other.id) for key, found in others.items()}
 
-    def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[Dims]]:
-        measured = defaultdict(list)
-        with self.connector.transaction() as connection:
-            for row in select_in(
-                connection,
-                lambda hashes: queries.sizes(hashes, target.machine),
-                (workload.hash for workload in workloads),
-            ):
-                with suppress(ValueError, TypeError):  # A damaged record would be skipped anyway.
-                    measured[row["hash"]].append(rows.read_dims(row["dims"]))
+    def sizes(self, workloads: Sequence[Hashed], target: Target) -> dict[str, list[SymbolSizes]]:
+        measured, hashes = defaultdict(list), (workload.hash for workload in workloads)
+        for row in self._select(partial(queries.sizes, machine=target.machine), hashes):
+            with suppress(ValueError, TypeError):  # A damaged record would be skipped anyway.
+                measured[row["hash"]].append(rows.read_dims(row["dims"]))
         return {key: sizes for key, dims in measured.items() if (sizes := listed_sizes(dims))}
 
     def measured_types(
         self, names: Sequence[str], target: Target
     ) -> dict[str, tuple[ArgType, ...]]:
-        with self.connector.transaction() as connection:
-            found = select_in(
-                connection, lambda some: queries.measured_types(some, target.machine), names
-            )
         types = {}
-        for row in found:
+        for row in self._select(partial(queries.measured_types, machine=target.machine), names):
             with suppress(ValueError, TypeError):  # It has no record, or a damaged one.
                 types[row["hash"]] = rows.read_arg_types(row["arg_types"])
         return types
 
-    def similar(self, workloads: Sequence[Kin], target: Target, dims: Dims = ()) -> list[Precedent]:
+    def similar(
+        self, workloads: Sequence[FamilyMember], target: Target, dims: SymbolSizes = ()
+    ) -> list[SimilarWorkload]:
         found = []
         for function, records in self.similar_as_stored(workloads, target, dims):
             with suppress(Error, ValueError):  # Another release's workload is no loss to a search.
-                workload = sized_workload_from_json({"function": json.loads(function)}, dims)
-                found.append(Precedent(workload, records))
+                workload = rows.read_workload(function, dims)
+                found.append(SimilarWorkload(workload, records))
         return found
 
     def similar_as_stored(
-        self, workloads: Sequence[Kin], target: Target, dims: Dims
+        self, workloads: Sequence[FamilyMember], target: Target, dims: SymbolSizes
     ) -> list[tuple[str, tuple[Record, ...]]]:
         """`similar`, with each workload's function as its JSON text."""
         with self.connector.transaction() as connection:
             samples = _nearest_samples(connection, workloads, target, dims)
-            ids = (contender.id for sample in samples for contender in sample)
+            ids = (candidate.id for sample in samples for candidate in sample)
             found = self._records(connection, queries.by_id, ids)
             stored = select_in(connection, queries.functions, (r.workload for r in found.values()))
         functions = {row["hash"]: row["function"] for row in stored}
@@ -183,14 +170,12 @@ class SqlStore:
 
     def keys(self, hashes: Iterable[str]) -> dict[str, WorkloadKey]:
         """The stored workloads among these, without reading their functions."""
-        with self.connector.transaction() as connection:
-            found = select_in(connection, queries.anchors, hashes)
+        found = self._select(queries.anchors, hashes)
         return {row["hash"]: WorkloadKey(row["hash"], row["anchor"]) for row in found}
 
     def workloads(self, hashes: Iterable[str]) -> dict[str, Workload]:
         """The stored workloads among these. Their weights have no data."""
-        with self.connector.transaction() as connection:
-            found = select_in(connection, queries.functions, hashes)
+        found = self._select(queries.functions, hashes)
         return {row["hash"]: rows.read_workload(row["function"]) for row in found}
 
     def records(self, ids: Iterable[str]) -> dict[str, Record]:
@@ -198,11 +183,12 @@ class SqlStore:
         with self.connector.transaction() as connection:
             return self._records(connection, queries.by_id, ids)
 
+    def _select(self, query: ListQuery, values: Iterable[str]) -> list[sa.RowMapping]:
+        with self.connector.transaction() as connection:
+            return select_in(connection, query, values)
+
     def _records(
-        self,
-        connection: sa.Connection,
-        query: Callable[[Sequence[str]], queries.Query],
-        values: Iterable[str],
+        self, connection: sa.Connection, query: ListQuery, values: Iterable[str]
     ) -> dict[str, Record]:
         """The readable records that a query selects, by their stored ids."""
         found = select_in(connection, query, values)
@@ -215,22 +201,17 @@ class SqlStore:
 
 
 def _nearest_samples(
-    connection: sa.Connection, workloads: Sequence[Kin], target: Target, dims: Dims
+    connection: sa.Connection, workloads: Sequence[FamilyMember], target: Target, dims: SymbolSizes
 ) -> list[list[Ranked]]:
-    found = select_in(
-        connection,
-        lambda families: queries.measured_kin(families, dims),
-        (workload.family for workload in workloads),
-    )
+    query = partial(queries.measured_members, dims=dims)
+    found = select_in(connection, query, (workload.family for workload in workloads))
     targets = stored_targets(connection)
     keys = {other: key for key, other in targets.items()}
-    measured = (
-        (KinKey(row["hash"], row["family"], tuple(json.loads(row["extents"]))), targets[row["key"]])
-        for row in found
-    )
+    members = (FamilyKey(r["hash"], r["family"], tuple(json.loads(r["extents"]))) for r in found)
+    measured = zip(members, (targets[row["key"]] for row in found), strict=True)
     samples = []
-    for kin, other in precedents.nearest_pairs(workloads, target, measured):
-        query = queries.fastest(kin.hash, keys[other], dims, precedents.CONSIDERED)
-        fast = (Ranked(id, kin.hash, other, *rest) for id, *rest in connection.execute(query))
-        samples.append(precedents.sample(fast))
+    for member, other in similar.nearest_pairs(workloads, target, measured):
+        fastest = queries.fastest(member.hash, keys[other], dims, similar.CONSIDERED)
+        fast = (Ranked(id, member.hash, other, *rest) for id, *rest in connection.execute(fastest))
+        samples.append(similar.sample(fast))
     return samples

@@ -8,7 +8,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.records.ranking import spread
 from tunewell.compiler.records.record import MAX_STORED_SIZES, Record
 from tunewell.compiler.records.store import Store
-from tunewell.compiler.records.workload import Dims, Workload, sizes_of
+from tunewell.compiler.records.workload import SymbolSizes, Workload, sizes_of
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import MAX_DIMENSION
 
@@ -58,7 +58,7 @@ class Stats:
 
 
 @dataclass(frozen=True, slots=True)
-class Precedent:
+class SimilarWorkload:
     """Some ok records of a workload on one target: the best, and then others from fast to slow."""
 
     workload: Workload
@@ -77,13 +77,13 @@ class Database(Store, Protocol):
         """Store measurements with their workloads, all or none. Repeating it changes nothing."""
 
     def history(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Record]]:
         """Everything tried for exactly these workloads and this target, the oldest first."""
 
     def similar(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
-    ) -> list[Precedent]:
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
+    ) -> list[SimilarWorkload]:
         """A bounded sample of what is nearest to these workloads on this target, among their
         families' members on all targets. A workload's own history is not near to it."""
 
@@ -99,7 +99,7 @@ def check_batch(records: Sequence[Record], workloads: Container[str]) -> None:
             raise Error(f"record {record.id[:12]} has an unknown workload; commit the two together")
 
 
-def rival_groups(records: Iterable[Record]) -> list[list[Record]]:
+def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
     """Each group has records that rank against each other."""
     groups: dict[object, list[Record]] = {}
     for r in records:
@@ -107,7 +107,7 @@ def rival_groups(records: Iterable[Record]) -> list[list[Record]]:
     return list(groups.values())
 
 
-def fitting_sizes(dims: Dims, symbols: int) -> tuple[int, ...]:
+def fitting_sizes(dims: SymbolSizes, symbols: int) -> tuple[int, ...]:
     """A record's dims as sizes, which must be those of a workload with so many symbols."""
     sizes = sizes_of(dims)
     if sizes is None or len(sizes) != symbols or max(sizes, default=0) > MAX_DIMENSION:
@@ -117,7 +117,7 @@ def fitting_sizes(dims: Dims, symbols: int) -> tuple[int, ...]:
     return sizes
 
 
-def listed_sizes(measured: Iterable[Dims]) -> list[Dims]:
+def listed_sizes(measured: Iterable[SymbolSizes]) -> list[SymbolSizes]:
     """What `Store.sizes` gives of these. Of too many, the smallest and the largest are kept."""
     by_sizes = {sizes: dims for dims in measured if (sizes := sizes_of(dims))}
     ascending = [by_sizes[sizes] for sizes in sorted(by_sizes)]

@@ -12,6 +12,7 @@ was not cut short, and holds no counts, so that lines can be filtered out and fi
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import BinaryIO
 
 import sqlalchemy as sa
@@ -70,14 +71,33 @@ def export_records(store: SqlStore, file: BinaryIO) -> Exported:
         for key, hash, function in connection.execute(with_records, execution_options=_STREAM):
             file.write(f'{{"workload":{{"hash":"{hash}","function":{function}}}}}\n'.encode())
             workloads += 1
+            displaced = _not_to_promote(connection, key)
             for row in connection.execute(own, {"key": key}, execution_options=_STREAM).mappings():
                 if found := rows.read_record(row, hash, targets[row["target_key"]], location):
-                    file.write(f'{{"record":{codec.record_to_text(found)}}}\n'.encode())
+                    mark = ',"incumbent":false' * (found.id in displaced)
+                    fields = codec.record_to_text(found)[:-1]
+                    file.write(f'{{"record":{fields}{mark}}}}}\n'.encode())
                     records += 1
                 else:
                     skipped += 1
     file.write(b'{"end":true}\n')
     return Exported(workloads, records, skipped)
+
+
+def _not_to_promote(connection: sa.Connection, workload: int) -> set[str]:
+    """Its final records that an import might take for an incumbent, though they are none."""
+    record = tables.records.c
+    finals = sa.select(
+        *record["id", "target_key", "timing_version", "dims", "promoted", "evidence"]
+    )
+    found = connection.execute(finals.where(record.workload_key == workload, record.final)).all()
+    promoted = sorted(
+        (row for row in found if row.promoted is not None), key=attrgetter("promoted")
+    )
+    incumbents = {row[1:4]: row for row in promoted}
+    # Those without evidence were promoted in the order of their dates, as an import will do.
+    displaced = (r for r in promoted if (last := incumbents[r[1:4]]) is not r and last.evidence)
+    return {*(row.id for row in displaced), *(row.id for row in found if row.promoted is None)}
 
 
 def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
@@ -88,13 +108,13 @@ def import_records(store: SqlStore, file: BinaryIO, name: str) -> Imported:
             # The plans that check foreign keys are kept, however far the tables then grow.
             connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
         batch = _Batch(connection)
-        for number, size, item in _items(file, name):
+        for number, size, item, contends in _items(file, name):
             if isinstance(item, Workload):
                 batch.workloads.append(item)
                 batch.known[item.hash] = item
             else:
                 try:
-                    batch.add(item)
+                    batch.add(item, contends)
                 except Error as error:
                     raise _bad_line(name, number, str(error)) from None
             batch.size += size
@@ -113,9 +133,10 @@ class _Batch:
     workloads: list[Workload] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     known: dict[str, Workload] = field(default_factory=dict)
+    contending: set[str] = field(default_factory=set)
     size: int = 0
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, contends: bool) -> None:
         if record.workload not in self.known:
             stored = self.connection.execute(queries.functions([record.workload])).first()
             if stored is None:
@@ -123,9 +144,12 @@ class _Batch:
             self.known[record.workload] = rows.read_workload(stored.function)
         workload = self.known[record.workload]  # at its smallest sizes
         fitting_sizes(record.dims, len(workload.sizes))
-        if cause := impossibility(record, workload):
+        # An earlier release may have stored one. A compile skips it.
+        if not record.from_tuner and (cause := impossibility(record, workload)):
             raise Error(cause)
         self.records.append(record)
+        if contends:
+            self.contending.add(record.id)
 
     def write(self) -> "_Batch":
         """Gives the next batch."""
@@ -138,13 +162,15 @@ class _Batch:
         )
         # The last workload's records may go on in the next batch.
         last = {record.workload for record in self.records[-1:]}
-        finals = [record for record in (*self.finals, *new) if record.final]
+        finals = [*self.finals, *(r for r in new if r.final and r.id in self.contending)]
         promote(self.connection, (record for record in finals if record.workload not in last))
         return _Batch(self.connection, so_far, [r for r in finals if r.workload in last])
 
 
-def _items(file: BinaryIO, name: str) -> Iterator[tuple[int, int, Workload | Record]]:
-    """With the number and the length of its line."""
+def _items(file: BinaryIO, name: str) -> Iterator[tuple[int, int, Workload | Record, bool]]:
+    """With the number and the length of its line, and whether it may become an incumbent."""
+    from tunewell.database import decoding  # pydantic is slow to load, and a compile needs none.
+
     begun = ended = False
     number = 0
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
@@ -158,9 +184,10 @@ def _items(file: BinaryIO, name: str) -> Iterator[tuple[int, int, Workload | Rec
                 case _ if not begun:
                     raise Error(f'an export begins with {{"tunewell_export":{EXPORT_VERSION}}}')
                 case {"workload": data} as whole if len(whole) == 1:
-                    yield number, len(line), codec.workload_from_json(data)
-                case {"record": data} as whole if len(whole) == 1:
-                    yield number, len(line), _measurement(data)
+                    yield number, len(line), decoding.workload_from_json(data), False
+                case {"record": dict(data)} as whole if len(whole) == 1:
+                    record = _measurement(decoding.record_from_json(data))
+                    yield number, len(line), record, data.get("incumbent") is not False
                 case {"end": True} as whole if len(whole) == 1:
                     begun, ended = False, True
                 case _:
@@ -202,8 +229,7 @@ def _check_version(version: object) -> None:
         )
 
 
-def _measurement(data: object) -> Record:
-    record = codec.record_from_json(data)
+def _measurement(record: Record) -> Record:
     if record.derived_from is not None:
         raise Error("the record is a dummy entry, which a compile derives by itself")
     return record

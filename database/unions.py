@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 
 from tunewell.compiler.records.ranking import Ranked, lookup_order, oldest_first
 from tunewell.compiler.records.record import DummyKey, Record
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.target.target import Target
-from tunewell.database.precedents import nearest_pairs
-from tunewell.database.store import Database, Precedent, Stats, TargetStats, listed_sizes
+from tunewell.database.similar import nearest_pairs
+from tunewell.database.store import Database, SimilarWorkload, Stats, TargetStats, listed_sizes
 
-Pick: TypeAlias = Literal["first", "fastest"]
+UnionPolicy: TypeAlias = Literal["first", "fastest"]
 
 
 class UnionStore:
@@ -21,7 +21,7 @@ class UnionStore:
     The lookup order holds across members. Between hits that are as near, `pick` decides.
     """
 
-    def __init__(self, members: Sequence[Database], pick: Pick) -> None:
+    def __init__(self, members: Sequence[Database], pick: UnionPolicy) -> None:
         self._members = members
         self._pick = pick
 
@@ -29,7 +29,11 @@ class UnionStore:
         self._members[0].commit(workloads, records)
 
     def best(
-        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+        self,
+        workloads: Sequence[Workload],
+        target: Target,
+        limit: int | None = 1,
+        dims: SymbolSizes = (),
     ) -> dict[str, list[Record]]:
         def settled(key: str) -> bool:
             exact = {
@@ -48,7 +52,7 @@ class UnionStore:
         return {key: self._merge(found, key, target)[:limit] for key, found in rankings.items()}
 
     def history(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Record]]:
         tried: dict[str, list[Record]] = defaultdict(list)
         for member in self._members:
@@ -57,7 +61,7 @@ class UnionStore:
         return {key: oldest_first(_distinct(records)) for key, records in tried.items()}
 
     def other_targets(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Target]]:
         others: dict[str, list[Target]] = defaultdict(list)
         for member in self._members:
@@ -65,8 +69,8 @@ class UnionStore:
                 others[key] += targets
         return {key: _by_id(targets) for key, targets in others.items()}
 
-    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
-        measured: dict[str, list[Dims]] = defaultdict(list)
+    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[SymbolSizes]]:
+        measured: dict[str, list[SymbolSizes]] = defaultdict(list)
         for member in self._members:
             for key, sizes in member.sizes(workloads, target).items():
                 measured[key] += sizes
@@ -79,14 +83,14 @@ class UnionStore:
         return {key: types for each in found for key, types in each.items()}
 
     def similar(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
-    ) -> list[Precedent]:
-        found: dict[tuple[str, Target], Precedent] = {}
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
+    ) -> list[SimilarWorkload]:
+        found: dict[tuple[str, Target], SimilarWorkload] = {}
         for member in self._members:
-            for precedent in member.similar(workloads, target, dims):
-                found.setdefault((precedent.workload.hash, precedent.target), precedent)
+            for neighbour in member.similar(workloads, target, dims):
+                found.setdefault((neighbour.workload.hash, neighbour.target), neighbour)
         pairs = nearest_pairs(workloads, target, ((p.workload, p.target) for p in found.values()))
-        return [found[kin.hash, other] for kin, other in pairs]
+        return [found[member.hash, other] for member, other in pairs]
 
     def derive(self, entries: Sequence[tuple[Record, Workload]]) -> None:
         self._members[0].derive(entries)

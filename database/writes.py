@@ -17,7 +17,7 @@ from tunewell.database.codec import json_text
 from tunewell.database.connection import clock, take_lock
 from tunewell.database.queries import select_in
 from tunewell.database.rows import stored_targets
-from tunewell.database.store import rival_groups
+from tunewell.database.store import comparable_groups
 
 
 def add_workloads(
@@ -53,8 +53,8 @@ def add_records(
 
 
 def promote(connection: sa.Connection, new: Iterable[Record]) -> None:
-    """Let the final ones among records that were just added contest the incumbents."""
-    if not (groups := rival_groups(record for record in new if record.final)):
+    """Let the final ones among records that were just added challenge the incumbents."""
+    if not (groups := comparable_groups(record for record in new if record.final)):
         return
     take_lock(connection, "promotion")
     column, now = tables.records.c, clock(connection)
@@ -62,23 +62,23 @@ def promote(connection: sa.Connection, new: Iterable[Record]) -> None:
     keys = add_workloads(connection, [], (group[0].workload for group in groups))[0]
     for group in groups:
         one = group[0]
-        rivals = sa.and_(
+        comparable = sa.and_(
             column.workload_key == keys[one.workload],
             column.target_key == target_keys[one.target],
             column.timing_version == one.timing_version,
             column.dims == json_text(one.dims),
             column.derived_from.is_(None),
         )
-        promoted = sa.select(tables.records).where(rivals, column.promoted.is_not(None))
+        promoted = sa.select(tables.records).where(comparable, column.promoted.is_not(None))
         row = (
             connection.execute(promoted.order_by(column.promoted.desc()).limit(1))
             .mappings()
             .first()
         )
         incumbent = rows.read_record(row, one.workload, one.target, "the database") if row else None
-        fastest = connection.scalar(sa.select(sa.func.min(column.seconds)).where(rivals))
+        times = sa.select(column.seconds).where(comparable, column.seconds >= 0)
         moment = max(now, row["promoted"] if row else 0)
-        for record in promotions(group, incumbent, fastest or 0):
+        for record in promotions(group, incumbent, connection.scalars(times).all()):
             moment = math.nextafter(moment, math.inf)
             own = tables.records.update().where(column.id == record.id)
             connection.execute(own, {"promoted": moment})

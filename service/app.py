@@ -13,7 +13,7 @@ from tunewell.service.api.access import Gate
 from tunewell.service.api.metrics import Metrics, observed
 from tunewell.service.api.replies import Json, explain_failures
 from tunewell.service.api.routes import jobs, models, records, status
-from tunewell.service.api.routing import Parts
+from tunewell.service.api.routing import ServiceState
 from tunewell.service.dashboard.mount import add_dashboard
 from tunewell.service.settings import Settings
 from tunewell.service.storage.blobs import Blobs
@@ -59,7 +59,7 @@ def create_app(
     )
     blobs, parsers = Blobs(settings.data), anyio.CapacityLimiter(_PARSERS)
     stopping = stopping or threading.Event()
-    app.state.parts = Parts(settings, store, blobs, gate, metrics, parsers, stopping)
+    app.state.parts = ServiceState(settings, store, blobs, gate, metrics, parsers, stopping)
     for routes in (models, jobs, records, status):
         app.include_router(routes.router)
     explain_failures(app)

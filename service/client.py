@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import secrets
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,15 +9,15 @@ from typing import Any
 
 import httpx2
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.files import (
     data_file,
     external_location,
     external_tensors,
     read_model,
 )
-from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.records.record import storable
+from tunewell.compiler.system.saving import replacing
 from tunewell.database.http import Client, Refused, Unavailable
 from tunewell.service.storage.blobs import file_digest
 from tunewell.service.storage.models import Model
@@ -107,18 +106,10 @@ def _has_blob(client: Client, digest: str) -> bool:
 
 def _download(client: Client, route: str, path: Path) -> None:
     """The file appears whole and checked, or not at all."""
-    partial = path.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        with client.stream("GET", route) as reply, partial.open("wb") as file:
-            digest = hashlib.sha256()
-            for chunk in reply.iter_bytes():
-                digest.update(chunk)
-                file.write(chunk)
+    with client.stream("GET", route) as reply, replacing(path) as file:
+        digest = hashlib.sha256()
+        for chunk in reply.iter_bytes():
+            digest.update(chunk)
+            file.write(chunk)
         if digest.hexdigest() not in reply.headers.get("etag", ""):
             raise Error(f"the file at {client.url}{route} is damaged; delete its model, and resend")
-        partial.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {path} ({error.strerror}); choose another place") from None
-    finally:
-        if partial.exists():
-            partial.unlink()

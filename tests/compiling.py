@@ -29,10 +29,10 @@ def compiled(model, store=None, target=TARGET, missing="default"):
     return Program(compile_model(model, None, None, target, store or MemoryStore(), missing))
 
 
-def proven(record, *rivals, **race):
+def proven(record, *beside, **comparison):
     """With the evidence that a tuner would give it."""
-    digests = tuple(rival.trace.digest for rival in rivals)
-    return replace(record, evidence=Evidence(record.subject, digests, **race))
+    digests = tuple(each.subject for each in beside)
+    return replace(record, evidence=Evidence(record.subject, digests, **comparison))
 
 
 def record_all(model, store, target=TARGET, choose=None, seconds=1e-3):

@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--freeze", action="store_true", help="add what is new to tests/frozen")
+    parser.addoption("--freeze", action="store_true", help="accept new frozen and golden files")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,3 +59,9 @@ def limited_cgroup(request, tmp_path):
         (tmp_path / "root" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "root" / path).write_text(f"{content}\n")
     return tmp_path / "root"
+
+
+def pytest_collection_modifyitems(items):
+    """The files that take longest go first, so that the processes end together."""
+    first = "test_node_cases.py", "test_workflows.py", "test_in_chromium.py", "test_fuzzer.py"
+    items.sort(key=lambda item: item.path.name not in first)

@@ -106,7 +106,7 @@ def operators(function):
 
 def workload(node):
     inputs = [te.placeholder(arg.type.shape, arg.type.dtype) for arg in node.args]
-    return lower(te.function(inputs, node.callee.implementations["default"](inputs, node.attrs)))
+    return lower(te.function(inputs, node.callee.lower(inputs, node.attrs)))
 
 
 def interpret(function, feeds):

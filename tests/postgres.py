@@ -136,7 +136,10 @@ def postgres_url(postgres):
         yield url
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+POSTGRESQL = pytest.param("postgresql", marks=pytest.mark.slow)
+
+
+@pytest.fixture(params=["sqlite", POSTGRESQL])
 def sql_db(request, tmp_path):
     """A `db` of each kind, with no tables yet."""
     if request.param == "sqlite":

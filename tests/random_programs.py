@@ -149,6 +149,7 @@ def _try_primitive(rng, sch, stage, own, other):
     loop, start = rng.choice(own), rng.randrange(len(own))
     buffers = stage.block.writes + stage.block.reads
     buffer = rng.randrange(len(buffers))
+    producers = list(filter(None, map(sch.state.producer, stage.block.reads)))
     rank = len(buffers[buffer].shape)
     tiles = (rng.randrange(rank), rng.choice(SIZES)) if rank and rng.random() < 0.6 else ()
     order = rng.sample(range(rank + len(tiles) // 2), rank + len(tiles) // 2)
@@ -165,7 +166,7 @@ def _try_primitive(rng, sch, stage, own, other):
             ("unroll", min(loop, other, key=lambda each: each.typical > 8)),
             ("decompose_reduction", loop),
             ("inline", stage),
-            ("reverse_inline", stage, rng.choice(sch.state.stages)),
+            *[("reverse_inline", stage, rng.choice(producers or sch.state.stages))] * 2,
             ("cache_read", stage, rng.randrange(2)),
             ("cache_write", stage),
             ("rfactor", stage, rng.randrange(2), rng.choice(SIZES)),

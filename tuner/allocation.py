@@ -1,7 +1,6 @@
 """Which kernel gets the next batch, and when one has had enough."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 # What a trial roughly costs. The clock is not asked, so that a seed reproduces a search.
 _BUILD_SECONDS, _SECONDS_PER_OPERATION = 0.05, 1.5e-5
@@ -14,7 +13,7 @@ _LEAST_GAIN, _MOST_GAIN = 0.02, 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class TaskStatistics:
     """A kernel that is worth `weight` runs, and takes `seconds` at best after `trials` candidates.
 
     The last `fruitless` of them gained nothing, and `recent` are this tune's own. The hardware
@@ -36,19 +35,14 @@ class Standing:
         return spent and self.recent >= _LEAST_TRIALS
 
 
-class Allocation(Protocol):
-    def __call__(self, standing: Standing, /) -> float:
-        """A priority. The kernel with the highest goes next."""
-
-
-def by_gain(standing: Standing) -> float:
+def priority(statistics: TaskStatistics) -> float:
     """What the model may still gain from a kernel, over the tuning time that it has had.
 
     Tuning time counts double since the last gain.
     """
-    seconds = standing.seconds
-    room = min(max(seconds - standing.limit, _LEAST_GAIN * seconds), _MOST_GAIN * seconds)
-    build_seconds = _BUILD_SECONDS + _SECONDS_PER_OPERATION * standing.code
+    seconds = statistics.seconds
+    room = min(max(seconds - statistics.limit, _LEAST_GAIN * seconds), _MOST_GAIN * seconds)
+    build_seconds = _BUILD_SECONDS + _SECONDS_PER_OPERATION * statistics.code
     trial_seconds = build_seconds + _CALLS_PER_TRIAL * seconds
-    spent = (4 + standing.trials + standing.fruitless) * trial_seconds
-    return standing.weight * room / spent
+    spent = (4 + statistics.trials + statistics.fruitless) * trial_seconds
+    return statistics.weight * room / spent

@@ -3,15 +3,16 @@
 import gc
 from collections.abc import Hashable
 
-from tunewell.compiler.building.wire import decode_target, decode_workload
+from tunewell.compiler.building.wire import decode_workload
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.generate import Scheduled, following, generate, replay
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.process import Message, serve
+from tunewell.compiler.target.codec import target_from_json
 from tunewell.tuner.features import features
 from tunewell.tuner.reference import compute_reference
-from tunewell.tuner.space import Decision, Wishes, wishes_of
+from tunewell.tuner.space import Decision, Overrides, overrides_of
 from tunewell.tuner.wire import Binary, encode_arrays, encode_binary
 
 _KEPT = 256
@@ -19,7 +20,7 @@ _KEPT = 256
 
 class Workshop:
     """`compile` works on what `schedule` made last. A candidate is often built soon after it was
-    sketched, so the latest schedules are kept."""
+    scheduled, so the latest schedules are kept."""
 
     def __init__(self) -> None:
         self._recent: dict[Hashable, tuple[Scheduled, Message]] = {}
@@ -28,18 +29,18 @@ class Workshop:
         self,
         workload: str,
         target: Message,
-        wishes: Wishes | None = None,
+        overrides: Overrides | None = None,
         trace: str | None = None,
     ) -> Message:
-        function, follow = decode_workload(workload), following(wishes or {})
+        function, follow = decode_workload(workload), following(overrides or {})
         path: list[Decision] = []
 
         def choose(name: str, choices: tuple[int, ...]) -> int:
             path.append(Decision(name, choices, follow(name, choices)))
             return path[-1].taken
 
-        self._target = decode_target(target)
-        if trace is None and (known := self._recent.get(self._key(workload, wishes or {}))):
+        self._target = target_from_json(target)
+        if trace is None and (known := self._recent.get(self._key(workload, overrides or {}))):
             self._scheduled, reply = known
             return reply
         try:
@@ -52,13 +53,13 @@ class Workshop:
         found = features(self._scheduled.function, self._target)
         reply = {"trace": self._scheduled.trace.to_text(), "features": found}
         if trace is None:
-            self._recent[self._key(workload, wishes_of(tuple(path)))] = self._scheduled, reply
+            self._recent[self._key(workload, overrides_of(tuple(path)))] = self._scheduled, reply
             if len(self._recent) > _KEPT:
                 del self._recent[next(iter(self._recent))]
         return reply
 
-    def _key(self, workload: str, wishes: Wishes) -> Hashable:
-        return workload, self._target, frozenset(wishes.items())
+    def _key(self, workload: str, overrides: Overrides) -> Hashable:
+        return workload, self._target, frozenset(overrides.items())
 
     def compile(self) -> Message:
         code = build_kernel(self._scheduled.function, self._target)
@@ -66,7 +67,7 @@ class Workshop:
 
 
 def reference(workload: str, target: Message) -> Message:
-    found = compute_reference(decode_workload(workload), decode_target(target))
+    found = compute_reference(decode_workload(workload), target_from_json(target))
     payload = encode_arrays([*found.inputs, *found.outputs])
     return {"payload": payload, "tolerances": found.tolerances, "seconds": found.seconds}
 

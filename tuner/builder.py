@@ -6,13 +6,14 @@ from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
 from tunewell.compiler.building.kernels import BUILD_SECONDS
-from tunewell.compiler.building.wire import encode_target, encode_workload
+from tunewell.compiler.building.wire import encode_workload
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.compiler.system.process import Child, Failure, Pool
+from tunewell.compiler.system.process import Child, ChildFailure, Pool
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.compiler.target.target import Target
 from tunewell.tuner.features import Features
-from tunewell.tuner.space import Decision, Path, Wishes, path_of, wishes_of
+from tunewell.tuner.space import Decision, Overrides, Path, overrides_of, path_of
 from tunewell.tuner.wire import Binary, decode_binary
 
 T = TypeVar("T")
@@ -21,15 +22,15 @@ BUILD_MODULE = "tunewell.tuner.build_child"
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
-    """Wishes for the schedule rules, or a stored trace to replay."""
+class Proposal:
+    """Overrides for the schedule rules, or a stored trace to replay."""
 
     workload: Workload
-    recipe: Wishes | Trace
+    recipe: Overrides | Trace
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
+class Rejected:
     """No schedule came of it. The path is unknown if the rules crashed or hung."""
 
     path: Path | None
@@ -37,15 +38,15 @@ class Refused:
 
 
 @dataclass(frozen=True, slots=True)
-class Sketch:
+class ScheduleCandidate:
     """A schedule that has no machine code yet."""
 
     path: Path
     features: Features = field(compare=False)
 
     @property
-    def wishes(self) -> Wishes:
-        return wishes_of(self.path)
+    def overrides(self) -> Overrides:
+        return overrides_of(self.path)
 
     @property
     def fits(self) -> bool:
@@ -69,16 +70,18 @@ class Built:
     binary: Binary
 
 
-Build: TypeAlias = Refused | Broken | Built
+Build: TypeAlias = Rejected | Broken | Built
 
 
-class Builder(Protocol):
+class CandidateBuilder(Protocol):
     """Gives what came of each candidate, in order, or raises `OutOfTime` at the deadline."""
 
-    def sketch(self, candidates: Sequence[Candidate], deadline: float) -> list[Refused | Sketch]:
+    def schedule(
+        self, candidates: Sequence[Proposal], deadline: float
+    ) -> list[Rejected | ScheduleCandidate]:
         """Only schedules them, at about a tenth of the cost."""
 
-    def build(self, candidates: Sequence[Candidate], deadline: float) -> list[Build]: ...
+    def build(self, candidates: Sequence[Proposal], deadline: float) -> list[Build]: ...
 
 
 class ProcessBuilder:
@@ -86,55 +89,57 @@ class ProcessBuilder:
 
     def __init__(self, pool: Pool, target: Target) -> None:
         self._pool = pool
-        self._target = encode_target(target)
+        self._target = target_to_json(target)
 
-    def sketch(self, candidates: Sequence[Candidate], deadline: float) -> list[Refused | Sketch]:
+    def schedule(
+        self, candidates: Sequence[Proposal], deadline: float
+    ) -> list[Rejected | ScheduleCandidate]:
         return [
-            each if isinstance(each, Refused) else Sketch(path_of(each[0]), each[1])
-            for each in self._map(self._schedule, candidates, deadline)
+            each if isinstance(each, Rejected) else ScheduleCandidate(path_of(each[0]), each[1])
+            for each in self._map(self._apply_rules, candidates, deadline)
         ]
 
-    def build(self, candidates: Sequence[Candidate], deadline: float) -> list[Build]:
+    def build(self, candidates: Sequence[Proposal], deadline: float) -> list[Build]:
         return self._map(self._build, candidates, deadline)
 
     def _map(
         self,
-        work: Callable[[Candidate, float, Child], T],
-        candidates: Sequence[Candidate],
+        work: Callable[[Proposal, float, Child], T],
+        candidates: Sequence[Proposal],
         deadline: float,
     ) -> list[T]:
         jobs = [self._pool.submit(partial(work, each, deadline)) for each in candidates]
         return [job.result() for job in jobs]
 
-    def _schedule(
-        self, candidate: Candidate, deadline: float, child: Child
-    ) -> Refused | tuple[Trace, Features]:
-        if candidate.workload.outside:
+    def _apply_rules(
+        self, candidate: Proposal, deadline: float, child: Child
+    ) -> Rejected | tuple[Trace, Features]:
+        if candidate.workload.external_code:
             return Trace(), {}
         recipe = candidate.recipe
         request = {
             "workload": encode_workload(candidate.workload),
             "target": self._target,
-            **({"trace": recipe.to_text()} if isinstance(recipe, Trace) else {"wishes": recipe}),
+            **({"trace": recipe.to_text()} if isinstance(recipe, Trace) else {"overrides": recipe}),
         }
         try:
             reply = child.call("schedule", request, BUILD_SECONDS, deadline)
-        except Failure as failure:
-            return Refused(None, f"the schedule rules failed: {failure}")
+        except ChildFailure as failure:
+            return Rejected(None, f"the schedule rules failed: {failure}")
         if "refused" in reply:
             path = (Decision(name, tuple(among), taken) for name, among, taken in reply["path"])
-            return Refused(tuple(path), reply["refused"])
+            return Rejected(tuple(path), reply["refused"])
         return Trace.from_text(reply["trace"]), reply["features"]
 
-    def _build(self, candidate: Candidate, deadline: float, child: Child) -> Build:
+    def _build(self, candidate: Proposal, deadline: float, child: Child) -> Build:
         # Two steps, so that the trace is known even if LLVM takes the child down.
-        scheduled = self._schedule(candidate, deadline, child)
-        if isinstance(scheduled, Refused):
+        scheduled = self._apply_rules(candidate, deadline, child)
+        if isinstance(scheduled, Rejected):
             return scheduled
-        if code := candidate.workload.outside:
+        if code := candidate.workload.external_code:
             return Built(*scheduled, Binary(code, {}))
         try:
             reply = child.call("compile", {}, BUILD_SECONDS, deadline)
-        except Failure as failure:
+        except ChildFailure as failure:
             return Broken(*scheduled, str(failure))
         return Built(*scheduled, decode_binary(**reply))

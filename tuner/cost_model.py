@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from tunewell.compiler.dtypes import Array
-from tunewell.tuner.builder import Sketch
+from tunewell.tuner.builder import ScheduleCandidate
 from tunewell.tuner.features import Features
 
 if TYPE_CHECKING:
@@ -34,19 +34,19 @@ _SETTINGS = {
 
 
 class CostModel(Protocol):
-    def learn(self, group: Hashable, sketch: Sketch, seconds: float) -> None:
+    def learn(self, group: Hashable, candidate: ScheduleCandidate, seconds: float) -> None:
         """Times are compared only within a group. A candidate that failed takes infinitely long."""
 
     def update(self) -> None:
         """Let what was learnt count. Between updates, several threads may predict at once."""
 
-    def predict(self, sketches: Sequence[Sketch]) -> list[float]:
+    def predict(self, candidates: Sequence[ScheduleCandidate]) -> list[float]:
         """Of one kernel's schedules, those with lower numbers should be faster."""
 
 
-def departure(sketch: Sketch) -> float:
+def departure(candidate: ScheduleCandidate) -> float:
     """How far a schedule strays from the hardware model, which puts the best choices first."""
-    return sum(log(1 + choices.index(taken)) for _, choices, taken in sketch.path)
+    return sum(log(1 + choices.index(taken)) for _, choices, taken in candidate.path)
 
 
 class BoostedRanker:
@@ -58,18 +58,18 @@ class BoostedRanker:
         self._booster: xgboost.Booster | None = None
         self._seen = self._trained_on = 0
 
-    def learn(self, group: Hashable, sketch: Sketch, seconds: float) -> None:
-        self._groups.setdefault(group, []).append((_inputs(sketch), seconds))
+    def learn(self, group: Hashable, candidate: ScheduleCandidate, seconds: float) -> None:
+        self._groups.setdefault(group, []).append((_inputs(candidate), seconds))
         self._seen += 1
 
     def update(self) -> None:
         if self._seen >= max(_LEAST_EXAMPLES, _GROWTH * self._trained_on):
             self._train()
 
-    def predict(self, sketches: Sequence[Sketch]) -> list[float]:
-        if not (self._booster and sketches):
-            return list(map(departure, sketches))
-        rows = list(map(_inputs, sketches))
+    def predict(self, candidates: Sequence[ScheduleCandidate]) -> list[float]:
+        if not (self._booster and candidates):
+            return list(map(departure, candidates))
+        rows = list(map(_inputs, candidates))
         merit = self._booster.inplace_predict(self._matrix(rows), base_margin=_margins(rows))
         return [-float(value) for value in merit]
 
@@ -97,9 +97,9 @@ class BoostedRanker:
         return np.array([[row.get(name, nan) for name in self._columns] for row in rows], "float32")
 
 
-def _inputs(sketch: Sketch) -> Features:
-    positions = {f"choice.{name}": choices.index(taken) for name, choices, taken in sketch.path}
-    return {**sketch.features, **positions, "departure": departure(sketch)}
+def _inputs(candidate: ScheduleCandidate) -> Features:
+    positions = {f"choice.{name}": choices.index(taken) for name, choices, taken in candidate.path}
+    return {**candidate.features, **positions, "departure": departure(candidate)}
 
 
 def _margins(rows: Sequence[Features]) -> Array:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 # "waiting": another tune is measuring on this machine.
-Stage: TypeAlias = Literal["search", "race", "waiting"]
+Phase: TypeAlias = Literal["search", "race", "waiting"]
 
 
 @dataclass(frozen=True, slots=True)
 class KernelProgress:
-    """A kernel that runs `count` times in the model, or 0 if a rival is faster.
+    """A kernel that runs `count` times in the model, or 0 if an alternative is faster.
 
     Times are of one call, where known. The hardware needs at least `limit_seconds`. A kernel with
     symbolic dimensions is listed once for each of the `sizes` that it is tuned at.
@@ -40,7 +40,7 @@ class KernelProgress:
 class Progress:
     """A tune that has used `elapsed` of its `budget` seconds."""
 
-    stage: Stage
+    stage: Phase
     elapsed: float
     budget: float
     trials: int
@@ -66,11 +66,18 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class TuneResult:
-    """`trials` distinct candidates were tried in `seconds` of wall time, and `failed` failed.
+    """What a tune did.
 
-    `timed` were checked and timed; the rest had the same machine code as an earlier one.
-    `untuned` names the kernels that are left without a usable record. `busy` were timed while
-    the machine was busy with something else, and stayed so.
+    Attributes:
+        trials: The distinct candidates that it tried.
+        failed: How many of them failed.
+        seconds: Its wall time.
+        untuned: The names of the kernels that are left without a record. Tune again to reach them.
+        timed: The candidates that ran. The rest had the same machine code as an earlier one.
+        kernels: Each kernel's `name`, `workload`, `sizes`, `count`, `flops`, `trials`, best
+            `seconds`, `default_seconds` and `limit_seconds`. `count` is 0 for one that lost its
+            place to an alternative, and a dynamic kernel is listed once for each size.
+        busy: The candidates that were timed while the machine stayed busy with something else.
     """
 
     trials: int

@@ -9,34 +9,35 @@ from math import inf
 from statistics import median
 from typing import Protocol, TypeAlias
 
-from tunewell.compiler.building.wire import encode_target, encode_workload
+from tunewell.compiler.building.wire import encode_workload
 from tunewell.compiler.records.record import Status
 from tunewell.compiler.records.workload import Workload
-from tunewell.compiler.system.process import Child, Failure, Hung, Message, OutOfTime, Pool
+from tunewell.compiler.system.process import Child, ChildFailure, Hung, Message, OutOfTime, Pool
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.compiler.target.target import Target
+from tunewell.tuner.calibration import HardwareLimits
 from tunewell.tuner.wire import Binary, encode_binary
-from tunewell.tuner.yardstick import Limits
 
 RUN_MODULE = "tunewell.tuner.run_child"
-RACE_ROUNDS = 30
+COMPARISON_ROUNDS = 30
 
 _REFERENCE_BYTES = 256 << 20
 _HELD_BYTES = 768 << 20  # The child keeps this many bytes of workloads' arrays,
-_HELD_BINARIES = 8  # and this many checked binaries of each, as the race will want them again.
+_HELD_BINARIES = 8  # and this many checked binaries of each, for the final comparison.
 _LOSER = 1.1
-# A kernel counts as hung once it is this much slower than the reference or than its rival...
-_REFERENCE_FACTOR, _RIVAL_FACTOR = 3, 100
+# A kernel counts as hung once it is this much slower than the reference or than its baseline...
+_REFERENCE_FACTOR, _BASELINE_FACTOR = 3, 100
 # ...beyond an allowance for a busy machine, and for copying and comparing arrays.
 _GRACE_SECONDS = 3.0
 _BYTES_PER_SECOND = 20e6
 _UNCUT_ROUNDS = 8  # A timing's own time limit may let this many rounds through.
 
-Entrant: TypeAlias = tuple[Workload, Binary]
+Finalist: TypeAlias = tuple[Workload, Binary]
 
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """`rival_secs[n]` is the time that the rival took right after `run_secs[n]`.
+    """`baseline_secs[n]` is the time that the baseline took right after `run_secs[n]`.
 
     `calm_secs` are those of `run_secs` during which nothing else disturbed the machine.
     """
@@ -44,7 +45,7 @@ class Measurement:
     status: Status
     run_secs: tuple[float, ...] = ()
     error: str | None = None
-    rival_secs: tuple[float, ...] = ()
+    baseline_secs: tuple[float, ...] = ()
     calm_secs: tuple[float, ...] = ()
 
     @property
@@ -72,18 +73,20 @@ class NoReference(Exception):
 class Runner(Protocol):
     """Any call may raise `OutOfTime`, and the last two `NoReference`."""
 
-    def limits(self, deadline: float) -> Limits:
+    def limits(self, deadline: float) -> HardwareLimits:
         """What this machine can do."""
 
     def prepare(self, workloads: Sequence[Workload], deadline: float) -> None:
         """These are measured next. Work towards that may go on while their candidates build."""
 
     def measure(
-        self, workload: Workload, binary: Binary, rival: Binary | None, deadline: float
+        self, workload: Workload, binary: Binary, baseline: Binary | None, deadline: float
     ) -> Measurement:
-        """Check a binary, and time it briefly in turns with its rival."""
+        """Check a binary, and time it briefly in turns with its baseline."""
 
-    def race(self, field: Sequence[Entrant], seconds: float, deadline: float) -> list[Measurement]:
+    def compare(
+        self, field: Sequence[Finalist], seconds: float, deadline: float
+    ) -> list[Measurement]:
         """Check binaries, and time them in turns for about `seconds` at most.
 
         Times of different workloads can then be compared too. A workload's binaries are adjacent.
@@ -104,16 +107,16 @@ class ProcessRunner:
         # What the child holds, the longest unused first, with the seconds of each checking run.
         self._held: dict[Workload, dict[str, float]] = {}
         self._reference_seconds: dict[Workload, float] = {}
-        self._limits: Limits | None = None
+        self._limits: HardwareLimits | None = None
 
-    def limits(self, deadline: float) -> Limits:
+    def limits(self, deadline: float) -> HardwareLimits:
         if not self._limits:
             self._await_references()
-            request = {"target": encode_target(self._target)}
+            request = {"target": target_to_json(self._target)}
             try:
-                self._limits = Limits(**self._call("limits", request, inf, deadline))
-            except Failure:  # They only steer the search, which can do without.
-                return Limits(inf, inf)
+                self._limits = HardwareLimits(**self._call("limits", request, inf, deadline))
+            except ChildFailure:  # They only steer the search, which can do without.
+                return HardwareLimits(inf, inf)
         return self._limits
 
     def prepare(self, workloads: Sequence[Workload], deadline: float) -> None:
@@ -133,49 +136,51 @@ class ProcessRunner:
                 del self._references[workload]
 
     def measure(
-        self, workload: Workload, binary: Binary, rival: Binary | None, deadline: float
+        self, workload: Workload, binary: Binary, baseline: Binary | None, deadline: float
     ) -> Measurement:
-        rivals = [rival] if rival and not self._check(workload, rival, deadline) else []
+        baselines = [baseline] if baseline and not self._check(workload, baseline, deadline) else []
         if failure := self._check(workload, binary, deadline):
             return failure
         try:
-            field = [(workload, each) for each in (binary, *rivals)]
-            own, *others = self._time("duel", field, {}, deadline)
-        except Failure as error:
+            field = [(workload, each) for each in (binary, *baselines)]
+            own, *others = self._time("trial", field, {}, deadline)
+        except ChildFailure as error:
             return self._fail(workload, binary, error)
         if others and own.seconds > _LOSER * others[0].seconds:
             del self._held[workload][binary.digest]
-        return replace(own, rival_secs=others[0].run_secs if others else ())
+        return replace(own, baseline_secs=others[0].run_secs if others else ())
 
-    def race(self, field: Sequence[Entrant], seconds: float, deadline: float) -> list[Measurement]:
+    def compare(
+        self, field: Sequence[Finalist], seconds: float, deadline: float
+    ) -> list[Measurement]:
         end, results = time.monotonic() + seconds, list[Measurement]()
-        for heat in _heats(field):
-            left = max(end - time.monotonic(), 0) * len(heat) / (len(field) - len(results))
-            results += self._heat(heat, time.monotonic() + left, deadline)
+        for batch in _batches(field):
+            left = max(end - time.monotonic(), 0) * len(batch) / (len(field) - len(results))
+            results += self._batch(batch, time.monotonic() + left, deadline)
         return results
 
-    def _heat(self, field: Sequence[Entrant], end: float, deadline: float) -> list[Measurement]:
+    def _batch(self, field: Sequence[Finalist], end: float, deadline: float) -> list[Measurement]:
         if not field:
             return []
         self.prepare(list(dict.fromkeys(workload for workload, _ in field)), deadline)
-        for position, entrant in enumerate(field):
-            if failure := self._check(*entrant, deadline):
-                results = self._heat([*field[:position], *field[position + 1 :]], end, deadline)
+        for position, finalist in enumerate(field):
+            if failure := self._check(*finalist, deadline):
+                results = self._batch([*field[:position], *field[position + 1 :]], end, deadline)
                 return [*results[:position], failure, *results[position:]]
-        terms = {"rounds": RACE_ROUNDS, "seconds": max(end - time.monotonic(), 0)}
+        terms = {"rounds": COMPARISON_ROUNDS, "seconds": max(end - time.monotonic(), 0)}
         try:
-            return self._time("race", field, terms, deadline)
-        except Failure as error:
+            return self._time("compare", field, terms, deadline)
+        except ChildFailure as error:
             if len(field) == 1:
                 return [self._fail(*field[0], error)]
             # Each alone and briefly, to find out which it was.
-            return [self._heat([entrant], 0, deadline)[0] for entrant in field]
+            return [self._batch([finalist], 0, deadline)[0] for finalist in field]
 
     def _compute_reference(self, workload: Workload, deadline: float, child: Child) -> Message:
-        request = {"workload": encode_workload(workload), "target": encode_target(self._target)}
+        request = {"workload": encode_workload(workload), "target": target_to_json(self._target)}
         try:
             return child.call("reference", request, self._patience, deadline)
-        except Failure as failure:
+        except ChildFailure as failure:
             reason = f"its unscheduled form gave no reference: {failure}"
             raise NoReference(workload, reason) from None
 
@@ -190,14 +195,14 @@ class ProcessRunner:
             return None
         quickest = min(checked.values(), default=inf)
         slowest = min(
-            _REFERENCE_FACTOR * self._reference_seconds[workload], _RIVAL_FACTOR * quickest
+            _REFERENCE_FACTOR * self._reference_seconds[workload], _BASELINE_FACTOR * quickest
         )
         for digest in list(checked)[: 1 - _HELD_BINARIES]:
             del checked[digest]
         request = {"key": workload.key, "keep": list(checked), **encode_binary(binary)}
         try:
             reply = self._call("check", request, _grace(workload) + slowest, deadline)
-        except Failure as error:
+        except ChildFailure as error:
             return self._fail(workload, binary, error)
         if "mismatch" in reply:
             return self._fail(workload, binary, reply["mismatch"])
@@ -223,16 +228,16 @@ class ProcessRunner:
             "key": workload.key,
             "keep": [each.key for each in self._held],
             "workload": encode_workload(workload),
-            "target": encode_target(self._target),
+            "target": target_to_json(self._target),
         }
         try:
             self._call("open", request | reference, inf, deadline)
-        except Failure as failure:
+        except ChildFailure as failure:
             raise NoReference(workload, f"its inputs could not be loaded: {failure}") from None
         self._held[workload], self._reference_seconds[workload] = {}, reference["seconds"]
 
     def _time(
-        self, verb: str, field: Sequence[Entrant], terms: Message, deadline: float
+        self, verb: str, field: Sequence[Finalist], terms: Message, deadline: float
     ) -> list[Measurement]:
         lap = sum(self._held[workload][binary.digest] for workload, binary in field)
         grace = max(_grace(workload) for workload, _ in field)
@@ -247,11 +252,11 @@ class ProcessRunner:
             raise OutOfTime
         try:
             return self._child.call(verb, request, limit, deadline)
-        except (Failure, OutOfTime):
+        except (ChildFailure, OutOfTime):
             self._restart()
             raise
 
-    def _fail(self, workload: Workload, binary: Binary, cause: Failure | str) -> Measurement:
+    def _fail(self, workload: Workload, binary: Binary, cause: ChildFailure | str) -> Measurement:
         match cause:
             case str():
                 self._restart()  # A faulty kernel may have written anywhere.
@@ -264,22 +269,22 @@ class ProcessRunner:
         return failure
 
     def _restart(self) -> None:
-        self._child.stop()
+        self._child.close()
         self._held = {}
 
 
-def _heats(field: Sequence[Entrant]) -> Iterator[list[Entrant]]:
-    """Runs of entrants whose arrays the child can hold at once."""
-    heat: list[Entrant] = []
+def _batches(field: Sequence[Finalist]) -> Iterator[list[Finalist]]:
+    """Runs of finalists whose arrays the child can hold at once."""
+    batch: list[Finalist] = []
     nbytes = 0
     for workload, binary in field:
-        if not heat or workload is not heat[-1][0]:
-            if heat and nbytes + _nbytes(workload) > _HELD_BYTES:
-                yield heat
-                heat, nbytes = [], 0
+        if not batch or workload is not batch[-1][0]:
+            if batch and nbytes + _nbytes(workload) > _HELD_BYTES:
+                yield batch
+                batch, nbytes = [], 0
             nbytes += _nbytes(workload)
-        heat.append((workload, binary))
-    yield heat
+        batch.append((workload, binary))
+    yield batch
 
 
 def _nbytes(workload: Workload) -> int:

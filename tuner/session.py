@@ -1,4 +1,4 @@
-"""One tune: every default schedule, the database's hints, a search, and a race of the finalists."""
+"""One tune: default schedules, a warm start, a search, and a final comparison."""
 
 import time
 from collections import Counter
@@ -10,26 +10,26 @@ from typing import TypeAlias
 
 from tunewell.compiler.records.record import Record
 from tunewell.compiler.system.process import OutOfTime
-from tunewell.tuner.allocation import Allocation, Standing
-from tunewell.tuner.builder import Built, Refused
+from tunewell.tuner.allocation import priority
+from tunewell.tuner.builder import Built, Rejected
 from tunewell.tuner.guide import Guide
-from tunewell.tuner.ledger import Ledger
-from tunewell.tuner.progress import Progress, Stage, TuneResult
-from tunewell.tuner.runner import RACE_ROUNDS
-from tunewell.tuner.space import Wishes
-from tunewell.tuner.transfer import Transfer
+from tunewell.tuner.progress import Phase, Progress, TuneResult
+from tunewell.tuner.runner import COMPARISON_ROUNDS
+from tunewell.tuner.space import Overrides
+from tunewell.tuner.task_state import TaskState
 from tunewell.tuner.trials import Trials, warn
+from tunewell.tuner.warm_start import WarmStart
 
 # Given the seconds of those measured, each workload's calls in the cheapest cover and its weight.
-Stakes: TypeAlias = Callable[[Mapping[str, float]], Mapping[str, tuple[int, float]]]
+TaskWeights: TypeAlias = Callable[[Mapping[str, float]], Mapping[str, tuple[int, float]]]
 
 # Batches do not grow with the cores, so that a seed means the same search on any machine.
 BATCH = 8
 _HELPING = 4  # A batch is dealt out to kernels in these.
 
-_RACE_SHARE = 0.15  # of the budget, at most
-_RACE_SETUP_SECONDS = 0.05
-_LATE_RACE = 2
+_COMPARISON_SHARE = 0.15  # of the budget, at most
+_COMPARISON_SETUP_SECONDS = 0.05
+_LATE_COMPARISON = 2
 _LEAST_TURN_SECONDS = 1e-3
 
 
@@ -47,30 +47,29 @@ class Budget:
 
     @property
     def last_moment(self) -> float:
-        """Races may run on until then, which is half the overrun that a caller is told of."""
+        """Comparisons may run on until then, which is half the overrun that a caller is told of."""
         return self.deadline + 0.05 * self.seconds + 2.5
 
 
 @dataclass(slots=True)
 class Session:
-    ledgers: Sequence[Ledger]
+    states: Sequence[TaskState]
     trials: Trials
-    transfer: Transfer
-    allocation: Allocation
+    warm_start: WarmStart
     budget: Budget
     progress: Callable[[Progress], None] | None
-    stakes: Stakes | None = None
+    weights: TaskWeights | None = None
 
     def run(self) -> TuneResult:
-        self._restake()
+        self._reweigh()
         self._report("search")
         try:
             with suppress(OutOfTime):
                 self._try_defaults()
-                self._try_precedents()
+                self._try_similar()
                 self._search()
             with suppress(OutOfTime):
-                self._race_all()
+                self._compare_finalists()
         except KeyboardInterrupt:
             self._report("search")  # The batch that was cut short has been committed too.
             raise
@@ -78,45 +77,47 @@ class Session:
             trials=self.trials.count,
             failed=self.trials.failed,
             seconds=time.monotonic() - self.budget.started,
-            untuned=tuple(k.progress.label for k in self.ledgers if k.count and not k.best),
+            untuned=tuple(k.progress.label for k in self.states if k.count and not k.best),
             timed=self.trials.timed,
-            kernels=tuple(ledger.progress for ledger in self.ledgers),
+            kernels=tuple(state.progress for state in self.states),
             busy=self.trials.busy,
         )
 
     def _try_defaults(self) -> None:
         """Kernels with no record come first: those that the model would use now, heaviest first."""
         waiting = sorted(
-            self.ledgers, key=lambda k: (bool(k.best), not k.count, -k.weight * k.seconds)
+            self.states, key=lambda k: (bool(k.best), not k.count, -k.weight * k.seconds)
         )
         deadline = self.budget.deadline
         while waiting and (size := self._room(BATCH)):
             group, waiting = waiting[:size], waiting[size:]
             with self._batch("search", group, deadline) as records:
-                defaults: list[tuple[Ledger, Wishes]] = [(ledger, {}) for ledger in group]
-                for ledger, build in self.trials.attempt(defaults, records, deadline):
-                    if isinstance(build, Built) and ledger.checkable:
-                        ledger.set_default(build)
-                    elif isinstance(build, Refused):
-                        warn(ledger, f"has no default schedule: {build.reason}")
+                defaults: list[tuple[TaskState, Overrides]] = [(state, {}) for state in group]
+                for state, build in self.trials.attempt(defaults, records, deadline):
+                    if isinstance(build, Built) and state.checkable:
+                        state.set_default(build)
+                    elif isinstance(build, Rejected):
+                        warn(state, f"has no default schedule: {build.reason}")
                 self._note_limits(group)
 
-    def _note_limits(self, ledgers: Sequence[Ledger]) -> None:
+    def _note_limits(self, states: Sequence[TaskState]) -> None:
         limits = self.trials.runner.limits(self.budget.deadline)
-        for ledger in ledgers:
-            ledger.limit = limits.seconds(ledger.workload)
+        for state in states:
+            state.limit = limits.seconds(state.workload)
 
-    def _try_precedents(self) -> None:
-        """Each kernel gets the best trace of its nearest stored relative, before any gets more."""
+    def _try_similar(self) -> None:
+        """Each kernel tries the best trace of the most similar workload in the database."""
         waiting = [
-            (ledger, seeds)
-            for ledger in sorted(self._open(), key=lambda k: -self.allocation(k.standing))
-            if (seeds := self.transfer.seeds(ledger, 1, stored=True))
+            (state, seeds)
+            for state in sorted(self._open(), key=lambda k: -priority(k.statistics))
+            if (seeds := self.warm_start.seeds(state, 1, stored=True))
         ]
         while waiting and (size := self._room(BATCH)) and self._may_search():
             group, waiting = waiting[:size], waiting[size:]
             with self._batch("search", [k for k, _ in group], self.budget.deadline) as records:
-                adapted = [(k, s.wishes) for k, seeds in group for s in self._guide(k).adapt(seeds)]
+                adapted = [
+                    (k, s.overrides) for k, seeds in group for s in self._guide(k).adapt(seeds)
+                ]
                 self.trials.attempt(adapted, records, self.budget.deadline)
 
     def _search(self) -> None:
@@ -125,101 +126,105 @@ class Session:
                 self.trials.attempt(self._propose(shares), records, self.budget.deadline)
 
     def _may_search(self) -> bool:
-        reserve = min(sum(map(_race_seconds, self.ledgers)), _RACE_SHARE * self.budget.seconds)
+        needed = sum(map(_comparison_seconds, self.states))
+        reserve = min(needed, _COMPARISON_SHARE * self.budget.seconds)
         return time.monotonic() < self.budget.deadline - reserve
 
-    def _open(self) -> list[Ledger]:
-        return [k for k in self.ledgers if k.searchable and k.checkable and k.weight]
+    def _open(self) -> list[TaskState]:
+        return [k for k in self.states if k.searchable and k.checkable and k.weight]
 
-    def _deal(self, size: int) -> Counter[Ledger]:
+    def _deal(self, size: int) -> Counter[TaskState]:
         """How many candidates each kernel gets. None, once there is nothing left to gain."""
-        standings: dict[Ledger, Standing] = {k: k.standing for k in self._open()}
-        unfinished = {k: standing for k, standing in standings.items() if not standing.finished}
+        statistics = {state: state.statistics for state in self._open()}
+        unfinished = {state: own for state, own in statistics.items() if not own.finished}
         if unfinished or self.budget.trials is None:  # Trials that were asked for are all made.
-            standings = unfinished
-        shares: Counter[Ledger] = Counter()
-        while standings and (count := min(size - shares.total(), _HELPING)):
-            ledger = max(standings, key=lambda each: self.allocation(standings[each]))
-            shares[ledger] += count
-            standings[ledger] = replace(standings[ledger], trials=standings[ledger].trials + count)
+            statistics = unfinished
+        shares: Counter[TaskState] = Counter()
+        while statistics and (count := min(size - shares.total(), _HELPING)):
+            state = max(statistics, key=lambda each: priority(statistics[each]))
+            shares[state] += count
+            statistics[state] = replace(statistics[state], trials=statistics[state].trials + count)
         return shares
 
-    def _propose(self, shares: Mapping[Ledger, int]) -> list[tuple[Ledger, Wishes]]:
+    def _propose(self, shares: Mapping[TaskState, int]) -> list[tuple[TaskState, Overrides]]:
         """Kernels breed side by side, which keeps the builders busy. What they share comes first,
         in order, so that a seed still reproduces the search."""
         trials, hints = self.trials, {}
-        for ledger, count in shares.items():
-            self.transfer.study(ledger, trials.builder, trials.model, self.budget.deadline)
-            hints[ledger] = self.transfer.seeds(ledger, -(-count // 2))
+        for state, count in shares.items():
+            self.warm_start.study(state, trials.builder, trials.model, self.budget.deadline)
+            hints[state] = self.warm_start.seeds(state, -(-count // 2))
         trials.model.update()
 
-        def breed(ledger: Ledger) -> list[tuple[Ledger, Wishes]]:
-            guide = self._guide(ledger)
-            seeds = guide.adapt(hints[ledger])
+        def breed(state: TaskState) -> list[tuple[TaskState, Overrides]]:
+            guide = self._guide(state)
+            seeds = guide.adapt(hints[state])
             for seed in seeds:  # so that the search does not propose them again
-                ledger.space.visit(seed.path)
-            bred = ledger.propose(guide, shares[ledger] - len(seeds))
-            ledger.searchable = bool(seeds or bred)
-            return [(ledger, wishes) for wishes in (*(seed.wishes for seed in seeds), *bred)]
+                state.space.visit(seed.path)
+            bred = state.propose(guide, shares[state] - len(seeds))
+            state.searchable = bool(seeds or bred)
+            return [(state, each) for each in (*(seed.overrides for seed in seeds), *bred)]
 
         threads = ThreadPoolExecutor(len(shares))
         try:
             return [proposal for own in threads.map(breed, shares) for proposal in own]
         finally:
-            threads.shutdown(wait=False)  # Ctrl-C does not wait for a sketch.
+            threads.shutdown(wait=False)  # Ctrl-C does not wait for a candidate.
 
-    def _guide(self, ledger: Ledger) -> Guide:
+    def _guide(self, state: TaskState) -> Guide:
         trials = self.trials
         return Guide(
-            ledger.workload, ledger.space, trials.builder, trials.model, self.budget.deadline
+            state.workload, state.space, trials.builder, trials.model, self.budget.deadline
         )
 
-    def _restake(self) -> None:
-        if self.stakes:
-            stakes = self.stakes({k.workload.key: k.seconds for k in self.ledgers if k.best})
-            for ledger in self.ledgers:
-                ledger.count, ledger.weight = stakes[ledger.workload.key]
+    def _reweigh(self) -> None:
+        if self.weights:
+            weights = self.weights({k.workload.key: k.seconds for k in self.states if k.best})
+            for state in self.states:
+                state.count, state.weight = weights[state.workload.key]
 
-    def _race_all(self) -> None:
-        """This tune's kernels race together. Those that an earlier tune left unraced must be built
-        again first, so they go a few at a time, and a short tune finishes some of them."""
-        waiting = [ledger for ledger in self.ledgers if _race_seconds(ledger)]
-        earlier = [ledger for ledger in waiting if not ledger.trials]
-        groups = [[ledger for ledger in waiting if ledger.trials]]
-        groups += [earlier[n : n + _LATE_RACE] for n in range(0, len(earlier), _LATE_RACE)]
-        shares = [sum(map(_race_seconds, group)) for group in groups]
+    def _compare_finalists(self) -> None:
+        """This tune's kernels are compared together. Those that an earlier tune left uncompared
+        must be built again first, so they go a few at a time, and a short tune finishes some of
+        them."""
+        waiting = [state for state in self.states if _comparison_seconds(state)]
+        earlier = [state for state in waiting if not state.trials]
+        groups = [[state for state in waiting if state.trials]]
+        groups += [
+            earlier[n : n + _LATE_COMPARISON] for n in range(0, len(earlier), _LATE_COMPARISON)
+        ]
+        shares = [sum(map(_comparison_seconds, group)) for group in groups]
         for number, group in enumerate(groups):
             if group:
                 self._report("race")
                 now, last = time.monotonic(), self.budget.last_moment
                 end = now + (self.budget.deadline - now) * shares[number] / sum(shares[number:])
                 with self._batch("race", group, last) as records:
-                    self.trials.race(group, end, records, last)
+                    self.trials.compare(group, end, records, last)
 
     @contextmanager
     def _batch(
-        self, stage: Stage, ledgers: Sequence[Ledger], deadline: float
+        self, stage: Phase, states: Sequence[TaskState], deadline: float
     ) -> Iterator[list[Record]]:
-        with self.trials.turn(ledgers, deadline, lambda: self._report("waiting")) as records:
+        with self.trials.turn(states, deadline, lambda: self._report("waiting")) as records:
             yield records
-        self._restake()
+        self._reweigh()
         self._report(stage)
 
     def _room(self, wanted: int) -> int:
         cap = self.budget.trials
         return wanted if cap is None else min(wanted, cap - self.trials.count)
 
-    def _report(self, stage: Stage) -> None:
+    def _report(self, stage: Phase) -> None:
         if self.progress:
             elapsed = time.monotonic() - self.budget.started
-            kernels = tuple(ledger.progress for ledger in self.ledgers)
+            kernels = tuple(state.progress for state in self.states)
             counts = self.trials.count, self.trials.failed
             self.progress(Progress(stage, elapsed, self.budget.seconds, *counts, kernels))
 
 
-def _race_seconds(ledger: Ledger) -> float:
-    """About what its part in a full race would take."""
-    if not (ledger.unraced and ledger.checkable and ledger.best):
+def _comparison_seconds(state: TaskState) -> float:
+    """About what its part in a full comparison would take."""
+    if not (state.uncompared and state.checkable and state.best):
         return 0.0
-    lap = len(ledger.finalists) * max(ledger.seconds, _LEAST_TURN_SECONDS)
-    return _RACE_SETUP_SECONDS + RACE_ROUNDS * lap
+    lap = len(state.finalists) * max(state.seconds, _LEAST_TURN_SECONDS)
+    return _COMPARISON_SETUP_SECONDS + COMPARISON_ROUNDS * lap

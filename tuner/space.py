@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import log1p
 from random import Random
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.trace import Trace
@@ -23,21 +23,7 @@ class Decision(NamedTuple):
 # Every decision that the schedule rules met, in order. Each has at least two choices.
 Path: TypeAlias = tuple[Decision, ...]
 # What to take where it fits, as `following` does. Other decisions take their first choice.
-Wishes: TypeAlias = Mapping[str, int]
-
-
-class Space(Protocol):
-    @property
-    def exhausted(self) -> bool: ...
-
-    def visit(self, path: Path) -> None:
-        """Note that this path has been tried, whatever came of it."""
-
-    def is_new(self, wishes: Wishes) -> bool:
-        """Whether these lead to a path that has not been visited."""
-
-    def sample(self, rng: Random, bias: float = ...) -> Wishes:
-        """Wishes that are new. Above a `bias` of 1 they lean to the most promising choices."""
+Overrides: TypeAlias = Mapping[str, int]
 
 
 def path_of(trace: Trace) -> Path:
@@ -50,18 +36,18 @@ def path_of(trace: Trace) -> Path:
     return tuple(d for d in decisions if len(set(d.choices)) > 1 and d.taken in d.choices)
 
 
-def wishes_of(path: Path) -> dict[str, int]:
+def overrides_of(path: Path) -> dict[str, int]:
     return {name: taken for name, _, taken in path}
 
 
-def nearest_wishes(wishes: Wishes, path: Path) -> Wishes:
-    """Each wish for one of the path's decisions becomes its nearest choice, as sizes go."""
+def nearest_overrides(overrides: Overrides, path: Path) -> Overrides:
+    """Each override of one of the path's decisions becomes its nearest choice, as sizes go."""
 
-    def nearest(wish: int, choices: Sequence[int]) -> int:
-        return min(choices, key=lambda choice: abs(log1p(abs(choice)) - log1p(abs(wish))))
+    def nearest(override: int, choices: Sequence[int]) -> int:
+        return min(choices, key=lambda choice: abs(log1p(abs(choice)) - log1p(abs(override))))
 
-    moved = {name: nearest(wishes[name], choices) for name, choices, _ in path if name in wishes}
-    return {**wishes, **moved}
+    moved = {name: nearest(overrides[name], among) for name, among, _ in path if name in overrides}
+    return {**overrides, **moved}
 
 
 def near_front(rng: Random, options: Sequence[T], bias: float) -> T:
@@ -80,7 +66,7 @@ class _Node:
         return [c for c in self.choices if c not in self.children or not self.children[c].exhausted]
 
 
-class DecisionTree:
+class SearchSpace:
     """The visited paths, merged at their common beginnings.
 
     The rules are deterministic, so the same first decisions always lead to the same next one.
@@ -96,6 +82,7 @@ class DecisionTree:
         return self._root.exhausted
 
     def visit(self, path: Path) -> None:
+        """Note that this path has been tried, whatever came of it."""
         nodes = [self._root]
         for name, choices, taken in path:
             node = nodes[-1]
@@ -107,20 +94,21 @@ class DecisionTree:
         for node in reversed(nodes):
             node.exhausted = not node.open_choices()
 
-    def is_new(self, wishes: Wishes) -> bool:
+    def is_new(self, overrides: Overrides) -> bool:
         node: _Node | None = self._root
         while node and node.choices:
-            wish = wishes.get(node.name)
-            node = node.children.get(wish if wish in node.choices else node.choices[0])
+            override = overrides.get(node.name)
+            node = node.children.get(override if override in node.choices else node.choices[0])
         return not (node and node.exhausted)
 
-    def sample(self, rng: Random, bias: float = 4.0) -> Wishes:
+    def sample(self, rng: Random, bias: float = 4.0) -> Overrides:
+        """Overrides that are new. Above a `bias` of 1 they lean to the most promising choices."""
         # Past the known part of the tree, guess that decisions are as they were elsewhere.
-        wishes = {
+        overrides = {
             name: near_front(rng, choices, bias) for name, choices in self._latest_choices.items()
         }
         node: _Node | None = self._root
         while node and (choices := node.open_choices()):
-            wishes[node.name] = near_front(rng, choices, bias)
-            node = node.children.get(wishes[node.name])
-        return wishes
+            overrides[node.name] = near_front(rng, choices, bias)
+            node = node.children.get(overrides[node.name])
+        return overrides

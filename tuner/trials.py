@@ -11,18 +11,26 @@ from pathlib import Path
 from statistics import median
 
 from tunewell.compiler.records.lookup import best_records
-from tunewell.compiler.records.record import MAX_RIVALS, Evidence, Record, Status, new_record
+from tunewell.compiler.records.record import MAX_BESIDE, Evidence, Record, Status, new_record
 from tunewell.compiler.records.store import at_their_sizes
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target.target import Target
 from tunewell.database.store import Database
-from tunewell.tuner.builder import Broken, Build, Builder, Built, Candidate, Refused, Sketch
+from tunewell.tuner.builder import (
+    Broken,
+    Build,
+    Built,
+    CandidateBuilder,
+    Proposal,
+    Rejected,
+    ScheduleCandidate,
+)
+from tunewell.tuner.comparison import ratio, winner
 from tunewell.tuner.cost_model import CostModel
-from tunewell.tuner.ledger import Entry, Ledger
-from tunewell.tuner.machine import take_turn
+from tunewell.tuner.measuring_lock import take_turn
 from tunewell.tuner.runner import Measurement, NoReference, Runner
-from tunewell.tuner.space import Wishes, path_of
-from tunewell.tuner.verdict import ratio, winner
+from tunewell.tuner.space import Overrides, path_of
+from tunewell.tuner.task_state import Measured, TaskState
 
 _PAUSE_SECONDS = 0.1
 _NOISE = 1.1  # A machine that seems slower by less than this is taken to be as it was.
@@ -34,7 +42,7 @@ class Trials:
 
     target: Target
     store: Database
-    builder: Builder
+    builder: CandidateBuilder
     runner: Runner
     model: CostModel
     lock: Path
@@ -46,10 +54,10 @@ class Trials:
 
     @contextmanager
     def turn(
-        self, ledgers: Sequence[Ledger], deadline: float, on_wait: Callable[[], None]
+        self, states: Sequence[TaskState], deadline: float, on_wait: Callable[[], None]
     ) -> Iterator[list[Record]]:
         """A turn on the machine. Its records are committed however it ends."""
-        workloads, waited = [ledger.workload for ledger in ledgers], False
+        workloads, waited = [state.workload for state in states], False
         records: list[Record] = []
 
         def waiting() -> None:
@@ -64,9 +72,9 @@ class Trials:
                         workloads, lambda some, dims: self.store.history(some, self.target, dims)
                     )
                 turn.take()
-                for ledger in ledgers:
-                    for record in history.get(ledger.workload.key, ()):
-                        ledger.absorb(record)
+                for state in states:
+                    for record in history.get(state.workload.key, ()):
+                        state.absorb(record)
             try:
                 yield records
             finally:
@@ -77,111 +85,114 @@ class Trials:
                         self.store.commit(list(measured), records)
 
     def attempt(
-        self, proposals: Sequence[tuple[Ledger, Wishes]], records: list[Record], deadline: float
-    ) -> list[tuple[Ledger, Build]]:
+        self,
+        proposals: Sequence[tuple[TaskState, Overrides]],
+        records: list[Record],
+        deadline: float,
+    ) -> list[tuple[TaskState, Build]]:
         """Build all of them, and then measure those that are new."""
-        ledgers = list(dict.fromkeys(ledger for ledger, _ in proposals))
+        states = list(dict.fromkeys(state for state, _ in proposals))
         # A resumed tune only looks its defaults up, and needs no reference for that.
-        self.runner.prepare([k.workload for k in ledgers if k.default or not k.best], deadline)
-        candidates = [Candidate(ledger.workload, wishes) for ledger, wishes in proposals]
+        self.runner.prepare([k.workload for k in states if k.default or not k.best], deadline)
+        candidates = [Proposal(state.workload, overrides) for state, overrides in proposals]
         builds = self.builder.build(candidates, deadline)
-        outcomes = [(ledger, build) for (ledger, _), build in zip(proposals, builds, strict=True)]
-        for ledger, build in outcomes:
-            if isinstance(build, Refused):
+        outcomes = [(state, build) for (state, _), build in zip(proposals, builds, strict=True)]
+        for state, build in outcomes:
+            if isinstance(build, Rejected):
                 if build.path is not None:
-                    ledger.space.visit(build.path)
+                    state.space.visit(build.path)
                 continue
-            ledger.space.visit(path_of(build.trace))
-            if ledger.checkable and not ledger.has_tried(build.trace):
-                with _checking([ledger]):
-                    records.append(self._trial(ledger, build, deadline))
+            state.space.visit(path_of(build.trace))
+            if state.checkable and not state.has_tried(build.trace):
+                with _checking([state]):
+                    records.append(self._trial(state, build, deadline))
         return outcomes
 
-    def race(
-        self, ledgers: Sequence[Ledger], end: float, records: list[Record], deadline: float
+    def compare(
+        self, states: Sequence[TaskState], end: float, records: list[Record], deadline: float
     ) -> None:
         """Time all kernels' finalists in the same rounds until about `end`, and store each one's
-        winner as final. Rivals for a place in the model then meet the same machine."""
+        winner as final. Alternatives for a place in the model then meet the same machine."""
         # A winner must have met the incumbent, which a teammate may just have made.
-        newest = best_records([ledger.workload for ledger in ledgers], self.target, self.store)
-        for ledger in ledgers:
-            record = newest.get(ledger.workload.key)
-            if record and (record.workload, record.target) == (ledger.workload.hash, self.target):
-                ledger.follow(record)
-        self._rebuild([(k, entry) for k in ledgers for entry in k.finalists], deadline)
+        newest = best_records([state.workload for state in states], self.target, self.store)
+        for state in states:
+            record = newest.get(state.workload.key)
+            if record and (record.workload, record.target) == (state.workload.hash, self.target):
+                state.follow(record)
+        self._rebuild([(k, entry) for k in states for entry in k.finalists], deadline)
         while field := [
-            (k, e, e.built) for k in ledgers if k.checkable for e in k.finalists if e.built
+            (k, e, e.built) for k in states if k.checkable for e in k.finalists if e.built
         ]:
-            with _checking(ledgers):
-                entrants = [(ledger.workload, built.binary) for ledger, _, built in field]
-                results = self.runner.race(entrants, max(end - time.monotonic(), 0), deadline)
-                by_ledger: dict[Ledger, dict[Entry, Measurement]] = {}
-                for (ledger, entry, _), result in zip(field, results, strict=True):
-                    by_ledger.setdefault(ledger, {})[entry] = result
-                for ledger, slowdown in _slowdowns(by_ledger).items():
-                    self._crown(ledger, by_ledger[ledger], slowdown, records)
+            with _checking(states):
+                finalists = [(state.workload, built.binary) for state, _, built in field]
+                results = self.runner.compare(finalists, max(end - time.monotonic(), 0), deadline)
+                by_state: dict[TaskState, dict[Measured, Measurement]] = {}
+                for (state, entry, _), result in zip(field, results, strict=True):
+                    by_state.setdefault(state, {})[entry] = result
+                for state, slowdown in _slowdowns(by_state).items():
+                    self._promote(state, by_state[state], slowdown, records)
                 return
 
-    def _crown(
+    def _promote(
         self,
-        ledger: Ledger,
-        results: dict[Entry, Measurement],
+        state: TaskState,
+        results: dict[Measured, Measurement],
         slowdown: float,
         records: list[Record],
     ) -> None:
-        holders = ledger.holders
+        incumbents = state.incumbents
         finishers = {e: result for e, result in results.items() if result.status == Status.OK}
         for entry, result in results.items():
             if entry not in finishers:
-                records.append(self._record(ledger, entry.trace, result))
-                ledger.drop(entry)
+                records.append(self._record(state, entry.trace, result))
+                state.drop(entry)
             elif not result.busy or result.seconds < entry.seconds:
-                # Kernels compete by these times, so a busy race never makes one longer.
+                # Kernels compete by these times, so a busy comparison never makes one longer.
                 entry.run_secs = result.trusted_secs
         if finishers:
             times = [result.run_secs for result in finishers.values()]
-            split = sum(entry in holders for entry in finishers)
+            split = sum(entry in incumbents for entry in finishers)
             best = list(finishers)[winner(times[:split], times[split:])]
-            met = *(entry.trace for entry in results if entry is not best), *ledger.unusable
-            default = ledger.default and ledger.default.trace
+            default = state.default and state.default.trace
             usual = [finishers[e].run_secs for e in finishers if e.trace == default]
-            # A busy race may have left the winner an earlier time, which needs less correction.
+            # A busy comparison may have left the winner an earlier time, which needs less
+            # correction.
             slowdown *= best.seconds / finishers[best].seconds
-            race = Evidence(
+            comparison = Evidence(
                 "",
-                tuple(trace.digest for trace in met)[:MAX_RIVALS],
+                tuple(state.met[-MAX_BESIDE:]),
                 ratio(usual[0], finishers[best].run_secs) if usual else None,
                 slowdown if slowdown > _NOISE else 1.0,
             )
             records.append(
-                self._record(ledger, best.trace, Measurement(Status.OK, best.run_secs), race)
+                self._record(state, best.trace, Measurement(Status.OK, best.run_secs), comparison)
             )
-            ledger.crown(best)
+            state.promote(best)
 
-    def _trial(self, ledger: Ledger, build: Built | Broken, deadline: float) -> Record:
+    def _trial(self, state: TaskState, build: Built | Broken, deadline: float) -> Record:
         timed = None
         if isinstance(build, Broken):
             result = Measurement(Status.BUILD_ERROR, error=build.error)
-        elif twin := ledger.by_code.get(build.binary.digest):
+        elif twin := state.by_code.get(build.binary.digest):
             result = twin
         else:
-            while ledger.best and not ledger.best[0].built:
-                self._rebuild([(ledger, ledger.best[0])], deadline)
-            leader = ledger.best[0].built if ledger.best else None
-            rival = leader.binary if leader else None
+            while state.best and not state.best[0].built:
+                self._rebuild([(state, state.best[0])], deadline)
+            leader = state.best[0].built if state.best else None
+            baseline = leader.binary if leader else None
             result = self._calmly(
-                partial(self.runner.measure, ledger.workload, build.binary, rival, deadline)
+                partial(self.runner.measure, state.workload, build.binary, baseline, deadline)
             )
             timed = build
             self.timed += result.status == Status.OK
             self.busy += result.busy
-        score = ledger.add_trial(build.trace, result, timed)
+        score = state.add_trial(build.trace, result, timed)
         if timed or result.status != Status.OK:
-            sketch = Sketch(path_of(build.trace), build.features)
-            self.model.learn(ledger.workload.key, sketch, score)
+            candidate = ScheduleCandidate(path_of(build.trace), build.features)
+            self.model.learn(state.workload.key, candidate, score)
         self.count += 1
         self.failed += result.status != Status.OK
-        return self._record(ledger, build.trace, result)
+        return self._record(state, build.trace, result)
 
     def _calmly(self, measure: Callable[[], Measurement]) -> Measurement:
         result = measure()
@@ -192,21 +203,25 @@ class Trials:
             self.patience -= time.monotonic() - started
         return result
 
-    def _rebuild(self, entries: Sequence[tuple[Ledger, Entry]], deadline: float) -> None:
+    def _rebuild(self, entries: Sequence[tuple[TaskState, Measured]], deadline: float) -> None:
         """Give entries from the database their machine code, or drop them."""
-        bare = [(ledger, entry) for ledger, entry in entries if not entry.built]
-        builds = self.builder.build([Candidate(k.workload, e.trace) for k, e in bare], deadline)
-        for (ledger, entry), build in zip(bare, builds, strict=True):
+        bare = [(state, entry) for state, entry in entries if not entry.built]
+        builds = self.builder.build([Proposal(k.workload, e.trace) for k, e in bare], deadline)
+        for (state, entry), build in zip(bare, builds, strict=True):
             if isinstance(build, Built):
                 entry.built = build
             else:
-                ledger.drop(entry)
+                state.drop(entry)
 
     def _record(
-        self, ledger: Ledger, trace: Trace, result: Measurement, race: Evidence | None = None
+        self,
+        state: TaskState,
+        trace: Trace,
+        result: Measurement,
+        comparison: Evidence | None = None,
     ) -> Record:
-        """It is final if it won a `race`."""
-        workload, final = ledger.workload, race is not None
+        """It is final if it won a `comparison`."""
+        workload, final = state.workload, comparison is not None
         # LLVM may have found that most of the work is needless, but a store would not believe it.
         least = workload.least_seconds(self.target.threads)
         times = [max(seconds, least) for seconds in result.trusted_secs]
@@ -215,29 +230,31 @@ class Trials:
         )
         if result.status != Status.OK:
             return record
-        return replace(record, evidence=replace(race or Evidence(""), subject=record.subject))
+        return replace(record, evidence=replace(comparison or Evidence(""), subject=record.subject))
 
 
-def _slowdowns(results: Mapping[Ledger, Mapping[Entry, Measurement]]) -> dict[Ledger, float]:
-    """A kernel that has no earlier time gets the median of the others in its race."""
+def _slowdowns(
+    results: Mapping[TaskState, Mapping[Measured, Measurement]],
+) -> dict[TaskState, float]:
+    """A kernel that has no earlier time gets the median of the others in its comparison."""
     own = {
-        ledger: ledger.slowdown({e.trace: m.seconds for e, m in each.items() if m.seconds < inf})
-        for ledger, each in results.items()
+        state: state.slowdown({e.trace: m.seconds for e, m in each.items() if m.seconds < inf})
+        for state, each in results.items()
     }
     usual = median([slowdown for slowdown in own.values() if slowdown] or [1.0])
-    return {ledger: slowdown or usual for ledger, slowdown in own.items()}
+    return {state: slowdown or usual for state, slowdown in own.items()}
 
 
 @contextmanager
-def _checking(ledgers: Sequence[Ledger]) -> Iterator[None]:
+def _checking(states: Sequence[TaskState]) -> Iterator[None]:
     """Give up on a kernel whose candidates cannot be checked, and go on with the others."""
     try:
         yield
     except NoReference as error:
-        [ledger] = (each for each in ledgers if each.workload is error.workload)
-        ledger.checkable = False
-        warn(ledger, f"is not tuned, because {error}")
+        [state] = (each for each in states if each.workload is error.workload)
+        state.checkable = False
+        warn(state, f"is not tuned, because {error}")
 
 
-def warn(ledger: Ledger, what: str) -> None:
-    warnings.warn(f"the kernel {ledger.workload.name!r} {what}", stacklevel=2)
+def warn(state: TaskState, what: str) -> None:
+    warnings.warn(f"the kernel {state.workload.name!r} {what}", stacklevel=2)

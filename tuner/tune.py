@@ -3,76 +3,58 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
 from random import Random
-from typing import Protocol
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.lookup import best_records
 from tunewell.compiler.records.store import at_their_sizes
-from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.records.workload import Task
 from tunewell.compiler.system.cores import usable_cores
 from tunewell.compiler.system.process import Child, open_pool
 from tunewell.compiler.target.host import host_target, missing_features
 from tunewell.compiler.target.target import Target
-from tunewell.database.store import Database, Precedent
-from tunewell.tuner.allocation import Allocation, by_gain
-from tunewell.tuner.builder import BUILD_MODULE, Builder, ProcessBuilder
+from tunewell.database.store import Database
+from tunewell.tuner.builder import BUILD_MODULE, CandidateBuilder, ProcessBuilder
 from tunewell.tuner.cost_model import BoostedRanker, CostModel
-from tunewell.tuner.ledger import Ledger
-from tunewell.tuner.machine import MACHINE_LOCK
+from tunewell.tuner.measuring_lock import MACHINE_LOCK
 from tunewell.tuner.progress import Progress, TuneResult
 from tunewell.tuner.runner import RUN_MODULE, ProcessRunner, Runner
 from tunewell.tuner.search import EvolutionarySearch, Search
-from tunewell.tuner.session import BATCH, Budget, Session, Stakes
-from tunewell.tuner.space import DecisionTree, Space
-from tunewell.tuner.transfer import Transfer
+from tunewell.tuner.session import BATCH, Budget, Session, TaskWeights
+from tunewell.tuner.space import SearchSpace
+from tunewell.tuner.task_state import TaskState
 from tunewell.tuner.trials import Trials
+from tunewell.tuner.warm_start import WarmStart
 
 # A tune waits for a busy machine to calm down for this share of its time, up to these seconds.
 _PATIENCE_SHARE, _MOST_PATIENCE = 0.05, 10.0
 
 
-class Task(Protocol):
-    """A kernel, and how often it runs in the model."""
-
-    @property
-    def workload(self) -> Workload: ...
-
-    @property
-    def count(self) -> int: ...
-
-
 @contextmanager
-def child_processes(target: Target, patience: float) -> Iterator[tuple[Builder, Runner]]:
+def child_processes(target: Target, patience: float) -> Iterator[tuple[CandidateBuilder, Runner]]:
     """The real builder and runner. A reference may take `patience` seconds."""
-    child = Child(RUN_MODULE)
-    with open_pool(BUILD_MODULE, min(usable_cores(), BATCH)) as pool:
-        try:
-            yield ProcessBuilder(pool, target), ProcessRunner(child, pool, target, patience)
-        finally:
-            child.stop()
+    builders = open_pool(BUILD_MODULE, min(usable_cores(), BATCH))
+    with builders as pool, closing(Child(RUN_MODULE)) as child:
+        yield ProcessBuilder(pool, target), ProcessRunner(child, pool, target, patience)
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
-    """What a tune is made of. Each kernel gets a space and a search of its own."""
+class TunerParts:
+    """The parts of a tune that can be replaced. Each kernel gets a search of its own."""
 
-    space: Callable[[], Space] = DecisionTree
     search: Callable[[Random], Search] = EvolutionarySearch
     model: Callable[[], CostModel] = BoostedRanker
-    transfer: Callable[[Sequence[Ledger], Sequence[Precedent], Target], Transfer] = Transfer
-    allocation: Allocation = by_gain
-    workers: Callable[[Target, float], AbstractContextManager[tuple[Builder, Runner]]] = (
+    workers: Callable[[Target, float], AbstractContextManager[tuple[CandidateBuilder, Runner]]] = (
         child_processes
     )
     lock: Path = MACHINE_LOCK
 
 
-_STANDARD = Parts()
+_STANDARD = TunerParts()
 
 
 def tune_tasks(
@@ -85,32 +67,31 @@ def tune_tasks(
     seed: int,
     started: float,
     progress: Callable[[Progress], None] | None = None,
-    stakes: Stakes | None = None,
-    parts: Parts = _STANDARD,
+    weights: TaskWeights | None = None,
+    parts: TunerParts = _STANDARD,
 ) -> TuneResult:
     """Search until `seconds` after the `time.monotonic` reading `started`, or for `trials`.
 
     All that lasts is in the store, so a second call goes on where the first one stopped.
-    With `stakes`, the tasks are rivals, and time goes to those that may win.
+    With `weights`, the tasks compete for places in the model, and time goes to those that may win.
     """
     check_request(target, seconds=seconds, trials=trials, seed=seed)
     budget = Budget(started, float(seconds), None if trials is None else int(trials))
-    ledgers = _open_ledgers(tasks, target, store, int(seed), parts)
-    precedents = [
-        precedent
-        for dims in dict.fromkeys(ledger.workload.dims for ledger in ledgers)
-        for precedent in store.similar(
-            [k.workload for k in ledgers if k.workload.dims == dims], target, dims
+    states = _open_states(tasks, target, store, int(seed), parts)
+    similar = [
+        neighbour
+        for dims in dict.fromkeys(state.workload.dims for state in states)
+        for neighbour in store.similar(
+            [k.workload for k in states if k.workload.dims == dims], target, dims
         )
     ]
-    transfer = parts.transfer(ledgers, precedents, target)
+    warm_start = WarmStart(states, similar, target)
     # One slow reference must leave time for the other kernels.
-    slowest_reference = budget.seconds / 2 if len(ledgers) > 1 else math.inf
+    slowest_reference = budget.seconds / 2 if len(states) > 1 else math.inf
     patience = min(_PATIENCE_SHARE * budget.seconds, _MOST_PATIENCE)
     with parts.workers(target, slowest_reference) as (builder, runner):
         measuring = Trials(target, store, builder, runner, parts.model(), parts.lock, patience)
-        session = Session(ledgers, measuring, transfer, parts.allocation, budget, progress, stakes)
-        return session.run()
+        return Session(states, measuring, warm_start, budget, progress, weights).run()
 
 
 def check_request(target: Target, *, seconds: object, trials: object, seed: object) -> None:
@@ -137,9 +118,9 @@ def _is_whole(value: object, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
 
 
-def _open_ledgers(
-    tasks: Sequence[Task], target: Target, store: Database, seed: int, parts: Parts
-) -> list[Ledger]:
+def _open_states(
+    tasks: Sequence[Task], target: Target, store: Database, seed: int, parts: TunerParts
+) -> list[TaskState]:
     counts: Counter[str] = Counter()
     for task in tasks:
         counts[task.workload.key] += task.count
@@ -147,10 +128,10 @@ def _open_ledgers(
     history = at_their_sizes(workloads, lambda some, dims: store.history(some, target, dims))
     best = best_records(workloads, target, store)
     return [
-        Ledger(
+        TaskState(
             workload,
             counts[workload.key],
-            parts.space(),
+            SearchSpace(),
             parts.search(Random(f"{seed} {workload.key}")),
             history.get(workload.key, ()),
             best.get(workload.key),

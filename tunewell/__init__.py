@@ -1,4 +1,4 @@
-"""Tunewell: an auto-tuning tensor compiler for CPUs. See docs/reference.md."""
+"""Tunewell: an auto-tuning tensor compiler for CPUs. See docs/reference/python.md."""
 
 import importlib as _importlib
 import typing as _typing

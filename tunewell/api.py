@@ -49,11 +49,14 @@ def tune(
 ) -> TuneResult:
     """Measure schedules for the model's kernels, and store each measurement in `db`.
 
-    It stops after `seconds`, downloads aside, or after `trials` candidates, and a later call goes
-    on from there. `progress` shows a bar on standard error.
+    It creates the database if need be, and a later call goes on where this one stopped. Every
+    dimension needs a size in `dims` or `shapes`. The other arguments are those of `compile`.
 
-    Every dimension needs a size in `dims` or `shapes`. One with a list of sizes stays dynamic, and
-    is tuned at each of them. The rest is as for `compile`.
+    Args:
+        seconds: The time limit, downloads aside. It may run over by 10% plus 5 s.
+        trials: The most candidates to try. The first limit that is reached ends the tune.
+        seed: A whole number from 0 up. The same seed, database and timings give the same search.
+        progress: Shows a bar and the costliest kernels on standard error, and then a summary.
     """
     options = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
     budget = {"seconds": seconds, "trials": trials, "seed": seed}
@@ -87,9 +90,8 @@ def plan_and_tune(
         if (own := for_target(plan, chosen)) is not plan:
             tasks = extract_tasks(own)
         with show_progress() if progress else nullcontext() as show:
-            result = tune_tasks(
-                tasks, chosen, store, **budget, started=started, progress=show, stakes=own.stakes
-            )
+            hooks: dict[str, Any] = {"progress": show, "weights": own.task_weights}
+            result = tune_tasks(tasks, chosen, store, **budget, started=started, **hooks)
     if result.untuned:
         warnings.warn(
             f"the tune ended with these kernels left without a record: {', '.join(result.untuned)}"
@@ -118,17 +120,17 @@ def compile(
     Args:
         model: A path, "hf://owner/repo/file.onnx", an `onnx.ModelProto`, or a function from
             `tunewell.graph` or `tunewell.te`.
-        db: A SQLite path, a SQLAlchemy URL, a service's address, ":memory:" or an open store. The
-            default is $TUNEWELL_DB, else a file in the user's data folder. One that is named must
-            exist: only `tune` creates it.
+        db: A SQLite path, a PostgreSQL URL, a service's address, ":memory:" or a `union`. The
+            default is $TUNEWELL_DB, else a file in your data folder. One that is named must exist.
         dims: By dimension name: a size that fixes it, or a list of the sizes that it was tuned
             at. With a list, or left out, it stays dynamic and the program runs at any size.
             One that is left out takes whichever sizes `db` has records for.
-        shapes: Whole shapes by input name, for dimensions that have no names.
-        threads: The default is the physical cores that this process may use.
-        target: "host", a target id from the database, or an LLVM CPU name.
-        missing: A kernel without a record gets the "default" schedule, gets it and a "warn"ing
-            with its IR, or is an "error".
+        shapes: Whole shapes by input name, for dimensions that have no names. `dims` can also
+            call such a dimension `input[axis]`.
+        threads: From 1 to 1024. The default is the physical cores that this process may use.
+        target: "host", an id from `tunewell targets`, or an LLVM CPU name such as "x86-64-v3".
+        missing: What a kernel without a record gets: "default" is the default schedule, "warn"
+            adds a warning with the kernel's IR, and "error" is an `Error` that names it.
         external: With ["onnxruntime"], ONNX Runtime takes the sub-graphs where a tune found
             it faster, and the operators that Tunewell lacks.
         precision: "bf16" lets float32 layers round their operands to bfloat16, where the CPU has
@@ -145,7 +147,9 @@ def compile(
     if lock is not None:
         if write_lock is not None:
             raise Error("a lock cannot be both read and written; give only one of the two")
-        return _from_lock(model, lock_file.read_lock(lock), options, target, threads)
+        from tunewell.compiler.lockfile.read import read_lock  # pydantic is slow to load.
+
+        return _from_lock(model, read_lock(lock), options, target, threads)
     plan = _prepare(model, options)
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
@@ -161,9 +165,9 @@ def _is_default(option: object) -> bool:
 
 
 def _prepare(model: Model, options: Mapping[str, Any]) -> Plan:
-    outside, precision = wants_backend(options.get("external")), options.get("precision", EXACT)
+    external, precision = wants_backend(options.get("external")), options.get("precision", EXACT)
     try:
-        return prepare(model, options.get("dims"), options.get("shapes"), outside, precision)
+        return prepare(model, options.get("dims"), options.get("shapes"), external, precision)
     except MemoryError:
         raise Error("the model's constants do not fit in memory; use smaller tensors") from None
 

@@ -1,4 +1,4 @@
-"""ONNX's backend interface, as `onnx.backend.test.BackendTest` takes it. See docs/operators.md."""
+"""ONNX's backend interface, as `onnx.backend.test.BackendTest` takes it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Building a model by hand, for `tune` and `compile`. See docs/graph.md."""
+"""Building a model by hand, for `tune` and `compile`. See docs/guide/graph.md."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Tensor expressions, for writing an operator of your own. See docs/te.md."""
+"""Tensor expressions, for writing an operator of your own. See docs/guide/te.md."""
 
 from tunewell.compiler import te as _language
 from tunewell.compiler.frontend.custom import register

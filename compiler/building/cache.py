@@ -1,7 +1,6 @@
 """Machine code on disk. It only saves time, so a folder that cannot be used is no error."""
 
 import os
-import uuid
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -11,6 +10,7 @@ import llvmlite
 from platformdirs import user_cache_path
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.system.saving import replacing
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "TUNEWELL_CACHE", "TUNEWELL_CACHE_LIMIT"
 _USUAL_LIMIT = 256 << 20
@@ -41,13 +41,12 @@ class CodeCache:
         """Then the entries that were used longest ago go, until all fit the limit."""
         if not (self._limit and entries):
             return
-        with suppress(OSError):
+        with suppress(OSError, Error):
             # Whoever can write here can have code run.
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             for key, content in entries.items():
-                path, draft = self._path(key), self._folder / f"{uuid.uuid4().hex}{_SUFFIX}"
-                draft.write_bytes(_seal(path, content) + content)
-                draft.replace(path)
+                with replacing(path := self._path(key), durable=False) as file:
+                    file.write(_seal(path, content) + content)
         with suppress(OSError):
             self._trim()
 

@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 
 from tunewell.compiler.building.cache import CodeCache
-from tunewell.compiler.building.wire import decode_code, encode_code, encode_target, encode_workload
+from tunewell.compiler.building.wire import decode_code, encode_code, encode_workload
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.record import Record
@@ -18,8 +18,9 @@ from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.schedule import Scheduled
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.cores import usable_cores
-from tunewell.compiler.system.process import Child, Failure, open_pool
+from tunewell.compiler.system.process import Child, ChildFailure, open_pool
 from tunewell.compiler.target.abi import KernelCode
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.compiler.target.target import Target
 
 # A child takes as long to start as about this many kernels take to build.
@@ -37,7 +38,7 @@ class BadRecord(Exception):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Order:
+class BuildRequest:
     """A workload, and what its trace has made of it. The trace may come from a `record`."""
 
     workload: Workload
@@ -49,89 +50,93 @@ class Order:
         return f"kernel_{self.workload.hash[:16]}"
 
 
-def build_kernels(orders: Sequence[Order], target: Target) -> list[KernelCode]:
+def build_kernels(requests: Sequence[BuildRequest], target: Target) -> list[KernelCode]:
     """The same code, whether it comes from the cache, from a child or from this process."""
     cache, machine = CodeCache(), (target.arch, target.cpu, target.features)
-    keys = {o: f"{o.workload.key}\n{machine}\n{o.scheduled.trace.to_text()}" for o in orders}
-    found = {order: code for order, key in keys.items() if (code := cache.get(key))}
-    needed, built = [order for order in orders if order not in found], dict[Order, bytes]()
+    keys = {r: f"{r.workload.key}\n{machine}\n{r.scheduled.trace.to_text()}" for r in requests}
+    found = {request: code for request, key in keys.items() if (code := cache.get(key))}
+    needed, built = [r for r in requests if r not in found], dict[BuildRequest, bytes]()
     try:
-        _build_unproven([o for o in needed if o.record and not o.record.evidence], target, built)
-        _build([order for order in needed if order not in built], target, built)
+        _build_unproven([r for r in needed if r.record and not r.record.evidence], target, built)
+        _build([request for request in needed if request not in built], target, built)
     finally:  # After a bad record, the next try starts from here.
-        cache.put({keys[order]: code for order, code in built.items()})
+        cache.put({keys[request]: code for request, code in built.items()})
     every = {**found, **built}
-    return [decode_code(every[order], order.scheduled.function.symbols) for order in orders]
+    return [decode_code(every[request], request.scheduled.function.symbols) for request in requests]
 
 
 def build_apart(
     child: Child, workload: Workload, trace: Trace, target: Target, symbol: str, seconds: float
 ) -> bytes:
-    """In a child that runs `CHILD_MODULE`. Raises `Failure` if it fails, dies or takes longer."""
-    request = {
+    """In a child of `CHILD_MODULE`. Raises `ChildFailure` if it fails or takes too long."""
+    message = {
         "workload": encode_workload(workload),
         "trace": trace.to_text(),
-        "target": encode_target(target),
+        "target": target_to_json(target),
         "symbol": symbol,
     }
-    return bytes(child.call("build", request, seconds, inf)["payload"])
+    return bytes(child.call("build", message, seconds, inf)["payload"])
 
 
-def _build_unproven(orders: Sequence[Order], target: Target, built: dict[Order, bytes]) -> None:
+def _build_unproven(
+    requests: Sequence[BuildRequest], target: Target, built: dict[BuildRequest, bytes]
+) -> None:
     """LLVM may hang or abort on these, so only children that can be killed build them."""
 
-    def build(order: Order, child: Child) -> None:
-        assert order.record
-        recipe = order.workload, order.scheduled.trace, target, order.symbol
+    def build_one(request: BuildRequest, child: Child) -> None:
+        assert request.record
+        recipe = request.workload, request.scheduled.trace, target, request.symbol
         try:
-            built[order] = build_apart(child, *recipe, BUILD_SECONDS)
-        except Failure as failure:
-            raise BadRecord(order.record, order.workload.name, failure) from None
+            built[request] = build_apart(child, *recipe, BUILD_SECONDS)
+        except ChildFailure as failure:
+            raise BadRecord(request.record, request.workload.name, failure) from None
 
-    if orders:
-        count = min(usable_cores(), 1 + len(orders) // _KERNELS_PER_CHILD)
+    if requests:
+        count = min(usable_cores(), 1 + len(requests) // _KERNELS_PER_CHILD)
         with open_pool(CHILD_MODULE, count) as pool:
-            for job in [pool.submit(partial(build, order)) for order in orders]:
+            for job in [pool.submit(partial(build_one, request)) for request in requests]:
                 job.result()
 
 
-def _build(orders: Sequence[Order], target: Target, built: dict[Order, bytes]) -> None:
+def _build(
+    requests: Sequence[BuildRequest], target: Target, built: dict[BuildRequest, bytes]
+) -> None:
     """What a child fails to build is built here, where its error has its own type."""
-    waiting = deque(orders)
+    waiting = deque(requests)
     busy: list[Future[None]] = []
 
-    def taken() -> Iterator[Order]:
+    def taken() -> Iterator[BuildRequest]:
         with suppress(IndexError):
             while True:
                 yield waiting.popleft()
 
-    def here(order: Order) -> bytes:
-        function = order.scheduled.function
+    def here(request: BuildRequest) -> bytes:
+        function = request.scheduled.function
         try:
-            return encode_code(build_kernel(function, target, order.symbol), function.symbols)
+            return encode_code(build_kernel(function, target, request.symbol), function.symbols)
         except Error as error:
-            if order.record:
-                raise BadRecord(order.record, order.workload.name, error) from None
+            if request.record:
+                raise BadRecord(request.record, request.workload.name, error) from None
             raise
 
     def assist(child: Child) -> None:
         child.call("greet", {}, inf, inf)  # Nobody waits for one that is still starting.
         busy.append(done := Future[None]())
         try:
-            for order in taken():
-                if order.workload.tunable:  # No other can be read back.
-                    recipe = order.workload, order.scheduled.trace, target, order.symbol
-                    built[order] = build_apart(child, *recipe, inf)
+            for request in taken():
+                if request.workload.tunable:  # No other can be read back.
+                    recipe = request.workload, request.scheduled.trace, target, request.symbol
+                    built[request] = build_apart(child, *recipe, inf)
         finally:
             done.set_result(None)
 
-    if len(orders) >= _KERNELS_PER_CHILD and usable_cores() > 1:
-        count = min(usable_cores() - 1, len(orders) // (_KERNELS_PER_CHILD // 2) - 1)
+    if len(requests) >= _KERNELS_PER_CHILD and usable_cores() > 1:
+        count = min(usable_cores() - 1, len(requests) // (_KERNELS_PER_CHILD // 2) - 1)
         with open_pool(CHILD_MODULE, count) as pool:
             for _ in range(count):
                 pool.submit(assist)
-            for order in taken():
-                built[order] = here(order)
+            for request in taken():
+                built[request] = here(request)
             wait(list(busy))
-    for order in orders:
-        built[order] = built.get(order) or here(order)
+    for request in requests:
+        built[request] = built.get(request) or here(request)

@@ -1,15 +1,12 @@
-"""Workloads, targets and machine code, as they travel to a child process or into the cache."""
+"""Workloads and machine code, as they travel to a child process or into the cache."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from tunewell.compiler.records.workload import Workload
-from tunewell.compiler.system.process import Message
 from tunewell.compiler.target.abi import KernelCode
-from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json, size_from_json
 from tunewell.compiler.tir.index import Symbol
 from tunewell.compiler.tir.nodes import Function
@@ -27,14 +24,6 @@ def encode_workload(workload: Workload) -> str:
 @lru_cache(maxsize=128)
 def decode_workload(text: str) -> Function:
     return from_json(*json.loads(text))
-
-
-def encode_target(target: Target) -> Message:
-    return asdict(target)
-
-
-def decode_target(fields: Message) -> Target:
-    return Target(**{**fields, "features": tuple(fields["features"])})
 
 
 def encode_code(code: KernelCode, symbols: Sequence[Symbol]) -> bytes:

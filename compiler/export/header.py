@@ -13,7 +13,7 @@ TABLES = ("inputs", "outputs")
 DATA, BYTES, SHAPE = range(3)
 
 
-class Status(IntEnum):
+class CStatus(IntEnum):
     OK = 0
     BAD_ARGUMENT = 1
     BAD_SHAPE = 2
@@ -25,16 +25,16 @@ class Status(IntEnum):
 
 
 MESSAGES = {
-    Status.OK: "success",
-    Status.BAD_ARGUMENT: (
+    CStatus.OK: "success",
+    CStatus.BAD_ARGUMENT: (
         "a pointer is null or unaligned, or the thread count or TUNEWELL_MEMORY_LIMIT is invalid"
     ),
-    Status.BAD_SHAPE: "the model does not take these shapes, or a tensor's bytes do not fit it",
-    Status.BAD_INDEX: "an index is out of range; check the values of the integer inputs",
-    Status.OUT_OF_MEMORY: "out of memory",
-    Status.NO_WEIGHTS: "the weights file cannot be opened",
-    Status.BAD_WEIGHTS: "the weights file is damaged, or comes from another export",
-    Status.WRONG_CPU: "this CPU lacks instructions that the model was compiled for",
+    CStatus.BAD_SHAPE: "the model does not take these shapes, or a tensor's bytes do not fit it",
+    CStatus.BAD_INDEX: "an index is out of range; check the values of the integer inputs",
+    CStatus.OUT_OF_MEMORY: "out of memory",
+    CStatus.NO_WEIGHTS: "the weights file cannot be opened",
+    CStatus.BAD_WEIGHTS: "the weights file is damaged, or comes from another export",
+    CStatus.WRONG_CPU: "this CPU lacks instructions that the model was compiled for",
 }
 
 _HEADER = Template("""\
@@ -108,7 +108,7 @@ def max_rank(executable: Executable) -> int:
 
 
 def header_text(executable: Executable, name: str) -> str:
-    statuses = (f"    {name.upper()}_{s.name} = {s.value} /* {MESSAGES[s]} */" for s in Status)
+    statuses = (f"    {name.upper()}_{s.name} = {s.value} /* {MESSAGES[s]} */" for s in CStatus)
     return _HEADER.substitute(
         name=name,
         NAME=name.upper(),

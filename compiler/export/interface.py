@@ -7,7 +7,7 @@ from tunewell.compiler.codegen.builder import Value, integer
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.export.cpu_check import cpu_check_text
 from tunewell.compiler.export.function import NULL, CFunction, c_int, c_string
-from tunewell.compiler.export.header import BYTES, DATA, MESSAGES, SHAPE, Status, max_rank
+from tunewell.compiler.export.header import BYTES, DATA, MESSAGES, SHAPE, CStatus, max_rank
 from tunewell.compiler.export.memory import memory_text
 from tunewell.compiler.export.weights import (
     Fingerprint,
@@ -19,7 +19,7 @@ from tunewell.compiler.runtime import executable as words
 from tunewell.compiler.runtime.context import FAILED_CHECK, FIELDS, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import Executable, FrameLayout, TensorSpec
 from tunewell.compiler.target.abi import INDEX_OUT_OF_RANGE
-from tunewell.compiler.target.host import MAX_THREADS
+from tunewell.compiler.target.target import MAX_THREADS
 from tunewell.compiler.vm.prelude import RESERVE
 
 # The words of a handle.
@@ -35,9 +35,9 @@ _NEXT = len(FIELDS)
 _ARENA, _SCRATCH, _WORDS = _NEXT + 1, _NEXT + 3, _NEXT + 5
 
 _STATUSES = {
-    INDEX_OUT_OF_RANGE: Status.BAD_INDEX,
-    FAILED_CHECK: Status.BAD_SHAPE,
-    OUT_OF_MEMORY: Status.OUT_OF_MEMORY,
+    INDEX_OUT_OF_RANGE: CStatus.BAD_INDEX,
+    FAILED_CHECK: CStatus.BAD_SHAPE,
+    OUT_OF_MEMORY: CStatus.OUT_OF_MEMORY,
 }
 _HANDLE, _FRAME = Value("%handle", "ptr"), Value("%frame", "ptr")
 _INPUTS, _OUTPUTS = Value("%inputs", "ptr"), Value("%outputs", "ptr")
@@ -80,26 +80,26 @@ class Interface:
         f, size = CFunction(self._imports), integer(self._weights.size)
         path, asked = Value("%path", "ptr"), Value("%threads", "int32")
         result = Value("%result", "ptr")
-        f.fail_if(f.is_null(result), Status.BAD_ARGUMENT)
+        f.fail_if(f.is_null(result), CStatus.BAD_ARGUMENT)
         f.put(result, 0, NULL)
-        f.fail_if(f.is_null(path), Status.BAD_ARGUMENT)
-        f.fail_if(f.binary("icmp ugt", asked, c_int(MAX_THREADS)), Status.BAD_ARGUMENT)
-        f.fail_unless(f.call_own("cpu_fits", "bool"), Status.WRONG_CPU)
+        f.fail_if(f.is_null(path), CStatus.BAD_ARGUMENT)
+        f.fail_if(f.binary("icmp ugt", asked, c_int(MAX_THREADS)), CStatus.BAD_ARGUMENT)
+        f.fail_unless(f.call_own("cpu_fits", "bool"), CStatus.WRONG_CPU)
         memory = f.call_own("machine_memory", "int64")
         limit = f.call_own("memory_limit", "int64", memory)
-        f.fail_if(f.binary("icmp slt", limit, integer(0)), Status.BAD_ARGUMENT)
-        f.fail_if(f.binary("icmp ugt", size, memory), Status.OUT_OF_MEMORY)
+        f.fail_if(f.binary("icmp slt", limit, integer(0)), CStatus.BAD_ARGUMENT)
+        f.fail_if(f.binary("icmp ugt", size, memory), CStatus.OUT_OF_MEMORY)
 
         file = f.call("fopen", "ptr", path, c_string("re", self._constants))
-        f.fail_if(f.is_null(file), Status.NO_WEIGHTS)
+        f.fail_if(f.is_null(file), CStatus.NO_WEIGHTS)
         with f.undoing(lambda: f.call("fclose", "int32", file)):
             weights, length = (map_weights if mapped else read_weights)(f, file, size)
         f.call("fclose", "int32", file)
         with f.undoing(lambda: f.call("munmap", "int32", weights, size)):
-            f.fail_if(f.binary("icmp ne", length, size), Status.BAD_WEIGHTS)
-            f.fail_unless(check_fingerprint(f, weights, self._weights), Status.BAD_WEIGHTS)
+            f.fail_if(f.binary("icmp ne", length, size), CStatus.BAD_WEIGHTS)
+            f.fail_unless(check_fingerprint(f, weights, self._weights), CStatus.BAD_WEIGHTS)
             handle = f.call("calloc", "ptr", integer(_HANDLE_WORDS), integer(8))
-            f.fail_if(f.is_null(handle), Status.OUT_OF_MEMORY)
+            f.fail_if(f.is_null(handle), CStatus.OUT_OF_MEMORY)
 
         usual = c_int(self._executable.target.threads)
         threads = f.select(f.binary("icmp eq", asked, c_int(0)), usual, asked)
@@ -110,7 +110,7 @@ class Interface:
         f.call("pthread_once", "int32", Value("@once", "ptr"), Value("@watch_forks", "ptr"))
         f.put(result, 0, handle)
         name = "public_open_mapped" if mapped else "public_open"
-        return f.returning(c_int(Status.OK), name, path, asked, result)
+        return f.returning(c_int(CStatus.OK), name, path, asked, result)
 
     def _watch_forks(self) -> str:
         """A child must not inherit the mutex from a thread that it does not have."""
@@ -147,12 +147,12 @@ class Interface:
 
     def _run(self) -> str:
         f, executable = CFunction(self._imports), self._executable
-        f.fail_if(f.is_null(_OUTPUTS), Status.BAD_ARGUMENT)
+        f.fail_if(f.is_null(_OUTPUTS), CStatus.BAD_ARGUMENT)
         outputs = [self._tensor(f, _OUTPUTS, n) for n in range(len(executable.outputs))]
         for tensor in outputs:
             f.put(tensor, DATA, NULL)
         for pointer in (_HANDLE, _INPUTS) if executable.inputs else (_HANDLE,):
-            f.fail_if(f.is_null(pointer), Status.BAD_ARGUMENT)
+            f.fail_if(f.is_null(pointer), CStatus.BAD_ARGUMENT)
         addresses, sizes = self._check_inputs(f)
 
         taken = f.alloca(8, 8)
@@ -165,18 +165,18 @@ class Interface:
         with f.branch(f.is_null(idle)):
             f.put(taken, 0, f.call_own("new_frame", "ptr", _HANDLE))
         frame = f.get(taken, 0, "ptr")
-        f.fail_if(f.is_null(frame), Status.OUT_OF_MEMORY)
+        f.fail_if(f.is_null(frame), CStatus.OUT_OF_MEMORY)
 
         for word, value in (*enumerate(addresses, words.FIRST_INPUT), *sizes):
             f.put(frame, _WORDS + word, value)
         status = f.call_own("run_frame", "int32", frame, _OUTPUTS)
-        with f.branch(f.binary("icmp ne", status, c_int(Status.OK))):
+        with f.branch(f.binary("icmp ne", status, c_int(CStatus.OK))):
             for tensor in outputs:
                 f.call("free", None, f.get(tensor, DATA, "ptr"))
                 f.put(tensor, DATA, NULL)
-        with f.branch(f.binary("icmp eq", status, c_int(Status.OUT_OF_MEMORY))):
+        with f.branch(f.binary("icmp eq", status, c_int(CStatus.OUT_OF_MEMORY))):
             f.call_own("free_frame", None, frame)
-            f.fail_if(f.is_null(idle), Status.OUT_OF_MEMORY)
+            f.fail_if(f.is_null(idle), CStatus.OUT_OF_MEMORY)
             # Earlier runs' blocks may have been in the way.
             f.effect(f"ret {f.call_own('public_run', 'int32', _HANDLE, _INPUTS, _OUTPUTS)}")
 
@@ -195,16 +195,16 @@ class Interface:
             shape = [f.get(tensor, SHAPE + axis) for axis in range(len(spec.shape))]
             for own, size in zip(spec.shape, shape, strict=True):
                 wanted = integer(own) if isinstance(own, int) else named.setdefault(own, size)
-                f.fail_if(f.binary("icmp ne", size, wanted), Status.BAD_SHAPE)
-                f.fail_if(f.binary("icmp slt", size, integer(0)), Status.BAD_SHAPE)
+                f.fail_if(f.binary("icmp ne", size, wanted), CStatus.BAD_SHAPE)
+                f.fail_if(f.binary("icmp slt", size, integer(0)), CStatus.BAD_SHAPE)
             size, data = _bytes(f, spec, shape), f.get(tensor, DATA, "ptr")
-            f.fail_if(f.binary("icmp slt", size, integer(0)), Status.BAD_SHAPE)
-            f.fail_if(f.binary("icmp ne", f.get(tensor, BYTES), size), Status.BAD_SHAPE)
+            f.fail_if(f.binary("icmp slt", size, integer(0)), CStatus.BAD_SHAPE)
+            f.fail_if(f.binary("icmp ne", f.get(tensor, BYTES), size), CStatus.BAD_SHAPE)
             with f.branch(f.binary("icmp ne", size, integer(0))):
-                f.fail_if(f.is_null(data), Status.BAD_ARGUMENT)
+                f.fail_if(f.is_null(data), CStatus.BAD_ARGUMENT)
                 address = f.convert("ptrtoint", data, "int64")
                 past = f.binary("urem", address, integer(ITEMSIZE[spec.dtype]))
-                f.fail_if(f.binary("icmp ne", past, integer(0)), Status.BAD_ARGUMENT)
+                f.fail_if(f.binary("icmp ne", past, integer(0)), CStatus.BAD_ARGUMENT)
             # An empty input may be null, but a kernel may look where its lanes are off.
             addresses.append(f.select(f.is_null(data), tensor, data))
         return addresses, list(enumerate(named.values(), self._layout.sizes))
@@ -216,7 +216,7 @@ class Interface:
         def allocate(position: int, shape: Sequence[Value]) -> tuple[Value, Value]:
             tensor, size = self._tensor(f, _OUTPUTS, position), _bytes(f, specs[position], shape)
             data = f.call("malloc", "ptr", f.binary("or", size, integer(1)))  # never 0
-            f.fail_if(f.is_null(data), Status.OUT_OF_MEMORY)
+            f.fail_if(f.is_null(data), CStatus.OUT_OF_MEMORY)
             for word, value in ((DATA, data), (BYTES, size), *enumerate(shape, SHAPE)):
                 f.put(tensor, word, value)
             return data, size
@@ -235,7 +235,7 @@ class Interface:
             axes = range(len(specs[n].shape))
             data, size = allocate(n, [f.get(_FRAME, _WORDS + start + axis) for axis in axes])
             f.call("memcpy", "ptr", data, f.get(_FRAME, _WORDS + layout.outputs + n, "ptr"), size)
-        return f.returning(c_int(Status.OK), "run_frame", _FRAME, _OUTPUTS)
+        return f.returning(c_int(CStatus.OK), "run_frame", _FRAME, _OUTPUTS)
 
     def _new_frame(self) -> str:
         """Null if there is no memory for one."""

@@ -18,7 +18,7 @@ from tunewell.compiler.export.interface import Interface
 from tunewell.compiler.export.weights import fingerprint, padding
 from tunewell.compiler.runtime.executable import Executable, kernel_symbol
 from tunewell.compiler.runtime.native import runtime_text
-from tunewell.compiler.system.saving import checked_path, making_folder
+from tunewell.compiler.system.saving import checked_path, making_folder, remove, replacing, together
 from tunewell.compiler.target.isa import FEATURES
 from tunewell.compiler.target.llvm import compile_module
 
@@ -28,25 +28,21 @@ def export_library(executable: Executable, folder: str | os.PathLike[str], name:
     that one mapped goes on unharmed."""
     _check(executable, name)
     home = checked_path(folder, "folder")
+    code, library = _object_file(executable, name), f"lib{name}.so"
     contents: dict[str, list[bytes | memoryview]] = {
         f"{name}.h": [header_text(executable, name).encode()],
-        f"{name}.o": [_object_file(executable, name)],
+        f"{name}.o": [code],
         f"{name}.weights": [executable.weights.data, padding(executable.weights)],
     }
-    try:
-        with making_folder(home), TemporaryDirectory(dir=home.absolute(), prefix=".") as scratch:
-            for file, pieces in contents.items():
-                with Path(scratch, file).open("wb") as stream:
-                    stream.writelines(pieces)
-            library = f"lib{name}.so"
-            files = [*contents, *[library] * _link(executable.target.arch, scratch, name)]
-            if library not in files:  # An older one would not go with these weights.
-                (home / library).unlink(missing_ok=True)
-            return [Path(scratch, file).replace(home / file) for file in files]
-    except OSError as error:
-        raise Error(
-            f"cannot write into {home}: {error.strerror}; choose a folder that you can write to"
-        ) from error
+    if linked := _link(executable.target.arch, code, name):
+        contents[library] = [linked]
+    with making_folder(home), together():
+        for file, pieces in contents.items():
+            with replacing(home / file) as stream:
+                stream.writelines(pieces)
+        if not linked:  # An older one would not go with these weights.
+            remove(home / library)
+    return [home / file for file in contents]
 
 
 def _check(executable: Executable, name: object) -> None:
@@ -85,8 +81,8 @@ def _object_file(executable: Executable, name: str) -> bytes:
     return elf.join(objects, set(public.values()))
 
 
-def _link(arch: str, folder: str, name: str) -> bool:
-    """False, with a warning, if there is no linker."""
+def _link(arch: str, code: bytes, name: str) -> bytes | None:
+    """The shared library. None, with a warning, if there is no linker."""
     usual = "cc" if arch == platform.machine() else f"{arch}-linux-gnu-gcc"
     linker = shlex.split(os.environ.get("CC", "")) or [usual]
     if not shutil.which(linker[0]):
@@ -95,13 +91,17 @@ def _link(arch: str, folder: str, name: str) -> bool:
             f"your program, or set CC to a C compiler for {arch}",
             stacklevel=4,
         )
-        return False
+        return None
     command = [*linker, "-shared", f"-Wl,-soname,lib{name}.so", "-Wl,--no-undefined"]
-    command += ["-o", Path(folder, f"lib{name}.so").as_posix(), f"{folder}/{name}.o"]
-    done = subprocess.run([*command, "-lm", "-lpthread"], capture_output=True, text=True)
-    if done.returncode:
-        raise Error(
-            f"{linker[0]} could not link lib{name}.so: {done.stderr.strip()[-500:]}; set CC to a "
-            f"C compiler for {arch}"
-        )
-    return True
+    try:
+        with TemporaryDirectory() as folder:
+            source, library = Path(folder, f"{name}.o"), Path(folder, f"lib{name}.so")
+            source.write_bytes(code)
+            command += ["-o", str(library), str(source), "-lm", "-lpthread"]
+            subprocess.run(command, capture_output=True, text=True, check=True)
+            return library.read_bytes()
+    except subprocess.CalledProcessError as error:
+        cause = f"{error.stderr.strip()[-500:]}; set CC to a C compiler for {arch}"
+    except OSError as error:
+        cause = f"{error.strerror}; set TMPDIR to a folder with free space"
+    raise Error(f"{linker[0]} could not link lib{name}.so: {cause}")

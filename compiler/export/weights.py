@@ -13,7 +13,7 @@ import numpy as np
 from tunewell.compiler.codegen.builder import Value, integer
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.export.function import NULL, CFunction, c_int
-from tunewell.compiler.export.header import Status
+from tunewell.compiler.export.header import CStatus
 
 _CHUNK = 1 << 20
 
@@ -44,7 +44,7 @@ def read_weights(f: CFunction, file: Value, size: Value) -> tuple[Value, Value]:
     """A mapping of `size` bytes that no longer depends on the file, and the file's length."""
     anonymous = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     how = c_int(mmap.PROT_READ | mmap.PROT_WRITE), c_int(anonymous), c_int(-1)
-    weights = _mapping(f, size, how, Status.OUT_OF_MEMORY)
+    weights = _mapping(f, size, how, CStatus.OUT_OF_MEMORY)
     length = f.call("fread", "int64", weights, integer(1), size, file)
     has_more = f.binary("icmp sge", f.call("fgetc", "int32", file), c_int(0))
     return weights, f.select(has_more, integer(-1), length)
@@ -55,10 +55,10 @@ def map_weights(f: CFunction, file: Value, size: Value) -> tuple[Value, Value]:
     descriptor = f.call("fileno", "int32", file)
     length = f.call("lseek", "int64", descriptor, integer(0), c_int(os.SEEK_END))
     how = c_int(mmap.PROT_READ), c_int(mmap.MAP_PRIVATE), descriptor
-    return _mapping(f, size, how, Status.NO_WEIGHTS), length
+    return _mapping(f, size, how, CStatus.NO_WEIGHTS), length
 
 
-def _mapping(f: CFunction, size: Value, how: tuple[Value, ...], failure: Status) -> Value:
+def _mapping(f: CFunction, size: Value, how: tuple[Value, ...], failure: CStatus) -> Value:
     start = f.call("mmap", "ptr", NULL, size, *how, integer(0))
     f.fail_if(f.binary("icmp eq", f.convert("ptrtoint", start, "int64"), integer(-1)), failure)
     f.call("madvise", "int32", start, size, c_int(mmap.MADV_HUGEPAGE))

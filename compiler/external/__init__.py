@@ -1,4 +1,4 @@
-"""ONNX Runtime as an outside back end, which takes sub-graphs only when it is asked to."""
+"""ONNX Runtime as an external back end, which takes sub-graphs only when it is asked to."""
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.onnxruntime import BACKEND, backend_version

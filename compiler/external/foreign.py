@@ -46,10 +46,8 @@ def foreign_call(
         graph, opset_imports=model.opset_import, functions=model.functions, ir_version=_IR_VERSION
     )
 
-    types = []
-    for declared, output in zip(
-        whole.graph.output, open_session(whole, 1).get_outputs(), strict=True
-    ):
+    types, found = [], open_session(whole, 1).get_outputs()
+    for declared, output in zip(whole.graph.output, found, strict=True):
         dtype = output.type.removeprefix("tensor(").removesuffix(")")
         if not all(isinstance(size, int) for size in output.shape):
             raise Error(
@@ -57,7 +55,7 @@ def foreign_call(
             )
         types.append(TensorType(tuple(output.shape), canonical(_DTYPES.get(dtype, dtype))))
         declared.CopyFrom(value_info(declared.name, types[-1]))
-    operator = Operator(f"onnx_{node.op_type}", Kind.OPAQUE, lambda *_: TupleType(tuple(types)), {})
+    operator = Operator(f"onnx_{node.op_type}", Kind.OPAQUE, lambda *_: TupleType(tuple(types)))
     call = Call(operator, tuple(args.values()), {"onnx": whole.SerializeToString()})
     return [Projection(call, n) for n in range(len(types))]
 

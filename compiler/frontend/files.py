@@ -17,6 +17,10 @@ from tunewell.compiler.graph.limits import check_tensor
 from tunewell.compiler.limits import MAX_SPARSE_BYTES
 
 _LFS_POINTER = b"version https://git-lfs"
+_NAMING_FIELDS = {
+    *("name", "input", "output", "dim_param", "op_type", "domain", "overload"),
+    *("attribute", "ref_attr_name"),
+}
 _MAX_FILE_BYTES = 2**31  # Protocol buffers hold no more.
 
 
@@ -86,6 +90,18 @@ def messages(model: onnx.ModelProto) -> Iterator[Message]:
             for field, value in message.ListFields():
                 if field.message_type:
                     stack += [value] if isinstance(value, Message) else value
+
+
+def check_names(model: onnx.ModelProto) -> None:
+    """Protocol buffers hand over a string that is not UTF-8 as bytes."""
+    for part in messages(model):
+        for field in _NAMING_FIELDS.intersection(part.DESCRIPTOR.fields_by_name):
+            value = getattr(part, field)
+            for name in [value] if isinstance(value, str | bytes) else value:
+                if isinstance(name, bytes):
+                    raise Error(
+                        f"the name {name!r:.80} is not UTF-8; export the model with another"
+                    )
 
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:

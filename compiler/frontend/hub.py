@@ -2,9 +2,8 @@
 
 from pathlib import Path, PurePosixPath
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.files import external_location, external_tensors, read_model
-from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.system.passwords import holds_password, redacted
 
 SCHEME = "hf://"

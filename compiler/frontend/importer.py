@@ -10,7 +10,7 @@ from typing import TypeAlias
 import onnx
 
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import custom_call, is_custom
@@ -24,7 +24,6 @@ from tunewell.compiler.frontend.functions import (
 )
 from tunewell.compiler.frontend.halves import HALF_CODES, as_stored, computable, result_halves
 from tunewell.compiler.frontend.knowledge import Knowledge
-from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.onnx_node import TAKE_SEQUENCES, OnnxNode
 from tunewell.compiler.frontend.parameters import InputsNeeded, ValueNeeded, parameters_behind
 from tunewell.compiler.frontend.scope import Scope, needed_nodes, reads, subgraphs

@@ -11,14 +11,7 @@ import numpy as np
 from tunewell.compiler.dtypes import INTEGERS, Array
 from tunewell.compiler.graph.limits import is_too_long
 from tunewell.compiler.graph.matching import operator_name, shape_of, tensor_type
-from tunewell.compiler.graph.nodes import (
-    Call,
-    Constant,
-    Node,
-    operands,
-    post_order,
-    with_operands,
-)
+from tunewell.compiler.graph.nodes import Call, Constant, Node, operands, post_order, with_operands
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import least, most
@@ -26,7 +19,7 @@ from tunewell.compiler.passes.fold import fold
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, symbols
 
-Entry: TypeAlias = Dim | None  # None is known only at run time. A bool is 0 or 1.
+Element: TypeAlias = Dim | None  # None is known only at run time. A bool is 0 or 1.
 
 _MAX_ENTRIES = 64
 # A formula with larger numbers is no size, and is left to arithmetic that wraps around.
@@ -84,7 +77,7 @@ class Knowledge:
         return result.data if isinstance(result, Constant) else None
 
     def entries(self, node: Node) -> Array:
-        """Each element of a small tensor of integers, as an `Entry`."""
+        """Each element of a small tensor of integers, as an `Element`."""
         if (found := self._entries.get(node)) is None:
             data = self.value(node)
             return np.full(tensor_type(node).fixed_shape, None) if data is None else _objects(data)
@@ -130,7 +123,7 @@ class Knowledge:
             combine = _known(operator.add if name == "sum" else operator.mul)
             columns = np.moveaxis(args[0], node.attrs["axes"], range(len(node.attrs["axes"])))
             rows = columns.reshape(prod(columns.shape) // max(prod(shape), 1), prod(shape)).T
-            start: Entry = int(name == "prod")
+            start: Element = int(name == "prod")
             found = [reduce(combine, row, start) for row in rows]
         elif name in _ELEMENTWISE:
             flat = (np.broadcast_to(arg, shape).flat for arg in args)
@@ -171,7 +164,7 @@ def _objects(data: Array) -> Array:
     return np.array([int(number) for number in data.flat], object).reshape(data.shape)
 
 
-def _held(entry: Entry, dtype: str) -> Entry:
+def _held(entry: Element, dtype: str) -> Element:
     """An entry as a value of this type, if it certainly fits. Sizes are taken to fit 32 bits."""
     if entry is None:
         return None
@@ -184,35 +177,35 @@ def _held(entry: Entry, dtype: str) -> Entry:
     return entry if largest <= _MAX_SCALES.get(dtype, 0) and not is_too_long(entry) else None
 
 
-def _known(rule: Callable[..., Entry]) -> Callable[..., Entry]:
+def _known(rule: Callable[..., Element]) -> Callable[..., Element]:
     return lambda *entries: None if any(entry is None for entry in entries) else rule(*entries)
 
 
-def _at_most(left: Dim, right: Dim) -> Entry:
+def _at_most(left: Dim, right: Dim) -> Element:
     verdict = Facts().decide(index(right) - left)
     return None if verdict is None else int(verdict)
 
 
-def _equal(left: Dim, right: Dim) -> Entry:
+def _equal(left: Dim, right: Dim) -> Element:
     if dim(left) == dim(right):
         return 1
     return 0 if 0 in (_at_most(left, right), _at_most(right, left)) else None
 
 
-def _not(entry: Entry) -> Entry:
+def _not(entry: Element) -> Element:
     return None if entry is None else 1 - entry
 
 
-def _dividing(rule: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Entry]:
+def _dividing(rule: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Element]:
     """Where rounding down is rounding towards zero."""
     return lambda a, b: rule(a, b) if b and _at_most(0, a) and _at_most(0, b) else None
 
 
-_ELEMENTWISE: Mapping[str, Callable[..., Entry]] = {
+_ELEMENTWISE: Mapping[str, Callable[..., Element]] = {
     "where": lambda test, then, otherwise: None if test is None else then if test else otherwise,
     **{
         name: _known(rule)
-        for name, rule in dict[str, Callable[..., Entry]](
+        for name, rule in dict[str, Callable[..., Element]](
             cast=lambda x: x,
             negative=operator.neg,
             add=operator.add,

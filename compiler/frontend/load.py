@@ -5,14 +5,12 @@ from pathlib import Path
 
 import onnx
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend import hub
-from tunewell.compiler.frontend.files import reading
+from tunewell.compiler.frontend.files import check_names, reading
 from tunewell.compiler.frontend.importer import import_model
-from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.frontend.sizes import input_shapes
 from tunewell.compiler.frontend.survey import check_size
-from tunewell.compiler.frontend.text import with_text_names
 from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Call, Function, all_nodes
 from tunewell.compiler.limits import check_node_count
@@ -28,7 +26,7 @@ def load_graph(
 
     Its parameters are named as the model's inputs, its body is a tuple, and its attribute
     `outputs` names that tuple's fields. With `external`, a node that Tunewell cannot convert
-    is left to the outside back end.
+    is left to the external back end.
     """
     if isinstance(model, Function):
         check_node_count(sum(isinstance(node, Call) for node in all_nodes(model)))
@@ -48,7 +46,8 @@ def load_graph(
 
 def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
     check_size(model)
-    return with_text_names(model)
+    check_names(model)
+    return model
 
 
 def _with_sizes(function: Function, dims: object, shapes: object) -> Function:

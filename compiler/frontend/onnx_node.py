@@ -9,7 +9,7 @@ import numpy.typing as npt
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import constant
-from tunewell.compiler.frontend.knowledge import Entry, Knowledge
+from tunewell.compiler.frontend.knowledge import Element, Knowledge
 from tunewell.compiler.frontend.parameters import ValueNeeded
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node, Var
@@ -87,7 +87,7 @@ class OnnxNode:
             raise Error(f"its input {name!r} must be a list of integers")
         return list(map(int, data.reshape(-1)))
 
-    def sizes(self, position: int, name: str) -> list[Entry] | None:
+    def sizes(self, position: int, name: str) -> list[Element] | None:
         """As `ints`, with entries that may be symbolic, or None where only a run can tell."""
         if (node := self.optional(position)) is None or self.knowledge.value(node) is not None:
             listed = self.ints(position, name)
@@ -106,7 +106,7 @@ class OnnxNode:
             for entry in self.knowledge.entries(node).flat
         ]
 
-    def required_sizes(self, position: int, name: str) -> list[Entry]:
+    def required_sizes(self, position: int, name: str) -> list[Element]:
         if (entries := self.sizes(position, name)) is None:
             raise Error(f"its input {name!r} is missing; export the model again")
         return entries
@@ -120,7 +120,9 @@ class OnnxNode:
         """An input that is a list of integers, as int64."""
         return call("reshape", call("cast", self[position], dtype="int64"), shape=(-1,))
 
-    def with_shape(self, operator: str, known: Sequence[Entry], *args: Node, **attrs: Any) -> Node:
+    def with_shape(
+        self, operator: str, known: Sequence[Element], *args: Node, **attrs: Any
+    ) -> Node:
         """The call of an operator whose result's shape depends on data, where it is not `known`."""
         shape = [fresh_size(f"{self.name}[{n}]") if s is None else s for n, s in enumerate(known)]
         found = [n for n, size in enumerate(known) if size is None]
@@ -146,7 +148,7 @@ def from_front(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def all_known(entries: Sequence[Entry]) -> list[Dim] | None:
+def all_known(entries: Sequence[Element]) -> list[Dim] | None:
     known = [entry for entry in entries if entry is not None]
     return known if len(known) == len(entries) else None
 

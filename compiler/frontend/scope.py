@@ -10,10 +10,9 @@ from pathlib import Path
 
 import onnx
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.files import read_tensor
 from tunewell.compiler.frontend.knowledge import Knowledge
-from tunewell.compiler.frontend.naming import naming
 from tunewell.compiler.graph.matching import is_call
 from tunewell.compiler.graph.nodes import Constant, Node, Var
 

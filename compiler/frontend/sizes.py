@@ -7,8 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.limits import check_rank
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index
 

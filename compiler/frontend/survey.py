@@ -72,6 +72,6 @@ def refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
     if names and (unsupported := sorted(names - operators_with_bodies())):
         raise Error(
             f"the model has unsupported operators: {', '.join(unsupported)}; export it without "
-            "them (docs/operators.md lists those that are supported), write them with "
+            "them (docs/reference/operators.md lists those that are supported), write them with "
             'te.register, or leave them to ONNX Runtime with external=["onnxruntime"]'
         )

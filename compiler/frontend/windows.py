@@ -7,15 +7,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.onnx_node import OnnxNode
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
-from tunewell.compiler.ops.checks import (
-    Ints,
-    Pads,
-    Shape,
-    check_choice,
-    check_ints,
-    least,
-    most,
-)
+from tunewell.compiler.ops.checks import Ints, Pads, Shape, check_choice, check_ints, least, most
 from tunewell.compiler.ops.window import CHANNELS_FIRST, checked_window
 from tunewell.compiler.tir.index import Dim, dim
 

@@ -15,7 +15,7 @@ from tunewell.compiler.te.tensor import Tensor
 
 TypeRule: TypeAlias = Callable[[Sequence[Type], Mapping[str, Any]], Type]
 # Takes the arguments with tuples flattened, and the attributes. Gives the flattened results.
-Implementation: TypeAlias = Callable[[Sequence[Tensor], Mapping[str, Any]], Sequence[Tensor]]
+Lowering: TypeAlias = Callable[[Sequence[Tensor], Mapping[str, Any]], Sequence[Tensor]]
 
 
 class Kind(IntEnum):
@@ -33,14 +33,14 @@ class Kind(IntEnum):
 class Operator:
     """`infer` is the type rule. It works on symbolic dimensions, so it is also the shape
     function, unless the output's shape depends on the values of the arguments in `shape_needs`.
-    Then `shape_function` computes that shape from them. The first of the `implementations` is the
-    default. A `view` only changes the shape. `defaults` holds the attributes that a caller may
-    leave out, and `parameters` are the arguments and attributes as the type rule names them."""
+    Then `shape_function` computes that shape from them. `lower` gives its TE, if it has one. A
+    `view` only changes the shape. `defaults` holds the attributes that a caller may leave out, and
+    `parameters` are the arguments and attributes as the type rule names them."""
 
     name: str
     kind: Kind
     infer: TypeRule = field(repr=False)
-    implementations: Mapping[str, Implementation] = field(repr=False)
+    lower: Lowering = field(default=lambda tensors, attrs: (), repr=False)
     shape_needs: tuple[int, ...] = ()
     view: bool = False
     defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -52,27 +52,14 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def declare(
-    name: str,
-    kind: Kind,
-    rule: Callable[..., Type],
-    build: Callable[..., Any],
-    view: bool = False,
-    shape_needs: tuple[int, ...] = (),
-    shape_function: Callable[..., Tensor] | None = None,
+    name: str, kind: Kind, rule: Callable[..., Type], build: Callable[..., Any], **fields: Any
 ) -> None:
-    """Register an operator that graphs may name."""
+    """Register an operator that graphs may name. `fields` are further ones of `Operator`."""
     assert name not in OPERATORS, f"{name} is declared twice"
-    operator = define(name, kind, rule, build, view)
-    OPERATORS[name] = replace(operator, shape_needs=shape_needs, shape_function=shape_function)
+    OPERATORS[name] = replace(define(name, kind, rule, build), **fields)
 
 
-def define(
-    name: str,
-    kind: Kind,
-    rule: Callable[..., Type],
-    build: Callable[..., Any],
-    view: bool = False,
-) -> Operator:
+def define(name: str, kind: Kind, rule: Callable[..., Type], build: Callable[..., Any]) -> Operator:
     """An operator from tensors to one tensor, or to a tuple of them.
 
     `rule(*types, **attrs)` is its type rule, whose signature declares the arguments and the
@@ -99,17 +86,9 @@ def define(
         except Error as error:
             raise Error(f"{name}({', '.join(map(str, types))}): {error}") from None
 
-    def implement(tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
+    def lower(tensors: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
         result = rule(*(TensorType(tensor.shape, tensor.dtype) for tensor in tensors), **attrs)
         built = build(flattened(result)[0].shape, *tensors, **{**defaults, **attrs})
         return [built] if isinstance(result, TensorType) else list(built)
 
-    return Operator(
-        name,
-        kind,
-        infer,
-        {"default": implement},
-        view=view,
-        defaults=defaults,
-        parameters=parameters,
-    )
+    return Operator(name, kind, infer, lower, defaults=defaults, parameters=parameters)

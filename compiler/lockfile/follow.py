@@ -7,7 +7,7 @@ from typing import Any
 from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.lockfile.file import Lock, LockedKernel
 from tunewell.compiler.partition.candidates import Candidate
-from tunewell.compiler.partition.contests import Pick
+from tunewell.compiler.partition.components import Selection
 from tunewell.compiler.partition.cover import Option, cheapest_cover
 from tunewell.compiler.partition.plan import Plan, partitioned
 from tunewell.compiler.records.lookup import Match, external_match
@@ -20,12 +20,12 @@ REMEDY = "compile from a database with --write-lock to renew it"
 
 def follow(plan: Plan, lock: Lock) -> Decisions:
     """The lock's decisions, or an error that names the kernels to which they no longer apply."""
-    graph, picks = partitioned(plan, locked_cover(plan, lock))
-    _check_kernels([pick.candidate for pick in picks.values()], lock.kernels)
+    graph, selections = partitioned(plan, locked_cover(plan, lock))
+    _check_kernels([selection.candidate for selection in selections.values()], lock.kernels)
     variants, matches = {}, dict[str, Match]()
-    for (kernel, pick), locked in zip(picks.items(), lock.kernels, strict=True):
+    for (kernel, selection), locked in zip(selections.items(), lock.kernels, strict=True):
         try:
-            variants[kernel] = own = _variants(pick.candidate, locked)
+            variants[kernel] = own = _variants(selection.candidate, locked)
             matches |= {w.key: _match(w, lock) for w in own if w.key not in matches}
             layouts = [matches[workload.key].scheduled.layouts for workload in own]
             if layouts.count(layouts[0]) < len(layouts):
@@ -34,7 +34,7 @@ def follow(plan: Plan, lock: Lock) -> Decisions:
             raise Error(
                 f"the lock's schedule for {locked.name} does not apply: {error}; {REMEDY}"
             ) from None
-    return Decisions(graph, picks, variants, matches)
+    return Decisions(graph, selections, variants, matches)
 
 
 def with_locked_fields(report: Mapping[str, Any], lock: Lock) -> dict[str, Any]:
@@ -58,25 +58,26 @@ def announce_changes(lock: Lock, rebuilt: Lock) -> None:
         )
 
 
-def locked_cover(plan: Plan, lock: Lock) -> list[Pick]:
+def locked_cover(plan: Plan, lock: Lock) -> list[Selection]:
     """Each group goes to the very kernel that had it, or else to one that the lock knows, or else
-    to one of the same form, so that a change is blamed only on the kernels that it touches."""
+    to one of the same implementation, so that a change is blamed only on the kernels that it
+    touches."""
     places = {(each.workload, each.implementation, each.groups) for each in lock.kernels}
-    known, forms = {place[0] for place in places}, {place[1:] for place in places}
+    known, implementations = {place[0] for place in places}, {place[1:] for place in places}
 
     def cost(candidate: Candidate) -> int:
         own = candidate.workload.hash
-        if (own, candidate.form.name, candidate.groups) in places:
+        if (own, candidate.implementation.name, candidate.groups) in places:
             return 0
-        is_in_place = (candidate.form.name, candidate.groups) in forms
+        is_in_place = (candidate.implementation.name, candidate.groups) in implementations
         return len(candidate.groups) * (1 if own in known else 30 if is_in_place else 1000)
 
-    picks = []
-    for contest in plan.contests:
-        options = list(map(Option, contest.units, map(cost, contest.candidates)))
-        chosen = cheapest_cover(options, contest.all_units) or []
-        picks += [Pick(contest.candidates[n], 0, (), 0, False) for n in chosen]
-    return picks
+    selections = []
+    for component in plan.components:
+        options = list(map(Option, component.units, map(cost, component.candidates)))
+        chosen = cheapest_cover(options, component.all_units) or []
+        selections += [Selection(component.candidates[n], 0, (), 0, False) for n in chosen]
+    return selections
 
 
 def _check_kernels(chosen: Sequence[Candidate], locked: Sequence[LockedKernel]) -> None:
@@ -99,7 +100,7 @@ def _check_kernels(chosen: Sequence[Candidate], locked: Sequence[LockedKernel]) 
 def _variants(candidate: Candidate, locked: LockedKernel) -> list[Workload]:
     if any(len(sizes) != len(candidate.workload.sizes) for sizes in locked.sizes):
         raise ScheduleError("it has another number of dimensions")
-    if candidate.workload.outside or not candidate.lowered:
+    if candidate.workload.external_code or not candidate.lowered:
         return [candidate.workload]
     return [candidate.lowered.at(sizes) for sizes in locked.sizes]
 
@@ -107,7 +108,7 @@ def _variants(candidate: Candidate, locked: LockedKernel) -> list[Workload]:
 def _match(workload: Workload, lock: Lock) -> Match:
     if workload.key not in lock.traces:
         raise ScheduleError("there is none")
-    if workload.outside:
+    if workload.external_code:
         return external_match(workload)
     return Match(replay(workload.function, lock.traces[workload.key]), "default", None)
 

@@ -15,16 +15,17 @@ _FROM_THE_DATABASE = ("flops", "schedule", "record", "recorded_seconds", "runner
 
 def lock_of(decisions: Decisions, report: Mapping[str, Any], target: Target) -> Lock:
     """It lacks its options and its code's digests."""
+    selections = decisions.selections.items()
     kernels = [
         LockedKernel(
             own["name"],
             own["workload"],
             own["implementation"],
-            pick.candidate.groups,
+            selection.candidate.groups,
             tuple(workload.sizes for workload in decisions.variants[kernel]),
             {name: own[name] for name in _FROM_THE_DATABASE if name in own},
         )
-        for (kernel, pick), own in zip(decisions.picks.items(), report["kernels"], strict=True)
+        for (kernel, selection), own in zip(selections, report["kernels"], strict=True)
     ]
     used = (workload.key for own in decisions.variants.values() for workload in own)
     traces = {key: decisions.matches[key].scheduled.trace for key in used}

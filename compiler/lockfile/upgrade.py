@@ -22,11 +22,11 @@ def upgraded(plan: Plan, lock: Lock) -> Lock:
     the lock's release, or if its fast algorithm is not allowed. Any other change is left as it is,
     for `follow` to refuse."""
     cover = locked_cover(plan, lock)
-    hashes = sorted(pick.candidate.workload.hash for pick in cover)
+    hashes = sorted(selection.candidate.workload.hash for selection in cover)
     if hashes == sorted(kernel.workload for kernel in lock.kernels):
         return lock
-    graph, picks = partitioned(plan, cover)
-    chosen = [pick.candidate for pick in picks.values()]
+    graph, selections = partitioned(plan, cover)
+    chosen = [selection.candidate for selection in selections.values()]
     is_reimported = not _operators(chosen, graph).isdisjoint(REIMPORTED.get(lock.release, ()))
     kernels, traces, names = list[LockedKernel](), dict(lock.traces), list[str]()
     for ours, theirs in _aligned(chosen, lock.kernels):
@@ -37,8 +37,10 @@ def upgraded(plan: Plan, lock: Lock) -> Lock:
                 matches = _schedules(candidate, theirs, lock)
                 traces = {key: match.scheduled.trace for key, match in matches.items()} | traces
                 sizes = tuple(w.sizes for w in sharing_layouts(list(candidate.variants), matches))
-                own, form = candidate.workload, candidate.form.name
-                kernels.append(LockedKernel(own.name, own.hash, form, candidate.groups, sizes, {}))
+                own, implementation = candidate.workload, candidate.implementation.name
+                kernels.append(
+                    LockedKernel(own.name, own.hash, implementation, candidate.groups, sizes, {})
+                )
                 names.append(own.name)
         else:
             return lock
@@ -72,7 +74,7 @@ def _is_our_change(ours: Sequence[Candidate], theirs: Sequence[LockedKernel], re
 
 
 def _operators(kernels: Sequence[Candidate], *graphs: Function) -> set[str]:
-    functions = *graphs, *(inline_calls(each.form.function) for each in kernels)
+    functions = *graphs, *(inline_calls(each.implementation.function) for each in kernels)
     nodes = [node for function in functions for node in all_nodes(function)]
     callees = (node.callee for node in nodes if isinstance(node, Call))
     loops = {"loop" for node in nodes if isinstance(node, Loop)}
@@ -81,7 +83,7 @@ def _operators(kernels: Sequence[Candidate], *graphs: Function) -> set[str]:
 
 def _schedules(own: Candidate, earlier: Sequence[LockedKernel], lock: Lock) -> dict[str, Match]:
     """The decisions of the kernel that it replaces hold, as far as they can."""
-    same = next((k.workload for k in earlier if k.implementation == own.form.name), "")
+    same = next((k.workload for k in earlier if k.implementation == own.implementation.name), "")
     matches = {}
     for workload in own.variants:
         trace = lock.traces.get(workload.key.replace(workload.hash, same))

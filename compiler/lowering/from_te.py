@@ -59,7 +59,7 @@ def te_call(function: te.Function, args: Sequence[Node], sizes: Sequence[Dim], k
         return substitute(function.outputs, new, bound(attrs))
 
     # The prefix keeps passes from taking a function named "add" for the built-in operator.
-    operator = Operator(f"te_{function.name}", kind, infer, {"te": implement})
+    operator = Operator(f"te_{function.name}", kind, infer, implement)
     return Call(operator, tuple(args), {"sizes": tuple(sizes)})
 
 

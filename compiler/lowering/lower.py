@@ -69,8 +69,7 @@ def lower_function(
     for node in post_order([function.body]):
         match node:
             case Call(Operator() as operator):
-                implementation = next(iter(operator.implementations.values()))
-                values[node] = implementation([t for a in node.args for t in read(a)], node.attrs)
+                values[node] = operator.lower([t for a in node.args for t in read(a)], node.attrs)
             case Tuple(fields):
                 values[node] = [tensor for field in fields for tensor in read(field)]
             case Projection(source, position):

@@ -46,7 +46,8 @@ def declare_dynamic(
     def shape_function(*tensors: Tensor, shape: Shape, found: Ints, **attrs: Any) -> Any:
         return listed(sizes(*tensors, **attrs), (len(shape),), "shape")
 
-    declare(name, Kind.INJECTIVE, rule, build, view, needs, shape_function)
+    fields = {"view": view, "shape_needs": needs, "shape_function": shape_function}
+    declare(name, Kind.INJECTIVE, rule, build, **fields)
 
 
 def check_vector(vector: TensorType, count: int, name: str) -> None:

@@ -6,13 +6,7 @@ from tunewell.compiler import te
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops.checks import (
-    Shape,
-    broadcast,
-    common_dtype,
-    same_size,
-    sum_dtype,
-)
+from tunewell.compiler.ops.checks import Shape, broadcast, common_dtype, same_size, sum_dtype
 from tunewell.compiler.ops.indexing import product, read_broadcast
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.te import Tensor, Value

@@ -9,12 +9,7 @@ from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
-from tunewell.compiler.ops.checks import (
-    Shape,
-    check_choice,
-    common_dtype,
-    same_size,
-)
+from tunewell.compiler.ops.checks import Shape, check_choice, common_dtype, same_size
 from tunewell.compiler.ops.indexing import chosen
 from tunewell.compiler.te import Tensor, Value
 

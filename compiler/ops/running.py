@@ -8,12 +8,7 @@ from tunewell.compiler import te
 from tunewell.compiler.dtypes import summed_as
 from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType
-from tunewell.compiler.ops.checks import (
-    NUMBERS,
-    Shape,
-    check_axes,
-    common_dtype,
-)
+from tunewell.compiler.ops.checks import NUMBERS, Shape, check_axes, common_dtype
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.te import Tensor, Value
 

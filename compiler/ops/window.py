@@ -139,11 +139,8 @@ def _conv(
 ) -> Any:
     outputs, inputs, kernel = split_weights(w.shape, attrs["layout"])
     window = checked_window(x.ndim, kernel, **attrs)
-    data, taps, ci = (
-        window.pad(x, border[0] if border else 0, spare),
-        window.taps(),
-        te.reduce_axis(inputs, "ci"),
-    )
+    data = window.pad(x, border[0] if border else 0, spare)
+    taps, ci = window.taps(), te.reduce_axis(inputs, "ci")
 
     def body(*element: Value) -> Any:
         n, co, place = window.split(element)

@@ -1,4 +1,4 @@
-"""Putting a form's kernel into a graph."""
+"""Putting an implementation's kernel into a graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -16,16 +16,18 @@ from tunewell.compiler.graph.nodes import (
     with_operands,
 )
 from tunewell.compiler.ops.winograd import WINOGRAD_WEIGHTS
-from tunewell.compiler.partition.forms import Form
+from tunewell.compiler.partition.implementations import Implementation
 
 
-def call_form(form: Form, args: Sequence[Node], fold: Callable[[Call], Node]) -> tuple[Call, Node]:
-    """The call of a form's kernel, and the value that it stands for.
+def call_implementation(
+    implementation: Implementation, args: Sequence[Node], fold: Callable[[Call], Node]
+) -> tuple[Call, Node]:
+    """The call of an implementation's kernel, and the value that it stands for.
 
     Views of arguments and of the result stay outside the kernel, where they cost nothing. So
     does the transform of a weight, which `fold` turns into a constant.
     """
-    function = form.function
+    function = implementation.function
     root = function.body.args[0] if is_call(function.body, "reshape") else function.body
     outside: dict[Node, Node] = dict(zip(function.params, args, strict=True))
     params: dict[Node, Var] = {}

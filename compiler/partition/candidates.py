@@ -14,17 +14,21 @@ from tunewell.compiler.graph.nodes import Call, Function, Node
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.workloads import Lowered, WorkloadCache
 from tunewell.compiler.ops.winograd import POINTS
-from tunewell.compiler.partition.calls import blank, call_form
+from tunewell.compiler.partition.calls import blank, call_implementation
 from tunewell.compiler.partition.chains import chains
 from tunewell.compiler.partition.estimate import BALANCES, USUAL_BALANCE, estimate
-from tunewell.compiler.partition.forms import Form, fast_forms, forms
-from tunewell.compiler.partition.outsiders import foreign_workload, outside_workload
+from tunewell.compiler.partition.external import foreign_workload, outside_workload
+from tunewell.compiler.partition.implementations import (
+    Implementation,
+    fast_implementations,
+    implementations,
+)
 from tunewell.compiler.partition.points import Points
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.onnxruntime import BACKEND
 
 # On each kind of processor, this many algorithms are proposed if within this factor of the best.
-_RIVALS, _WORTH_MEASURING = 2, 1.25
+_ALTERNATIVES, _WORTH_MEASURING = 2, 1.25
 # A chain is proposed if it might save this share of its parts' time. An estimate knows nothing of
 # the work that bands repeat, so only a far larger saving is believed without a measurement.
 _LEAST_SAVING, _SURE_SAVING = 0.05, 0.3
@@ -40,7 +44,7 @@ class Candidate:
 
     subgraph: SubGraph
     groups: tuple[int, ...]
-    form: Form
+    implementation: Implementation
     variants: Mapping[Workload, float]
     flops: int
     estimate: float
@@ -53,57 +57,61 @@ class Candidate:
 
 
 def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> list[Candidate]:
-    """Each group's plainest form, and after all of those their rivals."""
+    """Each group's plainest implementation, and after all of those their alternatives."""
     own = [proposer.implementations(group, number) for number, group in enumerate(groups)]
     plain = [first for first, *_ in own]
-    rivals = [rival for _, *rest in own for rival in rest]
+    alternatives = [alternative for _, *rest in own for alternative in rest]
     runs = [(group, [number]) for number, group in enumerate(groups)]
     for name, members, union in chains(groups):
         runs.append((union, members))
-        chain = proposer.candidate(union, members, Form(name, extract(union)))
+        chain = proposer.candidate(union, members, Implementation(name, extract(union)))
         apart = sum(plain[member].estimate for member in members)
         if chain.estimate <= (1 - _SURE_SAVING) * apart:
-            rivals.append(chain)
+            alternatives.append(chain)
         elif chain.estimate <= (1 - _LEAST_SAVING) * apart or proposer.is_guessed(chain):
-            rivals.append(replace(chain, estimate=apart * _UNPROVEN))
+            alternatives.append(replace(chain, estimate=apart * _UNPROVEN))
     for subgraph, members in runs if external else ():
-        if outsider := proposer.outsider(subgraph, members):
+        if external_candidate := proposer.external_candidate(subgraph, members):
             apart = sum(plain[member].estimate for member in members)
-            rivals.append(replace(outsider, estimate=apart * _UNPROVEN))
-    return plain + rivals
+            alternatives.append(replace(external_candidate, estimate=apart * _UNPROVEN))
+    return plain + alternatives
 
 
 class Proposer:
-    """Lowers and estimates each distinct workload once. The nodes in `direct_only` get no fast
-    algorithm."""
+    """Lowers and estimates each distinct workload once. `direct_only` get no fast algorithm."""
 
     def __init__(self, points: Points, direct_only: Container[Node] = ()) -> None:
         self._points, self._direct_only = points, direct_only
         self._cache = WorkloadCache()
-        self._outside: dict[str, Workload] = {}
+        self._external: dict[str, Workload] = {}
         self._estimate = cache(lambda workload, balance: estimate(workload.function, balance))
 
-    def candidate(self, subgraph: SubGraph, members: Sequence[int], form: Form) -> Candidate:
-        lowered = self._cache.lower(_call(subgraph, form))
+    def candidate(
+        self, subgraph: SubGraph, members: Sequence[int], implementation: Implementation
+    ) -> Candidate:
+        lowered = self._cache.lower(_call(subgraph, implementation))
         shares = self._points.shares(lowered.dims)
         variants = {lowered.at(sizes): share for sizes, share in shares.items()}
         flops, seconds = max(w.flops for w in variants), self._guess(variants, USUAL_BALANCE)
-        return Candidate(subgraph, tuple(members), form, variants, flops, seconds, lowered)
+        return Candidate(
+            subgraph, tuple(members), implementation, variants, flops, seconds, lowered
+        )
 
     def implementations(self, group: SubGraph, number: int) -> list[Candidate]:
         """The plainest, and then those that some processor might run fastest."""
         kernel = extract(group)
         if model := foreign_model(kernel):
             workload = foreign_workload(model, kernel)
-            return [Candidate(group, (number,), Form(BACKEND, kernel), {workload: 1}, 0, 0)]
+            external = Implementation(BACKEND, kernel)
+            return [Candidate(group, (number,), external, {workload: 1}, 0, 0)]
         nodes = (group.graph.nodes[n] for n in group.nodes)
         direct_only = any(is_call(node, "conv") and node in self._direct_only for node in nodes)
-        ways = forms(kernel, _inputs(group), direct_only)
-        every = [self.candidate(group, [number], form) for form in ways]
+        ways = implementations(kernel, _inputs(group), direct_only)
+        every = [self.candidate(group, [number], implementation) for implementation in ways]
         kept = set(filter(self.is_guessed, every))
         for balance in BALANCES:
             seconds = {each: self._guess(each.variants, balance) for each in every}
-            leaders = sorted(every, key=seconds.__getitem__)[:_RIVALS]
+            leaders = sorted(every, key=seconds.__getitem__)[:_ALTERNATIVES]
             kept.update(c for c in leaders if seconds[c] <= _WORTH_MEASURING * seconds[leaders[0]])
         return [every[0], *(replace(c, flops=every[0].flops) for c in every[1:] if c in kept)]
 
@@ -111,15 +119,15 @@ class Proposer:
         """Then no estimate rules it out: it may have been tuned at sizes where it wins."""
         return bool(candidate.lowered and self._points.are_guessed(candidate.lowered.dims))
 
-    def outsider(self, subgraph: SubGraph, members: Sequence[int]) -> Candidate | None:
-        form = Form(BACKEND, extract(subgraph))
-        call = _call(subgraph, form)
+    def external_candidate(self, subgraph: SubGraph, members: Sequence[int]) -> Candidate | None:
+        implementation = Implementation(BACKEND, extract(subgraph))
+        call = _call(subgraph, implementation)
         assert isinstance(call.callee, Function)
         if not (model := export(call.callee, call.args)):
             return None
-        own = self.candidate(subgraph, members, form)
+        own = self.candidate(subgraph, members, implementation)
         workload = outside_workload(model, own.workload.function)
-        return replace(own, variants={self._outside.setdefault(workload.hash, workload): 1})
+        return replace(own, variants={self._external.setdefault(workload.hash, workload): 1})
 
     def _guess(self, variants: Mapping[Workload, float], balance: int) -> float:
         return sum(share * self._estimate(each, balance) for each, share in variants.items())
@@ -128,13 +136,13 @@ class Proposer:
 def fast_hashes(candidate: Candidate) -> set[str]:
     """The workloads that a fast algorithm would have in its place, if any were allowed."""
     group, cache = candidate.subgraph, WorkloadCache()
-    ways = fast_forms(extract(group), _inputs(group), lambda _: POINTS)
-    lowered = (cache.lower(_call(group, form)) for form in ways)
+    ways = fast_implementations(extract(group), _inputs(group), lambda _: POINTS)
+    lowered = (cache.lower(_call(group, implementation)) for implementation in ways)
     return {each.at((1,) * len(each.dims)).hash for each in lowered}
 
 
-def _call(subgraph: SubGraph, form: Form) -> Call:
-    return call_form(form, _inputs(subgraph), blank)[0]
+def _call(subgraph: SubGraph, implementation: Implementation) -> Call:
+    return call_implementation(implementation, _inputs(subgraph), blank)[0]
 
 
 def _inputs(subgraph: SubGraph) -> list[Node]:

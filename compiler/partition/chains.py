@@ -8,7 +8,7 @@ from tunewell.compiler.graph.nodes import Call
 from tunewell.compiler.graph.nodeset import NodeSet
 from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.graph.subgraph import SubGraph
-from tunewell.compiler.partition.forms import is_depthwise, is_pointwise
+from tunewell.compiler.partition.implementations import is_depthwise, is_pointwise
 
 _CHAINS = {
     ("conv", "pool"): "convolution and pool",

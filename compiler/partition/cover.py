@@ -47,10 +47,10 @@ def cheapest_cover(options: Sequence[Option], wanted: int) -> list[int] | None:
                 if units & ~left:
                     continue
                 rest = left & ~units
-                rivals = waiting.setdefault(rest & -rest, {})
-                if rest not in rivals or path.cost + cost < rivals[rest].cost:
+                alternatives = waiting.setdefault(rest & -rest, {})
+                if rest not in alternatives or path.cost + cost < alternatives[rest].cost:
                     excess = path.excess + cost - sum(worth[each] for each in _bits(units))
-                    rivals[rest] = _Path(path.cost + cost, excess, n, path)
+                    alternatives[rest] = _Path(path.cost + cost, excess, n, path)
 
     end, taken = waiting.get(0, {}).get(0), []
     if end is None:

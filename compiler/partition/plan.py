@@ -12,15 +12,15 @@ from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes,
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.fusion import fusion_groups, unshare_weights
 from tunewell.compiler.lowering.workloads import kernel_calls
-from tunewell.compiler.partition.calls import call_form
+from tunewell.compiler.partition.calls import call_implementation
 from tunewell.compiler.partition.candidates import Candidate, Proposer, propose
-from tunewell.compiler.partition.contests import (
-    Contest,
-    Pick,
-    Stake,
+from tunewell.compiler.partition.components import (
+    Component,
+    Selection,
+    TaskWeight,
     Timing,
-    contests,
-    total_stakes,
+    components,
+    total_task_weights,
 )
 from tunewell.compiler.partition.points import Points, points_for, weighed
 from tunewell.compiler.partition.sensitivity import sensitive_nodes
@@ -31,6 +31,8 @@ from tunewell.compiler.records.workload import Workload, sizes_of
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import MAX_DIMENSION
 
+_HAND_MADE = 10**4  # More doubt than any thread count brings.
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
@@ -39,7 +41,7 @@ class Plan:
 
     graph: Dataflow
     bodies: Mapping[Function, Dataflow]
-    contests: Sequence[Contest]
+    components: Sequence[Component]
     originals: Mapping[Node, Node]
     points: Points
     exact: Callable[[], Plan] | None = None  # If it rounds to bfloat16, one that does not.
@@ -47,11 +49,12 @@ class Plan:
 
     @property
     def workloads(self) -> list[Workload]:
-        return _workloads(self.contests)
+        return _workloads(self.components)
 
-    def stakes(self, seconds: Mapping[str, float]) -> dict[str, Stake]:
+    def task_weights(self, seconds: Mapping[str, float]) -> dict[str, TaskWeight]:
         """What each workload is worth to a tuner that has measured these times. Both go by key."""
-        return total_stakes(self.contests, {key: Timing(time) for key, time in seconds.items()})
+        timings = {key: Timing(time) for key, time in seconds.items()}
+        return total_task_weights(self.components, timings)
 
 
 def make_plan(
@@ -60,16 +63,15 @@ def make_plan(
     sizes: Mapping[str, Sequence[int]] | None = None,
     strict: bool = False,
 ) -> Plan:
-    """`sizes` are those to schedule each symbolic dimension for. A `strict` plan has direct sums
-    only."""
+    """Symbolic dimensions are scheduled for `sizes`. A `strict` plan has direct sums only."""
     unshared, originals = unshare_weights(function)
     graph, points = number_nodes(unshared), points_for(function, sizes or {})
     bodies = {n.body: number_nodes(n.body) for n in all_nodes(unshared) if isinstance(n, Loop)}
     direct_only = set(all_nodes(unshared)) if strict else sensitive_nodes(unshared)
-    proposer, found = Proposer(points, direct_only), list[Contest]()
+    proposer, found = Proposer(points, direct_only), list[Component]()
     for each in (graph, *bodies.values()):
         groups = sorted(fusion_groups(each), key=lambda group: group.exits)
-        found += contests(propose(groups, external, proposer))
+        found += components(propose(groups, external, proposer))
     return Plan(graph, bodies, found, originals, points)
 
 
@@ -77,8 +79,8 @@ def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
     """Where the sizes to schedule for were not given, take those that a kernel was tuned at."""
     open_ones = {
         candidate: candidate.lowered
-        for contest in plan.contests
-        for candidate in contest.candidates
+        for component in plan.components
+        for candidate in component.candidates
         if candidate.lowered and plan.points.are_guessed(candidate.lowered.dims)
     }
     if not (asked := {c.workload.hash: c.workload for c in open_ones if c.workload.tunable}):
@@ -95,36 +97,40 @@ def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
         if not (lowered and sizes):
             return candidate
         variants = {lowered.at(s): n for s, n in weighed(sizes).items()}
-        # The plainest form of these groups comes first, and its rivals report its flops.
+        # The plainest implementation of these groups comes first, and its alternatives report its
+        # flops.
         flops = direct_flops.setdefault(candidate.subgraph, max(w.flops for w in variants))
         return replace(candidate, variants=variants, flops=flops)
 
-    resized_ones = (replace(c, candidates=tuple(map(resized, c.candidates))) for c in plan.contests)
-    return replace(plan, contests=list(resized_ones))
+    every = [replace(c, candidates=tuple(map(resized, c.candidates))) for c in plan.components]
+    return replace(plan, components=every)
 
 
 def choose(
     plan: Plan, target: Target, store: Store, unusable: Set[str] = frozenset()
-) -> list[Pick]:
+) -> list[Selection]:
     """The cheapest cover by the store's records. Nothing is measured."""
-    every = _workloads([contest for contest in plan.contests if len(contest.candidates) > 1])
-    rivals = {workload.key: workload for workload in every if workload.tunable}
+    every = _workloads([each for each in plan.components if len(each.candidates) > 1])
+    alternatives = {workload.key: workload for workload in every if workload.tunable}
     timings = {}
-    for key, record in best_records(list(rivals.values()), target, store, unusable).items():
+    for key, record in best_records(list(alternatives.values()), target, store, unusable).items():
         other = record.target.threads
         # As in the lookup order: the nearest thread count, then the higher, then exact.
         doubt = 4 * abs(other - target.threads) + 2 * (other < target.threads)
-        timings[key] = Timing(record.cost, doubt + (record.workload != rivals[key].hash))
-    return [pick for contest in plan.contests for pick in contest.decide(timings)]
+        doubt += _HAND_MADE * (not record.from_tuner)
+        timings[key] = Timing(record.cost, doubt + (record.workload != alternatives[key].hash))
+    return [selection for component in plan.components for selection in component.decide(timings)]
 
 
-def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Function, Pick]]:
+def partitioned(
+    plan: Plan, selections: Sequence[Selection]
+) -> tuple[Function, dict[Function, Selection]]:
     """The graph as calls of kernels, and the pick behind each kernel, in execution order."""
     parts: dict[Dataflow, list[SubGraph]] = defaultdict(list)
-    for n, pick in enumerate(picks):
-        subgraph = pick.candidate.subgraph
+    for n, selection in enumerate(selections):
+        subgraph = selection.candidate.subgraph
         parts[subgraph.graph].append(replace(subgraph, attrs={"pick": n}))
-    kernels: dict[Function, Pick] = {}
+    kernels: dict[Function, Selection] = {}
     folded: dict[object, Node] = {}
 
     def fold(node: Call) -> Node:
@@ -141,17 +147,17 @@ def partitioned(plan: Plan, picks: Sequence[Pick]) -> tuple[Function, dict[Funct
             return replace(node, body=split(plan.bodies[node.body]))
         if not (isinstance(node, Call) and isinstance(node.callee, Function)):
             return plan.originals.get(node, node)
-        pick = picks[node.callee.attrs["pick"]]
-        call, value = call_form(pick.candidate.form, node.args, fold)
+        selection = selections[node.callee.attrs["pick"]]
+        call, value = call_implementation(selection.candidate.implementation, node.args, fold)
         assert isinstance(call.callee, Function)
-        kernels[call.callee] = pick
+        kernels[call.callee] = selection
         return value
 
     graph = split(plan.graph)
     return graph, {kernel: kernels[kernel] for kernel in kernel_calls(graph)}
 
 
-def _workloads(among: Sequence[Contest]) -> list[Workload]:
+def _workloads(among: Sequence[Component]) -> list[Workload]:
     return list(
-        dict.fromkeys(w for contest in among for c in contest.candidates for w in c.variants)
+        dict.fromkeys(w for component in among for c in component.candidates for w in c.variants)
     )

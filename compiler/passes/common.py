@@ -3,15 +3,7 @@
 from collections.abc import Hashable
 
 from tunewell.compiler.graph.dataflow import number_nodes
-from tunewell.compiler.graph.nodes import (
-    Call,
-    Constant,
-    Function,
-    Node,
-    Projection,
-    Tuple,
-    rewrite,
-)
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Projection, Tuple, rewrite
 
 
 def merge_common(function: Function) -> Function:

@@ -77,5 +77,4 @@ def evaluated(node: Call) -> Constant:
 
 def _workload(operator: Operator, node: Call, arrays: Sequence[Array]) -> tir.Function:
     inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
-    default, *_ = operator.implementations.values()
-    return lower(te.function(inputs, default(inputs, node.attrs)))
+    return lower(te.function(inputs, operator.lower(inputs, node.attrs)))

@@ -8,14 +8,7 @@ from itertools import accumulate
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.graph.dataflow import kind_of, number_nodes
 from tunewell.compiler.graph.matching import is_call, scalar, shape_of
-from tunewell.compiler.graph.nodes import (
-    Call,
-    Constant,
-    Function,
-    Node,
-    operands,
-    with_operands,
-)
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, operands, with_operands
 from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.window import CHANNELS_FIRST

@@ -9,12 +9,12 @@ from typing import Literal, TypeAlias
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.records.record import Record, impossibility
 from tunewell.compiler.records.store import Store, at_their_sizes
-from tunewell.compiler.records.workload import Dims, Workload
+from tunewell.compiler.records.workload import SymbolSizes, Workload
 from tunewell.compiler.schedule.generate import Scheduled, following, generate, replay
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target.target import Target
 
-Kind: TypeAlias = Literal["exact", "anchor", "other_threads", "default", "external"]
+MatchKind: TypeAlias = Literal["exact", "anchor", "other_threads", "default", "external"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Match:
     """A workload's schedule, and the record that it came from unless it is the default."""
 
     scheduled: Scheduled
-    kind: Kind
+    kind: MatchKind
     record: Record | None
 
 
@@ -31,8 +31,8 @@ def lookup(
 ) -> dict[str, Match]:
     """A schedule for every workload, by key. `unusable` are the ids of records to pass over."""
     distinct = {workload.key: workload for workload in workloads}
-    matches = {key: external_match(w) for key, w in distinct.items() if w.outside}
-    stored = [w for w in distinct.values() if w.tunable and not w.outside]
+    matches = {key: external_match(w) for key, w in distinct.items() if w.external_code}
+    stored = [w for w in distinct.values() if w.tunable and not w.external_code]
     causes: dict[str, dict[Record, str]] = {}
 
     def replays(workload: Workload, record: Record) -> bool:
@@ -73,7 +73,11 @@ def external_match(workload: Workload) -> Match:
 
 
 def _best(
-    store: Store, target: Target, limit: int | None, workloads: Sequence[Workload], dims: Dims
+    store: Store,
+    target: Target,
+    limit: int | None,
+    workloads: Sequence[Workload],
+    dims: SymbolSizes,
 ) -> dict[str, list[Record]]:
     return store.best(workloads, target, limit, dims)
 
@@ -106,12 +110,14 @@ def _first_accepted(
     accepts: Callable[[Workload, Record], bool],
 ) -> dict[str, Record]:
     """It takes one call of the store for each set of sizes, and a second if some workload's best
-    record is not accepted."""
+    record is not accepted. A record that no tuner made comes after all that one did."""
     pending, accepted = {workload.key: workload for workload in workloads}, dict[str, Record]()
     for limit in (1, None):
         found = at_their_sizes(pending.values(), partial(_best, store, target, limit))
         for key, records in found.items():
-            if record := next((r for r in records if accepts(pending[key], r)), None):
+            others = [] if limit else [r for r in records if not r.from_tuner]
+            ordered = *(r for r in records if r.from_tuner), *others
+            if record := next((r for r in ordered if accepts(pending[key], r)), None):
                 accepted[key] = record
         pending = {key: pending[key] for key in found if key not in accepted}
     return accepted
@@ -122,7 +128,7 @@ def _impossibility(record: Record, workload: Workload) -> str | None:
     return impossibility(record, workload) if record.workload == workload.hash else None
 
 
-def _kind(record: Record, workload: Workload, target: Target) -> Kind:
+def _kind(record: Record, workload: Workload, target: Target) -> MatchKind:
     if record.target.threads != target.threads:
         return "other_threads"
     return "exact" if record.workload == workload.hash else "anchor"

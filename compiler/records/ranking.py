@@ -1,6 +1,7 @@
 """Which record is better. Every store ranks with these."""
 
 from collections.abc import Callable, Iterable, Sequence
+from statistics import median_low
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -32,7 +33,7 @@ class Ranked(NamedTuple):
 R = TypeVar("R", Ranked, Record)
 T = TypeVar("T")
 
-# A race's winner is seldom the luckiest single timing, but it is never this many times slower.
+# A real winner is never this many times slower than the median of all that was tried.
 _PLAUSIBLE_WINNER = 2
 # How much less another target's record says, in doublings of a workload's extents.
 _OTHER_THREADS, _OTHER_MACHINE = 1.5, 6.0
@@ -45,7 +46,7 @@ def oldest_first(records: Iterable[R]) -> list[R]:
 def rank(records: Iterable[Ranked]) -> list[Ranked]:
     """Best first: the incumbent of a workload and target, then the others by time.
 
-    An incumbent won a race in turns, which says more than the luckiest single timing.
+    An incumbent won a final comparison in turns, which says more than the luckiest single timing.
     """
     by_age = oldest_first(records)
     promoted = sorted((r for r in by_age if r.promoted is not None), key=lambda r: r.promoted or 0)
@@ -53,16 +54,18 @@ def rank(records: Iterable[Ranked]) -> list[Ranked]:
     return sorted(by_age, key=lambda r: (winners.get((r.workload, r.target)) != r.id, r.seconds))
 
 
-def promotions(finals: Iterable[Record], incumbent: Record | None, fastest: float) -> list[Record]:
+def promotions(
+    finals: Iterable[Record], incumbent: Record | None, times: Sequence[float]
+) -> list[Record]:
     """Of new final records that rank against each other, those that become the incumbent, in turn.
 
-    `fastest` is the best time of all their rivals. Without evidence, as in an export of release
-    0.1, a record can only be the first incumbent.
+    `times` are those of all records there. Without evidence, as in an export of release 0.1,
+    records can only be the first incumbents.
     """
     arrivals = oldest_first(finals)
     if not any(record.evidence for record in arrivals):
-        plausible = [r for r in arrivals if r.seconds <= _PLAUSIBLE_WINNER * fastest]
-        return [] if incumbent else plausible[-1:]
+        limit = _PLAUSIBLE_WINNER * median_low(times)
+        return [record for record in arrivals if not incumbent and record.seconds <= limit]
     promoted = []
     for record in arrivals:
         if _displaces(record, incumbent):
@@ -73,11 +76,12 @@ def promotions(finals: Iterable[Record], incumbent: Record | None, fastest: floa
 def _displaces(record: Record, incumbent: Record | None) -> bool:
     if not (own := record.evidence):
         return False
-    if not incumbent or incumbent.trace.digest in (record.trace.digest, *own.rivals):
+    if not (incumbent and incumbent.from_tuner) or incumbent.subject in own.beside:
         return True
-    if own.speedup and incumbent.evidence and incumbent.evidence.speedup:
-        return own.speedup > incumbent.evidence.speedup
-    return bool(own.speedup) and record.cost < incumbent.cost
+    # They never met. A longer time may come from a loaded machine, and would change partitions.
+    earlier = (incumbent.evidence and incumbent.evidence.speedup) or 0
+    gains = record.trace == incumbent.trace or (own.speedup or 0) > earlier
+    return gains and record.cost < incumbent.cost
 
 
 def lookup_order(records: Iterable[Ranked], workload: str, threads: int) -> list[Ranked]:

@@ -17,14 +17,15 @@ from statistics import median
 from typing import TypeAlias
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.schedule.trace import TRACE_VERSION, Trace
 from tunewell.compiler.target.target import Target
 
 # Raise this when times stop being comparable with those that earlier releases stored.
 TIMING_VERSION = 1
 MAX_STORED_SIZES = 16
-MAX_RIVALS = 64
+MAX_BESIDE = 64
+BEFORE_EVIDENCE = "0.1.0"  # This release's tuner gave its records none.
 _MAX_TEXT = 2000
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
@@ -46,12 +47,13 @@ class Evidence:
     """Shows that a tuner built, checked and timed a record's trace, and what it was timed beside.
 
     `subject` is a digest of that measurement, so an edited copy of the record loses its evidence.
-    The rest is for the winner of a race: the `Trace.digest` of its `rivals`, its `speedup` over the
-    default schedule, and the machine's `slowdown` since those rivals were timed before.
+    The rest is for the winner of a final comparison: the subjects of the incumbents that it was
+    timed `beside`, its `speedup` over the default schedule, and the machine's `slowdown` since
+    then.
     """
 
     subject: str
-    rivals: tuple[str, ...] = ()
+    beside: tuple[str, ...] = ()
     speedup: float | None = None
     slowdown: float = 1.0
 
@@ -60,9 +62,9 @@ class Evidence:
 class Record:
     """One trace of the workload with this hash, tried on one target.
 
-    A `final` record won the race that ends a tune. One that is `derived_from` another is a dummy
-    entry and no measurement. `created` is Unix time, and `id` is a digest of all the rest but the
-    `evidence`.
+    A `final` record won the final comparison that ends a tune. One that is `derived_from` another
+    is a dummy entry and no measurement. `created` is Unix time, and `id` is a digest of all the
+    rest but the `evidence`.
     """
 
     workload: str
@@ -71,7 +73,7 @@ class Record:
     run_secs: tuple[float, ...]
     status: Status
     arg_types: tuple[ArgType, ...]
-    dims: Dims
+    dims: SymbolSizes
     compiler_version: str
     timing_version: int
     author: str
@@ -113,6 +115,11 @@ class Record:
     def seconds(self) -> float:
         """The median run time. Infinite unless the status is ok."""
         return median(self.run_secs) if self.status == Status.OK else math.inf
+
+    @property
+    def from_tuner(self) -> bool:
+        """As opposed to written or edited by hand."""
+        return self.evidence is not None or self.compiler_version == BEFORE_EVIDENCE
 
     @property
     def cost(self) -> float:

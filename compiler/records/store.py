@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 from tunewell.compiler.records.record import DummyKey, Record
-from tunewell.compiler.records.workload import ArgType, Dims, Workload
+from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.target.target import Target
 
 T = TypeVar("T")
 
 
 def at_their_sizes(
-    workloads: Iterable[Workload], ask: Callable[[Sequence[Workload], Dims], Mapping[str, T]]
+    workloads: Iterable[Workload], ask: Callable[[Sequence[Workload], SymbolSizes], Mapping[str, T]]
 ) -> dict[str, T]:
     """Ask a store once for each set of sizes. The answers come back by `Workload.key`."""
-    groups: dict[Dims, list[Workload]] = {}
+    groups: dict[SymbolSizes, list[Workload]] = {}
     for workload in workloads:
         groups.setdefault(workload.dims, []).append(workload)
     answers = ((group, ask(group, dims)) for dims, group in groups.items())
@@ -33,7 +33,11 @@ class Store(Protocol):
     """
 
     def best(
-        self, workloads: Sequence[Workload], target: Target, limit: int | None = 1, dims: Dims = ()
+        self,
+        workloads: Sequence[Workload],
+        target: Target,
+        limit: int | None = 1,
+        dims: SymbolSizes = (),
     ) -> dict[str, list[Record]]:
         """The first `limit` ok records that may serve each workload, in `ranking.lookup_order`.
 
@@ -41,11 +45,11 @@ class Store(Protocol):
         """
 
     def other_targets(
-        self, workloads: Sequence[Workload], target: Target, dims: Dims = ()
+        self, workloads: Sequence[Workload], target: Target, dims: SymbolSizes = ()
     ) -> dict[str, list[Target]]:
         """The targets of other machines on which these workloads have ok records, by id."""
 
-    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[Dims]]:
+    def sizes(self, workloads: Sequence[Workload], target: Target) -> dict[str, list[SymbolSizes]]:
         """The sizes at which these workloads have ok records on the target's machine, on any
         number of threads: at most `MAX_STORED_SIZES` for each, in ascending order."""
 

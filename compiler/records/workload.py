@@ -15,19 +15,21 @@ from tunewell.compiler.tir.hashing import anchor_hash, exact_hash
 # No core comes near these, so a time that needs more was not measured.
 _MOST_FLOPS, _MOST_BYTES, _LEAST_SECONDS = 2e12, 1e12, 1.5e-9
 ArgType: TypeAlias = tuple[str, tuple[int, ...]]  # dtype, shape
-Dims: TypeAlias = tuple[tuple[str, int], ...]  # the sizes of symbolic dimensions, sorted by name
+SymbolSizes: TypeAlias = tuple[
+    tuple[str, int], ...
+]  # the sizes of symbolic dimensions, sorted by name
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
     """A plain TIR function, with the hashes that key the database.
 
-    `outside` is the code of one that an outside back end computes. It is never stored. One that
-    is not `tunable` cannot be run on random inputs, or elsewhere, so no database hears of it.
+    `external_code` is the code of one that an external back end computes. It is never stored. One
+    that is not `tunable` cannot be run on random inputs, or elsewhere, so no database hears of it.
     """
 
     function: tir.Function
-    outside: KernelCode | None = None
+    external_code: KernelCode | None = None
     tunable: bool = True
 
     @cached_property
@@ -40,7 +42,7 @@ class Workload:
         return tuple(symbol.size for symbol in self.function.symbols)
 
     @property
-    def dims(self) -> Dims:
+    def dims(self) -> SymbolSizes:
         return dims_of(self.sizes)
 
     @cached_property
@@ -77,13 +79,21 @@ class Workload:
         return max(max(self.flops / _MOST_FLOPS, written / _MOST_BYTES) / threads, _LEAST_SECONDS)
 
 
-def dims_of(sizes: Sequence[int]) -> Dims:
+def dims_of(sizes: Sequence[int]) -> SymbolSizes:
     """Names are no part of a workload, so a record calls its symbols d0, d1 and so on."""
     return tuple(sorted((f"d{n}", size) for n, size in enumerate(sizes)))
 
 
-def sizes_of(dims: Dims) -> tuple[int, ...] | None:
+def sizes_of(dims: SymbolSizes) -> tuple[int, ...] | None:
     """The inverse of `dims_of`. None for other names."""
     named = dict(dims)
     sizes = tuple(named[name] for n in range(len(dims)) if (name := f"d{n}") in named)
     return sizes if len(sizes) == len(dims) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A distinct kernel, and in how many places of the model it is a candidate."""
+
+    workload: Workload
+    count: int

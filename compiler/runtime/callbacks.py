@@ -1,4 +1,4 @@
-"""Calls from native code back into Python: externs, the outside back end and signal handlers.
+"""Calls from native code back into Python: externs, the external back end and signal handlers.
 
 ctypes' own callbacks will not do. Python raises KeyboardInterrupt as a function starts, before any
 `try`, and ctypes then drops it and lets the run go on without that function's results.

@@ -1,4 +1,4 @@
-"""The .tw file format, which docs/formats.md describes."""
+"""The .tw file format, which docs/reference/formats.md describes."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from tunewell.compiler.runtime.mapping import MappedFile
 from tunewell.compiler.runtime.memory import aligned_empty, check_fits, round_up
 from tunewell.compiler.system.saving import checked_path, replacing
 from tunewell.compiler.target.abi import KernelCode
-from tunewell.compiler.target.target import Target
+from tunewell.compiler.target.codec import target_fields, target_from_json
 
 FORMAT_VERSION = 2
 
@@ -83,7 +83,7 @@ def _encode(executable: Executable) -> tuple[tuple[int, ...], list[bytes | memor
     weights_offset = round_up(len(objects), _PAGE)
     fields = {
         "system": sys.platform,
-        "target": asdict(executable.target),
+        "target": target_fields(executable.target),
         "inputs": [asdict(spec) for spec in executable.inputs],
         "outputs": [asdict(spec) for spec in executable.outputs],
         "entry": entry,
@@ -132,16 +132,8 @@ def _decode(header: dict[str, Any], body: Array) -> Executable:
         shape = tuple(size if isinstance(size, str) else _count(size) for size in tensor["shape"])
         return TensorSpec(_text(tensor["name"]), canonical(_text(tensor["dtype"])), shape)
 
-    target = header["target"]
-    json.dumps(target, ensure_ascii=False).encode()  # Its id needs text with no lone surrogate.
     executable = Executable(
-        target=Target(
-            _text(target["arch"]),
-            _text(target["cpu"]),
-            tuple(map(_text, target["features"])),
-            _text(target["cpu_model"]),
-            _count(target["threads"]),
-        ),
+        target=target_from_json(header["target"]),
         inputs=tuple(map(spec, header["inputs"])),
         outputs=tuple(map(spec, header["outputs"])),
         entry=code(header["entry"]),

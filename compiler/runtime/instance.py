@@ -20,7 +20,7 @@ from tunewell.compiler.runtime.native import Context, runtime
 _free = ctypes.CFUNCTYPE(None, c_int64)(("free", ctypes.CDLL(None)))
 
 
-class Machine:
+class Instance:
     """Runs an executable on checked inputs, from any number of threads at once."""
 
     def __init__(self, executable: Executable, threads: int) -> None:

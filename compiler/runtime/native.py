@@ -13,8 +13,9 @@ from tunewell.compiler.runtime.memory import aligned_empty
 from tunewell.compiler.runtime.pool import POOL
 from tunewell.compiler.runtime.processor import PROCESSOR
 from tunewell.compiler.system.forks import no_fork
-from tunewell.compiler.target.host import MAX_THREADS, host_target
+from tunewell.compiler.target.host import host_target
 from tunewell.compiler.target.llvm import compile_module
+from tunewell.compiler.target.target import MAX_THREADS
 
 _CALLS = f"""
 define void @tunewell_run(ptr %kernel, ptr %args, ptr %context) #0 {{

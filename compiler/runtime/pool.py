@@ -14,7 +14,7 @@ A post with no task ends the worker.
 """
 
 from tunewell.compiler.runtime.context import field
-from tunewell.compiler.target.host import MAX_THREADS
+from tunewell.compiler.target.target import MAX_THREADS
 
 _IDLE, _POSTED, _RUNNING = range(3)
 _GRAINS_PER_THREAD = 64
@@ -22,13 +22,13 @@ _YIELD_NANOSECONDS = 100_000
 _SPIN_NANOSECONDS = 500_000
 _STACK_BYTES = 8 << 20
 
-# Each part of a seat takes two cache lines, which processors fetch as a pair. That is also room
-# for any system's mutex and condition variable.
-_SEAT = {"mailbox": 0, "asleep": 4, "handle": 8, "range": 128, "mutex": 256, "condition": 384}
+# Each part of a worker slot takes two cache lines, which processors fetch as a pair. That is also
+# room for any system's mutex and condition variable.
+_SLOT = {"mailbox": 0, "asleep": 4, "handle": 8, "range": 128, "mutex": 256, "condition": 384}
 
 
-def _seat(part: str, thread: str) -> str:
-    return f"getelementptr [512 x i8], ptr @seats, i64 {thread}, i64 {_SEAT[part]}"
+def _slot(part: str, thread: str) -> str:
+    return f"getelementptr [512 x i8], ptr @slots, i64 {thread}, i64 {_SLOT[part]}"
 
 
 _STATE = f"""
@@ -46,11 +46,11 @@ declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
 
-@seats = internal global [{MAX_THREADS} x [512 x i8]] zeroinitializer, align 128
+@slots = internal global [{MAX_THREADS} x [512 x i8]] zeroinitializer, align 128
 
-; Whoever sets `busy` owns the pool, and alone writes `seated` and the loop.
+; Whoever sets `busy` owns the pool, and alone writes `started` and the loop.
 @busy = internal global i32 0, align 128
-@seated = internal global i64 1
+@started = internal global i64 1
 
 %Loop = type {{ ptr, ptr, i64, i64, i64 }}  ; task, closure, count, grains, threads
 @loop = internal global %Loop zeroinitializer, align 128
@@ -58,7 +58,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 ; A forked child has the pool's memory, but none of its threads.
 define void @tunewell_forget_workers() #0 {{
   store i32 0, ptr @busy
-  store i64 1, ptr @seated
+  store i64 1, ptr @started
   ret void
 }}
 """
@@ -100,10 +100,10 @@ done:
 ; The worker sets `asleep` and then reads the mailbox, and `post` does the reverse, so at least
 ; one of them sees the other.
 define internal void @doze(i64 %thread) #0 {{
-  %mailbox = {_seat("mailbox", "%thread")}
-  %asleep = {_seat("asleep", "%thread")}
-  %mutex = {_seat("mutex", "%thread")}
-  %condition = {_seat("condition", "%thread")}
+  %mailbox = {_slot("mailbox", "%thread")}
+  %asleep = {_slot("asleep", "%thread")}
+  %mutex = {_slot("mutex", "%thread")}
+  %condition = {_slot("condition", "%thread")}
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i32 1, ptr %asleep seq_cst, align 4
   %state = load atomic i32, ptr %mailbox seq_cst, align 4
@@ -119,10 +119,10 @@ awake:
 }}
 
 define internal void @post(i64 %thread) #0 {{
-  %mailbox = {_seat("mailbox", "%thread")}
-  %asleep = {_seat("asleep", "%thread")}
-  %mutex = {_seat("mutex", "%thread")}
-  %condition = {_seat("condition", "%thread")}
+  %mailbox = {_slot("mailbox", "%thread")}
+  %asleep = {_slot("asleep", "%thread")}
+  %mutex = {_slot("mutex", "%thread")}
+  %condition = {_slot("condition", "%thread")}
   store atomic i32 {_POSTED}, ptr %mailbox seq_cst, align 4
   %flag = load atomic i32, ptr %asleep seq_cst, align 4
   %sleeps = icmp ne i32 %flag, 0
@@ -138,7 +138,7 @@ done:
 }}
 
 define internal void @revoke_or_await(i64 %thread) #0 {{
-  %mailbox = {_seat("mailbox", "%thread")}
+  %mailbox = {_slot("mailbox", "%thread")}
   %swap = cmpxchg ptr %mailbox, i32 {_POSTED}, i32 {_IDLE} acquire acquire
   br label %wait
 wait:
@@ -162,7 +162,7 @@ define internal i64 @boundary(i64 %index, i64 %total, i64 %parts) #0 {{
 
 ; A range is one word: its first grain in the low half, and its end in the high half.
 define internal void @deal(i64 %thread, i64 %grains, i64 %threads) #0 {{
-  %range = {_seat("range", "%thread")}
+  %range = {_slot("range", "%thread")}
   %next = add i64 %thread, 1
   %front = call i64 @boundary(i64 %thread, i64 %grains, i64 %threads)
   %back = call i64 @boundary(i64 %next, i64 %grains, i64 %threads)
@@ -185,7 +185,7 @@ entry:
   br label %look
 look:
   %owner = phi i64 [%thread, %entry], [%owner, %bite], [%owner, %run], [%neighbour, %move]
-  %range = {_seat("range", "%owner")}
+  %range = {_slot("range", "%owner")}
   %word = load atomic i64, ptr %range monotonic, align 8
   %front = and i64 %word, u0xFFFFFFFF
   %back = lshr i64 %word, 32
@@ -222,7 +222,7 @@ done:
 
 define internal ptr @worker(ptr %argument) #0 {{
   %thread = ptrtoint ptr %argument to i64
-  %mailbox = {_seat("mailbox", "%thread")}
+  %mailbox = {_slot("mailbox", "%thread")}
   call i64 @enter_float_mode()
   br label %wait
 wait:
@@ -255,15 +255,15 @@ define internal i64 @grow(i64 %wanted) #0 {{
   %attributes = alloca [128 x i8], align 16
   br label %check
 check:
-  %thread = load i64, ptr @seated
+  %thread = load i64, ptr @started
   %enough = icmp sge i64 %thread, %wanted
   br i1 %enough, label %done, label %start
 start:
-  %mailbox = {_seat("mailbox", "%thread")}
-  %asleep = {_seat("asleep", "%thread")}
-  %mutex = {_seat("mutex", "%thread")}
-  %condition = {_seat("condition", "%thread")}
-  %handle = {_seat("handle", "%thread")}
+  %mailbox = {_slot("mailbox", "%thread")}
+  %asleep = {_slot("asleep", "%thread")}
+  %mutex = {_slot("mutex", "%thread")}
+  %condition = {_slot("condition", "%thread")}
+  %handle = {_slot("handle", "%thread")}
   store i32 {_IDLE}, ptr %mailbox
   store i32 0, ptr %asleep
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
@@ -277,7 +277,7 @@ start:
   br i1 %started, label %count, label %done
 count:
   %more = add i64 %thread, 1
-  store i64 %more, ptr @seated
+  store i64 %more, ptr @started
   br label %check
 done:
   %threads = call i64 @llvm.smin.i64(i64 %thread, i64 %wanted)
@@ -336,17 +336,17 @@ claim:
   %claimed = extractvalue {{i32, i1}} %swap, 1
   br i1 %claimed, label %stop, label %claim
 stop:
-  %threads = load i64, ptr @seated
+  %threads = load i64, ptr @started
   store ptr null, ptr @loop
   call void @each_worker(ptr @post, i64 %threads)
   call void @each_worker(ptr @join, i64 %threads)
-  store i64 1, ptr @seated
+  store i64 1, ptr @started
   store atomic i32 0, ptr @busy release, align 4
   ret void
 }}
 
 define internal void @join(i64 %thread) #0 {{
-  %handle.at = {_seat("handle", "%thread")}
+  %handle.at = {_slot("handle", "%thread")}
   %handle = load i64, ptr %handle.at
   call i32 @pthread_join(i64 %handle, ptr null)
   ret void

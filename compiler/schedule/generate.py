@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.rules import apply_rules
 from tunewell.compiler.schedule.rules.access import accesses
-from tunewell.compiler.schedule.rules.context import Chooser, Context
+from tunewell.compiler.schedule.rules.context import Chooser, RuleContext
 from tunewell.compiler.schedule.schedule import Schedule, Scheduled
 from tunewell.compiler.schedule.trace import MAX_INSTRUCTIONS, Trace
 from tunewell.compiler.target.target import Target
@@ -17,7 +17,7 @@ __all__ = ["Chooser", "Scheduled", "following", "generate", "replay", "unschedul
 def generate(workload: Function, target: Target, choose: Chooser | None = None) -> Scheduled:
     """Apply the rules. With no chooser, the hardware model decides: the default schedule."""
     sch = Schedule(workload)
-    apply_rules(Context(sch, target, choose or following({})))
+    apply_rules(RuleContext(sch, target, choose or following({})))
     return sch.finish()
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 from typing import Any, TypeAlias
 
 from tunewell.compiler.errors import ScheduleError
@@ -74,10 +73,6 @@ class Trace:
     def from_json(data: object) -> Trace:
         """Check the form of a trace. Replaying it checks the rest."""
         return Trace._undecoded(_compact(_steps(data)))
-
-    @property
-    def digest(self) -> str:
-        return sha256(self.steps_text.encode()).hexdigest()[:16]
 
     def to_text(self) -> str:
         """`to_json`, as compact text."""

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tunewell.compiler.building.kernels import Order
+from tunewell.compiler.building.kernels import BuildRequest
 from tunewell.compiler.graph.extract import inline_calls
 from tunewell.compiler.graph.matching import is_call, shape_of
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
@@ -29,18 +29,21 @@ _USUAL_SIZE = 32
 
 @dataclass(frozen=True, slots=True)
 class Guards:
-    """`orders` has each kernel that they call, with the dimensions that its symbols stand for."""
+    """`requests` has each kernel that they call, with the dimensions that its symbols stand for."""
 
     around: Mapping[Function, Guard]
-    orders: Mapping[Function, tuple[tuple[Index, ...], Order]]
+    requests: Mapping[Function, tuple[tuple[Index, ...], BuildRequest]]
 
 
 def guard_kernels(decisions: Decisions, packed: Sequence[Function], target: Target) -> Guards:
     """`packed` has what the layout rewrite made of the decided kernels, in their order."""
-    around, orders, cache = {}, {}, WorkloadCache()
-    ordered = functools.cache(lambda w: Order(w, generate(w.function, target)))
-    for kernel, (own, pick) in zip(packed, decisions.picks.items(), strict=True):
-        if not ((weights := pick.candidate.form.weights) and (main := pick.candidate.lowered)):
+    around, requests, cache = {}, {}, WorkloadCache()
+    requested = functools.cache(lambda w: BuildRequest(w, generate(w.function, target)))
+    for kernel, (own, selection) in zip(packed, decisions.selections.items(), strict=True):
+        if not (
+            (weights := selection.candidate.implementation.weights)
+            and (main := selection.candidate.lowered)
+        ):
             continue
         around[kernel] = made = _guard(kernel, weights)
         sizes = dict(zip(main.dims, decisions.variants[own][0].sizes, strict=True))
@@ -48,8 +51,8 @@ def guard_kernels(decisions: Decisions, packed: Sequence[Function], target: Targ
             assert isinstance(each.callee, Function)
             lowered = cache.lower(each)
             workload = lowered.at(tuple(sizes.get(size, _USUAL_SIZE) for size in lowered.dims))
-            orders[each.callee] = lowered.dims, ordered(workload)
-    return Guards(around, orders)
+            requests[each.callee] = lowered.dims, requested(workload)
+    return Guards(around, requests)
 
 
 def _guard(kernel: Function, weights: Constant) -> Guard:

@@ -14,7 +14,7 @@ from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.target.llvm import compile_module
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.vm import dialect as vm
-from tunewell.compiler.vm.entry import ENTRY_SYMBOL, Compiled, Entry
+from tunewell.compiler.vm.entry import ENTRY_SYMBOL, Compiled, EntryPoint
 from tunewell.compiler.vm.fold import fold
 from tunewell.compiler.vm.lower import Guard, lower_graph
 from tunewell.compiler.vm.placement import place
@@ -47,7 +47,7 @@ def link(
     placement = place(procedure)
     steps: dict[object, int] = {kernel: n for n, kernel in enumerate(kernels)}
     steps |= {c.callee: steps[k] for k, own in guards.items() for c in (own.test, own.fallback)}
-    entry = Entry(procedure, placement, callees, steps, inputs, outputs)
+    entry = EntryPoint(procedure, placement, callees, steps, inputs, outputs)
     return Executable(
         target=target,
         inputs=inputs,

@@ -11,13 +11,13 @@ from itertools import accumulate
 from typing import Any
 
 from tunewell.compiler import te
-from tunewell.compiler.building.kernels import Order
+from tunewell.compiler.building.kernels import BuildRequest
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph import registry
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, everywhere, rewrite
 from tunewell.compiler.graph.types import TensorType, Type, tensors
 from tunewell.compiler.lowering.workloads import WorkloadCache, kernel_calls
-from tunewell.compiler.records.lookup import Kind, Match, apply_trace
+from tunewell.compiler.records.lookup import Match, MatchKind, apply_trace
 from tunewell.compiler.records.record import Record
 from tunewell.compiler.records.store import Store
 from tunewell.compiler.records.workload import Workload
@@ -34,17 +34,17 @@ from tunewell.compiler.tir.layout import Layout
 class Choice:
     """What step 1 chose for one workload. It holds none of the weights that were replaced.
 
-    `order` is the finished kernel where no weight was packed, and None elsewhere.
+    `request` is the finished kernel where no weight was packed, and None elsewhere.
     """
 
     name: str
     key: str
     sizes: tuple[int, ...]
-    kind: Kind
+    kind: MatchKind
     record: Record | None
     trace: Trace
-    order: Order | None
-    outside: KernelCode | None
+    request: BuildRequest | None
+    external_code: KernelCode | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,13 +103,13 @@ def pack_weights(
 
 def final_schedules(
     packed: PackedGraph, target: Target, store: Store | None
-) -> dict[Choice, Order]:
+) -> dict[Choice, BuildRequest]:
     """Step 2: a scheduled function for each distinct kernel, which takes its weights packed."""
     calls: dict[Choice, Call] = {}
     for kernel, call in kernel_calls(packed.graph).items():
         for choice in packed.choices[kernel]:
             calls.setdefault(choice, call)
-    done = {choice: choice.order for choice in calls if choice.order}
+    done = {choice: choice.request for choice in calls if choice.request}
     rewritten = {
         c: packed.cache.lower(call).at(c.sizes) for c, call in calls.items() if c not in done
     }
@@ -126,7 +126,7 @@ def final_schedules(
         inputs = enumerate(workload.function.inputs)
         layouts = {position: b.packing.layout for position, b in inputs if b.packing}
         assert scheduled.layouts == layouts, f"{choice.name} wants other layouts than were packed"
-        done[choice] = Order(original, scheduled, choice.record)
+        done[choice] = BuildRequest(original, scheduled, choice.record)
     return done
 
 
@@ -153,7 +153,7 @@ def restore(rewritten: tir.Function) -> tir.Function:
 
 def _choice(workload: Workload, match: Match) -> Choice:
     scheduled = match.scheduled
-    finished = None if scheduled.layouts else Order(workload, scheduled, match.record)
+    finished = None if scheduled.layouts else BuildRequest(workload, scheduled, match.record)
     return Choice(
         workload.name,
         workload.key,
@@ -162,7 +162,7 @@ def _choice(workload: Workload, match: Match) -> Choice:
         match.record,
         scheduled.trace,
         finished,
-        workload.outside,
+        workload.external_code,
     )
 
 
@@ -209,4 +209,4 @@ def _unpack(args: Sequence[te.Tensor], attrs: Mapping[str, Any]) -> Sequence[te.
     return [te.compute(packing.shape, element, "unpack")]
 
 
-_UNPACK = registry.Operator("unpack", registry.Kind.INJECTIVE, _unpacked_type, {"copy": _unpack})
+_UNPACK = registry.Operator("unpack", registry.Kind.INJECTIVE, _unpacked_type, _unpack)

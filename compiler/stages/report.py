@@ -5,7 +5,7 @@ from typing import Any
 
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.lower import anchor
-from tunewell.compiler.partition.contests import Pick
+from tunewell.compiler.partition.components import Selection
 from tunewell.compiler.records.lookup import Match
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
@@ -16,9 +16,12 @@ from tunewell.compiler.tir.index import Index
 
 def describe(decisions: Decisions, target: Target) -> dict[str, Any]:
     """It lists the kernels in execution order."""
-    picks, matches = decisions.picks, decisions.matches
-    kernels = [_kernel(pick, decisions.variants[kernel], matches) for kernel, pick in picks.items()]
-    subgraphs = [pick.candidate.subgraph for pick in picks.values()]
+    selections, matches = decisions.selections, decisions.matches
+    kernels = [
+        _kernel(selection, decisions.variants[kernel], matches)
+        for kernel, selection in selections.items()
+    ]
+    subgraphs = [selection.candidate.subgraph for selection in selections.values()]
     makers = {node: position for position, each in enumerate(subgraphs) for node in each.exits}
     for kernel, subgraph in zip(kernels, subgraphs, strict=True):
         kernel["inputs"] = _inputs(subgraph, makers)
@@ -36,21 +39,21 @@ def _inputs(subgraph: SubGraph, makers: Mapping[int, int]) -> list[int]:
 
 
 def _kernel(
-    pick: Pick, variants: Sequence[Workload], matches: Mapping[str, Match]
+    selection: Selection, variants: Sequence[Workload], matches: Mapping[str, Match]
 ) -> dict[str, Any]:
-    candidate, workload = pick.candidate, variants[0]
-    match, operator = matches[workload.key], anchor(candidate.form.function)
+    candidate, workload = selection.candidate, variants[0]
+    match, operator = matches[workload.key], anchor(candidate.implementation.function)
     record = match.record
     runner_up = {
-        "implementations": [rival.form.name for rival in pick.runner_up],
-        "seconds": pick.seconds + pick.margin,
-        "measured": pick.measured,
+        "implementations": [alternative.implementation.name for alternative in selection.runner_up],
+        "seconds": selection.seconds + selection.margin,
+        "measured": selection.measured,
     }
     return {
         "name": workload.name,
         "workload": workload.hash,
         "anchor": operator and operator.name,
-        "implementation": candidate.form.name,
+        "implementation": candidate.implementation.name,
         "intrinsic": _intrinsic(match.scheduled.trace),
         "flops": candidate.flops,
         "executed_flops": workload.flops,
@@ -63,7 +66,7 @@ def _kernel(
         "layout_rewritten": bool(match.scheduled.layouts),
         "record": record and record.id,
         "recorded_seconds": record and record.seconds,
-        "runner_up": runner_up if pick.runner_up else None,
+        "runner_up": runner_up if selection.runner_up else None,
         **(
             _variants(candidate.lowered.dims, variants, matches)
             if candidate.lowered and workload.sizes

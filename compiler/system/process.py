@@ -1,5 +1,6 @@
 """Child processes that answer requests, can be killed, and never outlive their parent."""
 
+import errno
 import json
 import os
 import resource
@@ -31,16 +32,20 @@ class OutOfTime(Exception):
     """The tune's deadline passed. This says nothing about the work that it cut short."""
 
 
-class Failure(Exception):
+class ChildFailure(Exception):
     """A request failed: the child raised an exception, or as the subclasses say."""
 
 
-class Crashed(Failure):
+class Crashed(ChildFailure):
     pass
 
 
-class Hung(Failure):
+class OutOfMemory(ChildFailure):
     pass
+
+
+class Hung(ChildFailure):
+    """It passed the call's time limit, or its own alarm."""
 
 
 class Child:
@@ -90,22 +95,22 @@ class Child:
             _send(self._connection, {"verb": verb, **request})
             reply = self._reply(limit, deadline)
         except (EOFError, OSError):
-            cause, was_ready = self._cause_of_death(), self._ready
-            self.stop()
+            (status, cause), was_ready = self._death(), self._ready
+            self.close()
             if was_ready:
-                raise Crashed(cause) from None
+                raise (Hung if status == -signal.SIGALRM else Crashed)(cause) from None
             raise Error(
                 f"`{sys.executable} -m {self._module}` did not start: it {cause}; check that "
                 "Tunewell is installed for this Python, and that memory is free"
             ) from None
         except BaseException:
-            self.stop()
+            self.close()
             raise
         if "raised" in reply:
-            raise Failure(reply["raised"])
+            raise (OutOfMemory if reply.get("out_of_memory") else ChildFailure)(reply["raised"])
         return reply
 
-    def stop(self) -> None:
+    def close(self) -> None:
         with self._starting:
             if self._process:
                 self._process.kill()
@@ -127,13 +132,13 @@ class Child:
                 raise Hung(f"took over {limit:.1f} s") if patience < deadline else OutOfTime
         return _receive(self._connection)
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> tuple[int, str]:
         assert self._process
         code = self._process.wait()
         self._output.seek(0)
         last_words = self._output.read()[-_ERROR_BYTES:].decode(errors="replace").strip()
         cause = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
-        return f"{cause}: {last_words}" if last_words else cause
+        return code, f"{cause}: {last_words}" if last_words else cause
 
 
 class Pool:
@@ -169,7 +174,7 @@ def open_pool(module: str, size: int) -> Iterator[Pool]:
             child.retire()
         threads.shutdown(cancel_futures=True)
         for child in children:
-            child.stop()
+            child.close()
 
 
 def serve(verbs: Mapping[str, Callable[..., Message]]) -> None:
@@ -191,7 +196,8 @@ def serve(verbs: Mapping[str, Callable[..., Message]]) -> None:
         except Error as error:
             reply = {"raised": str(error)}
         except Exception as error:
-            reply = {"raised": f"{type(error).__name__}: {error}"}
+            starved = isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM
+            reply = {"raised": f"{type(error).__name__}: {error}", "out_of_memory": starved}
         _send(connection, reply)
 
 

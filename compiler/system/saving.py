@@ -54,12 +54,13 @@ def together() -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only once it is whole and, if `durable`, on the disk."""
     with _changing(path) as draft, draft.open("wb") as file:
         yield file
         file.flush()
-        os.fsync(file.fileno())
+        if durable:
+            os.fsync(file.fileno())
         with suppress(OSError):  # It may be new, or on a file system without permissions.
             shutil.copymode(path, draft)
 

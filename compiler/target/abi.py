@@ -49,7 +49,7 @@ def context_offset(name: str) -> int:
 class KernelCode:
     """An object file that defines `symbol`, and needs nothing beyond libc and libm.
 
-    With a `backend`, it is a model that this outside back end runs instead. With symbolic
+    With a `backend`, it is a model that this external back end runs instead. With symbolic
     dimensions, `scratch` gives the two amounts for any sizes, in terms of the kernel's symbols.
     """
 

@@ -12,9 +12,7 @@ from numbers import Integral
 from tunewell.compiler.errors import Error
 from tunewell.compiler.system.cores import usable_cores
 from tunewell.compiler.target.isa import AT_HWCAP, BASELINES, FEATURES, HWCAP_BITS, cpu_features
-from tunewell.compiler.target.target import Target
-
-MAX_THREADS = 1024
+from tunewell.compiler.target.target import MAX_THREADS, Target
 
 
 def host_target(threads: int | None = None) -> Target:
@@ -64,7 +62,7 @@ def resolve_target(name: str, threads: int | None, stored: Sequence[Target]) -> 
 
     machines = {target.machine: target for target in stored}
     suffixed = re.fullmatch(r"(.+)\.t([0-9]{1,9})", name)
-    if known := {_host().machine: _host(), **machines}.get(suffixed[1] if suffixed else name):
+    if known := {**machines, _host().machine: _host()}.get(suffixed[1] if suffixed else name):
         if suffixed and threads is None:
             count = thread_count(int(suffixed[2]))
         return replace(known, threads=count)
@@ -91,9 +89,11 @@ def resolve_target(name: str, threads: int | None, stored: Sequence[Target]) -> 
 
 
 def _warn_of_other_features(stored: Sequence[Target]) -> None:
-    """A CPU's id changes when more of its extensions come into view, which strands its records."""
+    """A CPU's id changes if a virtual machine, say, stops hiding some of its extensions."""
     host = _host()
     same_cpu = [each for each in stored if (each.cpu, each.cpu_model) == (host.cpu, host.cpu_model)]
+    if any(each.machine == host.machine for each in same_cpu):
+        return
     if same_cpu and all(set(each.features) < set(host.features) for each in same_cpu):
         unused = ", ".join(sorted(set(host.features) - set(same_cpu[0].features)))
         warnings.warn(

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tunewell.compiler.dtypes import ITEMSIZE
 
@@ -13,6 +13,16 @@ _DOT_INSTRUCTIONS = {
     "avx512bf16": (("bfloat16", "bfloat16"),),
     "dotprod": (("int8", "int8"), ("uint8", "uint8")),
 }
+# Only these count in a target's id, and the list must never change. A feature that is added to
+# `isa.py` is used all the same, and the CPU keeps its id and its records.
+_IDENTIFYING = frozenset(
+    (
+        *("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "f16c", "fma", "avx2"),
+        *("avx512f", "avx512dq", "avx512cd", "avx512bw", "avx512vl", "avx512vnni", "avx512bf16"),
+        *("bmi", "bmi2", "avxvnni", "dotprod"),
+    )
+)
+MAX_THREADS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,19 +30,25 @@ class Target:
     """An instruction set, the CPU model that timings come from, and a thread count.
 
     Code uses only `features` (LLVM's names, sorted) beyond the baseline of `arch`. `cpu` is the
-    LLVM name of the processor that instructions are chosen and ordered for.
+    LLVM name of the processor that instructions are chosen and ordered for. Targets with one id are
+    equal.
     """
 
     arch: str
     cpu: str
-    features: tuple[str, ...]
+    features: tuple[str, ...] = field(compare=False)
     cpu_model: str
     threads: int
+    _identifying: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        known = (feature for feature in self.features if feature in _IDENTIFYING)
+        object.__setattr__(self, "_identifying", ",".join(known))
 
     @property
     def machine(self) -> str:
         """The id without the thread count. Records never apply outside their machine."""
-        exact = "\n".join((self.arch, self.cpu, ",".join(self.features), self.cpu_model))
+        exact = "\n".join((self.arch, self.cpu, self._identifying, self.cpu_model))
         model = "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(\w+\)", "", self.cpu_model.lower())))
         return f"{self.cpu}.{model[:40]}.{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
 

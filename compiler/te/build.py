@@ -13,16 +13,7 @@ from tunewell.compiler.te.reduction import ReduceAxis, Reduction
 from tunewell.compiler.te.tensor import Function, Operation, Tensor, operations
 from tunewell.compiler.te.value import Value, unify
 from tunewell.compiler.tir.expr import Buffer, Expr, Reducer
-from tunewell.compiler.tir.index import (
-    MAX_DIMENSION,
-    Dim,
-    Index,
-    Symbol,
-    Var,
-    dim,
-    index,
-    symbols,
-)
+from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Index, Symbol, Var, dim, index, symbols
 from tunewell.compiler.tir.nodes import Block
 
 # A number, the name of a dimension, or arithmetic on other tensors' sizes.

@@ -169,7 +169,7 @@ class Evaluator:
                         ".astype or te's functions of scalars"
                     )
                 return self.call(node, known)
-        raise Error(f"a hybrid cannot hold `{ast.unparse(node)}`; see docs/te.md for what it can")
+        raise Error(f"a hybrid cannot hold `{ast.unparse(node)}`; see docs/guide/te.md")
 
     def _items(self, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
         items: list[Any] = []

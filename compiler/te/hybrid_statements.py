@@ -165,7 +165,7 @@ class Translator:
             case ast.Return():
                 raise Error("a hybrid returns only at its end; use `if` or `break`")
             case _:
-                raise Error("a hybrid cannot hold this statement; see docs/te.md for what it can")
+                raise Error("a hybrid cannot hold this statement; see docs/guide/te.md")
 
     def _new(self, name: str, shape: tuple[Dim, ...], dtype: str) -> Tensor:
         self._own.add(made := Tensor(name, shape, dtype))

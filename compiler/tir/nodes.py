@@ -201,7 +201,7 @@ class Function:
     """A kernel. It is called with its inputs, then its outputs, none of which overlap.
 
     If it has `symbols`, a vector of their sizes comes last. No extent may be negative at those.
-    With a `backend`, that outside back end computes it, and the body only says what.
+    With a `backend`, that external back end computes it, and the body only says what.
     """
 
     name: str

@@ -40,7 +40,7 @@ class Compiled:
     externs: Mapping[str, Callable[..., object]] = field(default_factory=dict)
 
 
-class Entry:
+class EntryPoint:
     """`text` defines a function with a kernel's signature, on a frame of `words` words.
 
     `steps` says in which row of a profile a callee's time counts.

@@ -33,7 +33,7 @@ from tunewell.compiler.tir.index import Dim, Symbol, dim, index, lone_atom, mini
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.shapes import Need, shape_function
 
-Shapes: TypeAlias = Iterable[tuple[Dim, ...]]
+ShapeValues: TypeAlias = Iterable[tuple[Dim, ...]]
 _I = TypeVar("_I", bound=vm.Instruction)
 
 
@@ -53,7 +53,7 @@ class Guard:
 
 
 def lower_graph(
-    graph: Function, extents: Mapping[Function, Shapes], guards: Mapping[Function, Guard] = {}
+    graph: Function, extents: Mapping[Function, ShapeValues], guards: Mapping[Function, Guard] = {}
 ) -> vm.Procedure:
     """The graph calls only views and kernels. `extents` has the shapes of each kernel's own loops
     and buffers, where they are symbolic. Views, tuples and projections only name memory."""
@@ -68,7 +68,7 @@ class _Lowering:
     """A node's value is the list of its tensors, with tuples flattened."""
 
     def __init__(
-        self, extents: Mapping[Function, Shapes], guards: Mapping[Function, Guard]
+        self, extents: Mapping[Function, ShapeValues], guards: Mapping[Function, Guard]
     ) -> None:
         self.code: list[vm.Instruction] = []
         self._extents, self._guards = extents, guards
@@ -91,7 +91,7 @@ class _Lowering:
         run(block_of[function.body])
         return values[function.body]
 
-    def check_shapes(self, shapes: Shapes, place: str) -> None:
+    def check_shapes(self, shapes: ShapeValues, place: str) -> None:
         for shape in shapes:
             if not all(isinstance(size, int) and size >= 0 for size in shape):
                 self._add(vm.Require(possible_shape(shape), place))

@@ -106,4 +106,4 @@ def _shape_call(call: Call, data: Sequence[Node]) -> Call:
         return [build(*args, **{k: v for k, v in attrs.items() if k != "arguments"})]
 
     attrs = {**call.attrs, "shape": (0,) * rank, "arguments": tuple(t.shape for t in types)}
-    return Call(Operator("shape", Kind.OPAQUE, infer, {"te": implement}), tuple(data), attrs)
+    return Call(Operator("shape", Kind.OPAQUE, infer, implement), tuple(data), attrs)

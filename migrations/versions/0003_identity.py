@@ -29,13 +29,21 @@ def upgrade() -> None:
 
 
 def _add_promotions() -> None:
-    """The newest final record was the incumbent. One from the future no longer is."""
+    """The newest final record was the incumbent. One from the future no longer is, nor one that
+    takes over twice as long as most of the records that it ranks against.
+    """
     op.add_column("records", sa.Column("dated", sa.Double))
     op.add_column("records", sa.Column("promoted", sa.Double))
     op.add_column("records", sa.Column("evidence", sa.Text))
     for statement in (
         "UPDATE records SET dated = :now WHERE created > :now",
-        "UPDATE records SET promoted = created WHERE final AND created <= :now",
+        """UPDATE records SET promoted = created WHERE final AND created <= :now AND 0 < (
+            SELECT sum(CASE WHEN 2 * other.seconds < records.seconds THEN -1 ELSE 1 END)
+            FROM records AS other
+            WHERE (other.workload_key, other.target_key, other.timing_version, other.dims)
+                = (records.workload_key, records.target_key, records.timing_version, records.dims)
+                AND other.derived_from IS NULL AND other.seconds >= 0
+        )""",
     ):
         op.execute(sa.text(statement).bindparams(now=time.time()))
     op.drop_index("final_records", "records")

@@ -4,6 +4,7 @@ from tunewell.compiler import te
 from tunewell.compiler.records.record import TIMING_VERSION, Record, Status
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.te.lower import lower
 from tunewell.database import codec
@@ -25,7 +26,7 @@ _record = Record(
     created=1.7e9,
 )
 
-TARGET = codec.target_to_json(_target)
+TARGET = target_to_json(_target)
 WORKLOAD = codec.workload_to_json(_workload)
 RECORD = codec.record_to_json(_record)
 DIGEST = _workload.hash

@@ -11,8 +11,9 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tunewell.database.sql import SqlStore
-from tunewell.service import jobs
 from tunewell.service.api.replies import HEADERS
+from tunewell.service.jobs import presence
+from tunewell.service.jobs import store as job_store
 
 
 class Metrics:
@@ -38,7 +39,7 @@ class Metrics:
         )
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        counts, workers = jobs.count_jobs(self._store), jobs.list_workers(self._store)
+        counts, workers = job_store.count_jobs(self._store), presence.list_workers(self._store)
         by_state = GaugeMetricFamily("tunewell_jobs", "Jobs in each state", labels=["state"])
         for state, count in counts.items():
             by_state.add_metric([state], count)

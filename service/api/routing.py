@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
+class ServiceState:
     """`parsers` bounds the models that are parsed at once. `stopping` ends event streams."""
 
     settings: Settings
@@ -117,8 +117,8 @@ def page_of(items: Iterable[T], id: Callable[[T], str], limit: int, cursor: str 
     return Page(rest[:limit], id(rest[limit - 1]).encode().hex() if len(rest) > limit else None)
 
 
-async def _parts(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
+async def _parts(request: Request) -> ServiceState:
+    parts: ServiceState = request.app.state.parts
     return parts
 
 
@@ -127,7 +127,7 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-Service = Annotated[Parts, Depends(_parts)]
+Service = Annotated[ServiceState, Depends(_parts)]
 Who = Annotated[Caller, Depends(_caller)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items in the page")]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before")]

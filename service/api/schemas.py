@@ -6,11 +6,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.records.record import Status
-from tunewell.compiler.target.host import MAX_THREADS
+from tunewell.compiler.target.target import MAX_THREADS
 from tunewell.compiler.tir.deserialize import MAX_BUFFERS
 from tunewell.compiler.tir.index import MAX_DIMENSION
+from tunewell.database import decoding
 from tunewell.service.api import examples
-from tunewell.service.jobs import State
+from tunewell.service.jobs.types import State
 from tunewell.service.storage.tokens import Role
 
 T = TypeVar("T")
@@ -18,8 +19,8 @@ T = TypeVar("T")
 DIGEST_PATTERN = "^[0-9a-f]{64}$"
 TEXT_PATTERN = r"^[^\x00]*$"  # Matching also refuses half of a surrogate pair.
 
-Digest = Annotated[str, Field(pattern=DIGEST_PATTERN, examples=[examples.DIGEST])]
-Text = Annotated[str, Field(pattern=TEXT_PATTERN, max_length=2000)]
+Digest = Annotated[decoding.Digest, Field(examples=[examples.DIGEST])]
+Text = decoding.Text
 Count = Annotated[int, Field(strict=True, ge=0, le=2**53)]
 Size = Annotated[int, Field(strict=True, ge=1, le=MAX_DIMENSION)]
 Sizes = Annotated[list[Size], Field(max_length=MAX_RANK)]
@@ -96,7 +97,7 @@ class Evidence(BaseModel):
     """What a tuner attaches to its own measurements. It is dropped if they have been changed."""
 
     subject: Text
-    rivals: list[Text] = []
+    beside: list[Text] = []
     speedup: Seconds | None = None
     slowdown: Annotated[float, Field(strict=True, ge=1)] = 1.0
 
@@ -113,7 +114,7 @@ class Record(BaseModel):
     run_secs: list[Seconds]
     status: Status
     error: str | None = None
-    final: bool = Field(False, strict=True, description="Whether it won the race that ends a tune")
+    final: bool = Field(False, strict=True, description="Whether it won a final comparison")
     arg_types: list[tuple[str, list[Count]]]
     dims: dict[str, Count] = {}
     compiler_version: str

@@ -92,7 +92,7 @@ class Breakdown:
 def break_down(
     progress: Mapping[str, Mapping[str, Any]], report: Mapping[str, Any] | None
 ) -> Breakdown:
-    """The program's kernels once there is one, and until then those that lead their rivals."""
+    """The program's kernels once there is one, and until then those that lead their competitors."""
     if report is None:
         rows = [_tuning(kernel) for kernel in progress.values() if kernel["count"]]
     else:

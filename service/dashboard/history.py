@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tunewell.database.codec import target_to_text
+from tunewell.compiler.target.codec import target_to_text
 from tunewell.database.service_tables import job_events, jobs, models
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs import Job, State
+from tunewell.service.jobs.types import Job, State
 
 _POINTS = 500
 _WARNINGS = 20

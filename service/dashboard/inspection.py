@@ -9,9 +9,9 @@ from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.records.record import TIMING_VERSION, Record, Status
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.tir.expr import Packing
-from tunewell.database import standings
+from tunewell.database import summaries
 from tunewell.database.sql import SqlStore
-from tunewell.database.standings import Standing
+from tunewell.database.summaries import Summary
 from tunewell.service.errors import NotFound
 
 
@@ -28,12 +28,12 @@ class PackedWeight:
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
-    """`standing` is that of the record's rivals, and `dummies` are the ids derived from it."""
+    """`summary` is that of the record's competitors, and `dummies` are the ids derived from it."""
 
     record: Record
     workload: Workload
     packed: list[PackedWeight]
-    standing: Standing | None
+    summary: Summary | None
     dummies: list[str]
     trace: str
     decisions: dict[str, int]
@@ -45,7 +45,7 @@ class Inspection:
 
 def find_record(store: SqlStore, id: str) -> Record:
     """The record whose id starts like this."""
-    whole = standings.record_id(store, id)
+    whole = summaries.record_id(store, id)
     if not (whole and (record := store.records([whole]).get(whole))):
         raise NotFound(f"no record has the id {id[:64]!r}; it may have been pruned")
     return record
@@ -54,16 +54,16 @@ def find_record(store: SqlStore, id: str) -> Record:
 def inspect(store: SqlStore, id: str) -> Inspection:
     record = find_record(store, id)
     workload = store.workloads([record.workload])[record.workload]
-    entry = standings.entry(store, record.workload)
-    ranked = entry.standings if entry and record.timing_version == TIMING_VERSION else []
-    standing = next((s for s in ranked if (s.target, s.dims) == (record.target, record.dims)), None)
+    entry = summaries.entry(store, record.workload)
+    ranked = entry.summaries if entry and record.timing_version == TIMING_VERSION else []
+    summary = next((s for s in ranked if (s.target, s.dims) == (record.target, record.dims)), None)
     try:
         trace, decisions = str(record.trace), record.trace.decisions
     except (ScheduleError, ValueError, TypeError) as error:  # Only ok records must replay.
         trace, decisions = f"# The trace cannot be read: {error}", {}
-    dummies = standings.dummy_ids(store, record.id)
+    dummies = summaries.dummy_ids(store, record.id)
     packed = [_packed(b.name, b.packing) for b in workload.function.inputs if b.packing]
-    return Inspection(record, workload, packed, standing, dummies, trace, decisions)
+    return Inspection(record, workload, packed, summary, dummies, trace, decisions)
 
 
 def comparable(left: Record, right: Record) -> bool:

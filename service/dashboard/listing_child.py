@@ -8,12 +8,12 @@ from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.stages.repacking import restore
 from tunewell.compiler.system.process import Message, serve
+from tunewell.compiler.target.codec import target_from_json
 from tunewell.compiler.target.llvm import assembly
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.deserialize import from_json
 from tunewell.compiler.tir.nodes import Function
 from tunewell.compiler.tir.printer import format_function
-from tunewell.database.codec import target_from_json
 from tunewell.service.settings import confine
 
 

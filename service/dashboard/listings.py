@@ -9,11 +9,11 @@ from functools import lru_cache
 
 from tunewell.compiler.records.record import Record
 from tunewell.compiler.records.workload import sizes_of
-from tunewell.compiler.system.process import Child, Crashed, Failure, Hung
+from tunewell.compiler.system.process import Child, ChildFailure, Crashed, Hung
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.database import browse
-from tunewell.database.codec import target_to_json
 from tunewell.database.sql import SqlStore
-from tunewell.service.settings import Settings, settings_to_json
+from tunewell.service.settings import Settings
 
 _CHILD = "tunewell.service.dashboard.listing_child"
 _SECONDS = 30
@@ -42,7 +42,7 @@ def _listing(store: SqlStore, settings: Settings, record: Record, tuned_for: str
     found = browse.workload(store, record.workload)
     assert found, "a record's workload is never deleted"
     request = {
-        "settings": settings_to_json(settings),
+        "settings": settings.model_dump(mode="json"),
         "function": found[1],
         "sizes": sizes_of(record.dims) or (),
         "trace": record.trace.to_text(),
@@ -55,10 +55,10 @@ def _listing(store: SqlStore, settings: Settings, record: Record, tuned_for: str
         return Listing(tir, _cut(child.call("assemble", {}, _SECONDS, math.inf)["text"]))
     except (Crashed, Hung):
         raise
-    except Failure as failure:
+    except ChildFailure as failure:
         return Listing(tir, problem=str(failure))
     finally:
-        child.stop()
+        child.close()
 
 
 def _cut(text: str) -> str:

@@ -5,11 +5,11 @@ import threading
 import time
 from dataclasses import dataclass
 
-from tunewell.database import standings
+from tunewell.database import summaries
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
-from tunewell.database.standings import Entry, Search, Standing
 from tunewell.database.store import Stats
+from tunewell.database.summaries import Summary, WorkloadFilter, WorkloadResults
 
 NEWEST = 1000  # the workloads among which gains are sought
 _GAINS = 8
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Totals:
     stats: Stats
-    gains: list[tuple[Entry, Standing]]
+    gains: list[tuple[WorkloadResults, Summary]]
     counted: float
 
 
@@ -55,7 +55,7 @@ class Tally:
             self._counting.release()
 
 
-def _best_gains(store: SqlStore) -> list[tuple[Entry, Standing]]:
-    entries, _ = standings.search(store, Search(), NEWEST)
-    gains = [(e, s) for e in entries for s in e.standings if s.gain and s.gain >= _LEAST_GAIN]
+def _best_gains(store: SqlStore) -> list[tuple[WorkloadResults, Summary]]:
+    entries, _ = summaries.search(store, WorkloadFilter(), NEWEST)
+    gains = [(e, s) for e in entries for s in e.summaries if s.gain and s.gain >= _LEAST_GAIN]
     return sorted(gains, key=lambda pair: pair[1].gain or 0, reverse=True)[:_GAINS]

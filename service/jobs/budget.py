@@ -1,10 +1,10 @@
-"""Dividing a tune: into waves over time, and each wave into a round for each worker."""
+"""Dividing a tune: into waves over time, and each wave into a shard for each worker."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
-# A round spends seconds on starting children and computing references, so it is never small.
+# A shard spends seconds on starting children and computing references, so it is never small.
 _LEAST_SECONDS = 10
 _LEAST_TRIALS = 64
 _FIRST_SHARE = 0.25

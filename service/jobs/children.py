@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import signal
 import time
 import warnings
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,39 +9,36 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
 
-from tunewell.compiler.errors import Error
-from tunewell.compiler.system.process import Child, Crashed, Failure, Message
+from tunewell.compiler.system.process import Child, Message
 from tunewell.database.connection import DatabaseError, ReadOnlyError
 from tunewell.database.http import Unavailable
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.board import announce
+from tunewell.service.errors import explaining_child
+from tunewell.service.jobs.store import announce
 from tunewell.service.settings import Settings, variable
 
 T = TypeVar("T")
-Call: TypeAlias = Callable[[str, Message], Awaitable[Message]]
+ChildCall: TypeAlias = Callable[[str, Message], Awaitable[Message]]
 
 _RETRY_SECONDS = 1
 _MAX_WARNINGS = 100
-_MEMORY_REMEDY = f"the job may need a higher {variable('job_memory_bytes')}"
 
 
 @contextmanager
-def job_child(module: str, doing: str) -> Iterator[Call]:
+def job_child(module: str, doing: str) -> Iterator[ChildCall]:
     """Calls to a child, which starts at the first and is killed on leaving, even in mid-call."""
     child = Child(module)
 
     def call(verb: str, request: Message) -> Message:
-        try:
+        with explaining_child(doing, variable("compile_seconds")):
             return child.call(verb, request, math.inf, math.inf)
-        except Failure as failure:
-            raise Error(_explain(failure, doing)) from None
 
     with ThreadPoolExecutor(1) as thread:
         try:
             yield lambda verb, request: asyncio.wrap_future(thread.submit(call, verb, request))
         finally:
             child.retire()
-            thread.submit(child.stop)
+            thread.submit(child.close)
 
 
 def patiently(settings: Settings, action: Callable[[], T]) -> T:
@@ -64,12 +60,3 @@ def warnings_as_events(store: SqlStore, job: str) -> Iterator[None]:
         yield
     for warning in caught[:_MAX_WARNINGS]:
         announce(store, job, "warning", {"message": str(warning.message)})
-
-
-def _explain(failure: Failure, doing: str) -> str:
-    cause = str(failure)
-    if cause.startswith(f"died of {signal.strsignal(signal.SIGALRM)}"):
-        return f"{doing} took too long; the job may need a higher {variable('compile_seconds')}"
-    if isinstance(failure, Crashed) or cause.startswith(("MemoryError", "OSError: [Errno 12]")):
-        return f"{doing} failed ({cause}); {_MEMORY_REMEDY}"
-    return cause

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from dbos import DBOS, SetWorkflowID
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.target.codec import target_to_text
 from tunewell.compiler.tir.hashing import digest
-from tunewell.database.codec import target_to_text
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.board import Ended, changing, fail, settle, unsettled_jobs
 from tunewell.service.jobs.executor import executor, repeating
 from tunewell.service.jobs.placement import Unserved, check_served, choose_target
 from tunewell.service.jobs.presence import Identity, list_workers, now
+from tunewell.service.jobs.store import Ended, changing, fail, settle, unsettled_jobs
 from tunewell.service.jobs.types import Job, State, Worker
 from tunewell.service.jobs.waves import measuring_jobs
 from tunewell.service.jobs.workflows import (

@@ -15,17 +15,18 @@ from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.file import write_executable
 from tunewell.compiler.system.confinement import time_limit
 from tunewell.compiler.system.process import Message, serve
+from tunewell.compiler.target.codec import target_from_json
 from tunewell.database import open_sql
-from tunewell.database.codec import json_text, target_from_json, workload_to_json
+from tunewell.database.codec import json_text, workload_to_json
 from tunewell.database.connection import Connector
 from tunewell.database.http import Client
 from tunewell.database.sql import SqlStore
 from tunewell.service.client import fetch_model, upload_blob
-from tunewell.service.jobs.board import changing, model_of, read_job
 from tunewell.service.jobs.children import patiently, warnings_as_events
+from tunewell.service.jobs.store import changing, model_of, read_job
 from tunewell.service.jobs.types import JobRequest, State
 from tunewell.service.settings import Settings, confine
-from tunewell.tuner.machine import MACHINE_LOCK, Turn, take_turn
+from tunewell.tuner.measuring_lock import MACHINE_LOCK, Turn, take_turn
 
 
 @dataclass(slots=True)
@@ -43,10 +44,10 @@ class _Planner:
             self.plan = for_target(plan, target_from_json(target))
             return {"kernels": [_kernel(task.workload) for task in extract_tasks(self.plan)]}
 
-    def stakes(self, best: dict[str, float], seconds: float) -> Message:
+    def weights(self, best: dict[str, float], seconds: float) -> Message:
         assert self.plan
         with time_limit(seconds):
-            return {"stakes": self.plan.stakes(best)}
+            return {"weights": self.plan.task_weights(best)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,4 +116,4 @@ def _working_on(path: Path, name: str, settings: Settings) -> Iterator[Turn]:
 
 if __name__ == "__main__":
     planner = _Planner()
-    serve({"kernels": planner.kernels, "stakes": planner.stakes, "compile": compile_job})
+    serve({"kernels": planner.kernels, "weights": planner.weights, "compile": compile_job})

@@ -29,7 +29,7 @@ def choose_target(
         target = replace(target, cpu_model=_only_machine(workers).cpu_model)
 
     if request.threads is None and not re.fullmatch(r".+\.t[0-9]+", name):
-        # A round may go to any worker of the queue, so it must fit the smallest.
+        # A shard may go to any worker of the queue, so it must fit the smallest.
         cores = [w.target.threads for w in workers if w.target.cpu_model == target.cpu_model]
         tuned = [other.threads for other in stored if other.machine == target.machine]
         if not cores and not (tuned and request.kind == "compile"):

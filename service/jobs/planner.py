@@ -3,13 +3,13 @@
 from asyncio import to_thread
 from dataclasses import asdict, dataclass
 
-from tunewell.database.codec import target_to_json
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.board import get_job, model_of
-from tunewell.service.jobs.children import Call
+from tunewell.service.jobs.children import ChildCall
+from tunewell.service.jobs.store import get_job, model_of
 from tunewell.service.jobs.types import Job
-from tunewell.service.jobs.waves import Kernel, Stake, best_seconds
-from tunewell.service.settings import Settings, settings_to_json
+from tunewell.service.jobs.waves import Kernel, WeightedKernel, best_seconds
+from tunewell.service.settings import Settings
 from tunewell.service.storage.models import model_path
 
 
@@ -20,25 +20,26 @@ class Planner:
     store: SqlStore
     settings: Settings
     job: str
-    call: Call
+    call: ChildCall
     kernels: list[Kernel] | None = None
 
-    async def stakes(self) -> dict[str, Stake]:
+    async def weights(self) -> dict[str, WeightedKernel]:
         job = await to_thread(get_job, self.store, self.job)
         assert job.target
         if self.kernels is None:
             self.kernels = await self._load(job)
         best = await to_thread(best_seconds, self.store, self.kernels, job.target)
-        reply = await self.call("stakes", {"best": best, "seconds": self.settings.compile_seconds})
+        reply = await self.call("weights", {"best": best, "seconds": self.settings.compile_seconds})
         return {
-            kernel.key: Stake(kernel, best.get(kernel.key), *reply["stakes"][kernel.key])
+            kernel.key: WeightedKernel(kernel, best.get(kernel.key), *reply["weights"][kernel.key])
             for kernel in self.kernels
         }
 
     async def _load(self, job: Job) -> list[Kernel]:
         assert job.target
         model = await to_thread(model_of, self.store, job)
-        request = {"settings": settings_to_json(self.settings), "request": asdict(job.request)}
+        settings = self.settings.model_dump(mode="json")
+        request = {"settings": settings, "request": asdict(job.request)}
         path = model_path(self.settings, model)
         reply = await self.call(
             "kernels",

@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tunewell.compiler.target.codec import target_from_text, target_to_text
 from tunewell.compiler.target.target import Target
-from tunewell.database.codec import target_from_text, target_to_text
 from tunewell.database.service_tables import processes
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.types import Worker

@@ -13,9 +13,9 @@ from tunewell.database.connection import take_lock
 from tunewell.database.service_tables import jobs, models
 from tunewell.database.sql import SqlStore
 from tunewell.service.errors import NotFound, Overloaded
-from tunewell.service.jobs.board import Change, get_job
 from tunewell.service.jobs.placement import Unserved, choose_target
 from tunewell.service.jobs.presence import list_workers, now
+from tunewell.service.jobs.store import Change, get_job
 from tunewell.service.jobs.types import Job, JobRequest, State
 from tunewell.service.settings import Settings, variable
 from tunewell.tuner.tune import check_request

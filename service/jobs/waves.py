@@ -1,4 +1,4 @@
-"""A wave of a tune job: claiming its workloads, and dealing them out as rounds.
+"""A wave of a tune job: claiming its workloads, and dealing them out as shards.
 
 A workload that another job has claimed is not tuned again. The wave waits for that job's wave.
 """
@@ -15,16 +15,16 @@ from tunewell.compiler.records.workload import dims_of
 from tunewell.compiler.target.target import Target
 from tunewell.database.codec import json_text
 from tunewell.database.connection import take_lock
-from tunewell.database.service_tables import claims, jobs, rounds
+from tunewell.database.service_tables import claims, jobs, shards
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.board import Change, changing, read_job
 from tunewell.service.jobs.budget import deal, split_trials
 from tunewell.service.jobs.placement import tuners
 from tunewell.service.jobs.presence import live_workers
-from tunewell.service.jobs.rounds import announce_progress, claim_name
+from tunewell.service.jobs.shards import announce_progress, claim_name
+from tunewell.service.jobs.store import Change, changing, read_job
 from tunewell.tuner.progress import KernelProgress
 
-# "abandoned": a borrowed round was cut short. "dry": there is nothing left to try.
+# "abandoned": a borrowed shard was cut short. "dry": there is nothing left to try.
 Outcome: TypeAlias = Literal["done", "abandoned", "dry"]
 
 
@@ -53,7 +53,7 @@ class Kernel:
 
 
 @dataclass(frozen=True, slots=True)
-class Stake:
+class WeightedKernel:
     """A kernel runs `count` times, in `seconds` if that is known. At `weight` 0 it is not tuned."""
 
     kernel: Kernel
@@ -63,7 +63,7 @@ class Stake:
 
 
 class Wave(TypedDict):
-    """The ids of its own `rounds`, and of those `borrowed` from other jobs."""
+    """The ids of its own shards, under their stored name, and of those `borrowed` from others."""
 
     rounds: list[str]
     borrowed: list[str]
@@ -78,118 +78,118 @@ def best_seconds(store: SqlStore, kernels: Sequence[Kernel], target: Target) -> 
         for kernel in group:
             for record in found.get(kernel.hash, ()):
                 if (record.workload, record.target) == (kernel.hash, target):
-                    seconds[kernel.key] = record.seconds
+                    seconds[kernel.key] = record.cost
     return seconds
 
 
 def open_wave(
-    store: SqlStore, job: str, number: int, stakes: Mapping[str, Stake], reach: float
+    store: SqlStore, job: str, number: int, weights: Mapping[str, WeightedKernel], reach: float
 ) -> Wave:
     """By its end, the job will have spent the fraction `reach` of its budget."""
     with changing(store, job) as change:
         connection, target = change.connection, read_job(change.row).target
         assert target
-        wanted = {key: stake for key, stake in stakes.items() if stake.weight > 0}
+        wanted = {key: weighted for key, weighted in weights.items() if weighted.weight > 0}
         take_lock(connection, "claims")
         held = connection.execute(sa.select(claims).where(claims.c.target == target.id))
         others = {c.workload: (c.job, c.wave) for c in held if c.job != job}
         lent = {
             key: lender
-            for key, stake in wanted.items()
-            if (lender := others.get(claim_name(stake.kernel.workload)))
+            for key, weighted in wanted.items()
+            if (lender := others.get(claim_name(weighted.kernel.workload)))
         }
-        own = _round_ids(connection, job, number)
+        own = _shard_ids(connection, job, number)
         if not own:  # Otherwise this step is being repeated.
-            _note_stakes(change, stakes)
-            free = {key: stake for key, stake in wanted.items() if key not in lent}
-            own = _add_rounds(change, target, number, free, reach)
+            _note_weights(change, weights)
+            free = {key: weighted for key, weighted in wanted.items() if key not in lent}
+            own = _add_shards(change, target, number, free, reach)
             counts = {"rounds": len(own), "kernels": len(wanted), "shared": len(lent)}
             change.announce("wave", {"wave": number, **counts})
         lenders = sorted(set(lent.values()))
-        borrowed = [id for lender in lenders for id in _round_ids(connection, *lender)]
+        borrowed = [id for lender in lenders for id in _shard_ids(connection, *lender)]
         return {"rounds": own, "borrowed": borrowed}
 
 
 def are_over(store: SqlStore, ids: Sequence[str]) -> bool:
-    """Whether each of these rounds is done, or its job has ended."""
-    pending = rounds.c.id.in_(ids), ~rounds.c.done, rounds.c.tasks.is_not(None)
+    """Whether each of these shards is done, or its job has ended."""
+    pending = shards.c.id.in_(ids), ~shards.c.done, shards.c.tasks.is_not(None)
     with store.connector.transaction() as connection:
-        return connection.scalar(sa.select(rounds.c.id).where(*pending).limit(1)) is None
+        return connection.scalar(sa.select(shards.c.id).where(*pending).limit(1)) is None
 
 
 def outcome(store: SqlStore, wave: Wave) -> Outcome:
-    """Once all its rounds are over."""
+    """Once all its shards are over."""
     if wave["borrowed"]:
-        return "done" if all(row.done for row in _rounds(store, wave["borrowed"])) else "abandoned"
-    own = _rounds(store, wave["rounds"])
+        return "done" if all(row.done for row in _shards(store, wave["borrowed"])) else "abandoned"
+    own = _shards(store, wave["rounds"])
     gave_up = [row.trials == 0 and row.seconds < row.max_seconds / 2 for row in own]
     return "dry" if own and all(gave_up) else "done"
 
 
-def finish_tuning(store: SqlStore, job: str, stakes: Mapping[str, Stake]) -> None:
+def finish_tuning(store: SqlStore, job: str, weights: Mapping[str, WeightedKernel]) -> None:
     with changing(store, job) as change:
-        _note_stakes(change, stakes)
-        untimed = (s.kernel for s in stakes.values() if s.count and s.seconds is None)
+        _note_weights(change, weights)
+        untimed = (s.kernel for s in weights.values() if s.count and s.seconds is None)
         if left := [kernel.progress.label for kernel in untimed]:
             message = f"these kernels are left without a record: {', '.join(left)}"
             change.announce("warning", {"message": f"{message}; tune again, or for longer"})
 
 
 def measuring_jobs(store: SqlStore) -> set[str]:
-    """Those with a round that is not done."""
-    query = sa.select(jobs.c.id).join(rounds, rounds.c.job == jobs.c.id)
+    """Those with a shard that is not done."""
+    query = sa.select(jobs.c.id).join(shards, shards.c.job == jobs.c.id)
     with store.connector.transaction() as connection:
-        return set(connection.scalars(query.where(jobs.c.settled == sa.false(), ~rounds.c.done)))
+        return set(connection.scalars(query.where(jobs.c.settled == sa.false(), ~shards.c.done)))
 
 
-def _add_rounds(
-    change: Change, target: Target, number: int, stakes: Mapping[str, Stake], reach: float
+def _add_shards(
+    change: Change, target: Target, number: int, weights: Mapping[str, WeightedKernel], reach: float
 ) -> list[str]:
     job = read_job(change.row)
     seconds = reach * job.request.seconds - job.elapsed
     if seconds <= 0:
         return []
-    timed = all(stake.seconds for stake in stakes.values())
+    timed = all(weighted.seconds for weighted in weights.values())
     efforts = {
-        key: stake.weight * ((timed and stake.seconds) or stake.kernel.flops)
-        for key, stake in stakes.items()
+        key: weighted.weight * ((timed and weighted.seconds) or weighted.kernel.flops)
+        for key, weighted in weights.items()
     }
     hands = deal(efforts, max(len(tuners(target, live_workers(change.connection))), 1))
     caps: Sequence[int | None] = [None] * len(hands)
     if (cap := job.request.trials) is not None:
-        trials = max(math.ceil(reach * cap) - job.trials, len(stakes))
+        trials = max(math.ceil(reach * cap) - job.trials, len(weights))
         caps = split_trials(min(trials, cap - job.trials), [len(hand) for hand in hands])
 
     wave = {"job": job.id, "wave": number}
     dealt = [(hand, cap) for hand, cap in zip(hands, caps, strict=True) if cap != 0]
     if claimed := sorted(
-        claim_name(stakes[key].kernel.workload) for hand, _ in dealt for key in hand
+        claim_name(weights[key].kernel.workload) for hand, _ in dealt for key in hand
     ):
         rows = [{**wave, "target": target.id, "workload": name} for name in claimed]
         change.connection.execute(claims.insert(), rows)
     for position, (hand, cap) in enumerate(dealt):
-        tasks = [[stakes[key].kernel.workload, stakes[key].weight] for key in hand]
+        tasks = [[weights[key].kernel.workload, weights[key].weight] for key in hand]
         row = {"id": f"{job.id}-{number}-{position}", "tasks": json_text(tasks)}
         budget = {"elapsed_before": job.elapsed, "max_seconds": seconds, "max_trials": cap}
-        change.connection.execute(rounds.insert(), {**wave, **row, **budget})
-    return _round_ids(change.connection, job.id, number)
+        change.connection.execute(shards.insert(), {**wave, **row, **budget})
+    return _shard_ids(change.connection, job.id, number)
 
 
-def _note_stakes(change: Change, stakes: Mapping[str, Stake]) -> None:
+def _note_weights(change: Change, weights: Mapping[str, WeightedKernel]) -> None:
     known = json.loads(change.row["kernels"])
     kernels = {}
-    for key, stake in stakes.items():
-        before = known.get(key) or asdict(stake.kernel.progress)
-        kernels[key] = before | {"count": stake.count, "seconds": stake.seconds}
+    for key, weighted in weights.items():
+        before = known.get(key) or asdict(weighted.kernel.progress)
+        kernels[key] = before | {"count": weighted.count, "seconds": weighted.seconds}
     announce_progress(change, "search", kernels)
 
 
-def _round_ids(connection: sa.Connection, job: str, wave: int) -> list[str]:
-    query = sa.select(rounds.c.id).where(rounds.c.job == job, rounds.c.wave == wave)
+def _shard_ids(connection: sa.Connection, job: str, wave: int) -> list[str]:
+    query = sa.select(shards.c.id).where(shards.c.job == job, shards.c.wave == wave)
     return sorted(connection.scalars(query))
 
 
-def _rounds(store: SqlStore, ids: Sequence[str]) -> list[Any]:
-    query = sa.select(*rounds.c["done", "trials", "seconds", "max_seconds"])
+def _shards(store: SqlStore, ids: Sequence[str]) -> list[Any]:
+    query = sa.select(*shards.c["done", "trials", "seconds", "max_seconds"])
     with store.connector.transaction() as connection:
-        return list(connection.execute(query.where(rounds.c.id.in_(ids))))
+        return list(connection.execute(query.where(shards.c.id.in_(ids))))

@@ -1,11 +1,12 @@
 """The three workflows, and their queues.
 
-    tune     on the server: plans waves, enqueues their rounds, and at last a compile
-    round    on a worker of the target's CPU model
-    compile  on any worker, beside whatever round it runs
+    tune     on the server: plans waves, enqueues their shards, and at last a compile
+    shard    on a worker of the target's CPU model
+    compile  on any worker, beside whatever shard it runs
 
 They pass ids. All else is in the service's own tables, where each also writes its failure.
-Changing the order of a workflow's steps needs a new `VERSION`.
+Changing the order or the names of a workflow's steps needs a new `VERSION`. Stored names call a
+shard a round.
 """
 
 import asyncio
@@ -25,12 +26,12 @@ from tunewell.compiler.tir.hashing import digest
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs import waves
-from tunewell.service.jobs.board import fail, get_job
 from tunewell.service.jobs.budget import wave_shares
 from tunewell.service.jobs.children import job_child
 from tunewell.service.jobs.planner import Planner
+from tunewell.service.jobs.store import fail, get_job
 from tunewell.service.jobs.waves import Wave
-from tunewell.service.settings import Settings, settings_to_json
+from tunewell.service.settings import Settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,7 +41,7 @@ TUNE_QUEUE, COMPILE_QUEUE = "tune", "compile"
 POLL_SECONDS = 0.25
 
 _MODEL_CHILD = "tunewell.service.jobs.model_child"
-_ROUND_CHILD = "tunewell.service.jobs.round_child"
+_SHARD_CHILD = "tunewell.service.jobs.shard_child"
 # A cancel interrupts a step. Like DBOS itself, a step waits for the database however long it takes.
 _STEP: StepOptions = {
     "preemptible": True,
@@ -61,7 +62,7 @@ class Link:
     server: str
 
 
-def round_queue(target: Target) -> str:
+def shard_queue(target: Target) -> str:
     return f"rounds-{digest([target.cpu_model])[:16]}"
 
 
@@ -88,10 +89,10 @@ class Workflows(DBOSConfiguredInstance):
                 await DBOS.enqueue_workflow_async(COMPILE_QUEUE, self.compile, job)
 
     @DBOS.workflow(name="round", max_recovery_attempts=None)
-    async def round(self, job: str, round: str) -> None:
+    async def shard(self, job: str, shard: str) -> None:
         async with self._failing(job):
-            # A worker that only seemed dead may take the round back. DBOS stops it here.
-            while not await _step(self._run_round, job, round):
+            # A worker that only seemed dead may take the shard back. DBOS stops it here.
+            while not await _step(self._run_round, job, shard):
                 pass
 
     @DBOS.workflow(name="compile", max_recovery_attempts=None)
@@ -101,12 +102,12 @@ class Workflows(DBOSConfiguredInstance):
 
     async def _run_waves(self, job: str, planner: Planner) -> None:
         queue, shares = await _step(self._schedule, job)
-        reach = 0.0  # the part of the budget that the job's own rounds have had
+        reach = 0.0  # the part of the budget that the job's own shards have had
         for number in count(1):
             wave = await _step(self._open_wave, planner, number, reach + shares[0])
-            for round in wave["rounds"]:
-                with SetWorkflowID(round):
-                    await DBOS.enqueue_workflow_async(queue, self.round, job, round)
+            for shard in wave["rounds"]:
+                with SetWorkflowID(shard):
+                    await DBOS.enqueue_workflow_async(queue, self.shard, job, shard)
             outcome = await _step(self._await_wave, wave)
             if wave["rounds"]:
                 reach += shares[0]
@@ -120,11 +121,11 @@ class Workflows(DBOSConfiguredInstance):
         job = await asyncio.to_thread(get_job, self._store, id)
         assert job.target
         shares = wave_shares(job.request.seconds, job.request.trials, self._settings.wave_seconds)
-        return round_queue(job.target), shares
+        return shard_queue(job.target), shares
 
     async def _open_wave(self, planner: Planner, number: int, reach: float) -> Wave:
-        stakes = await planner.stakes()
-        arguments = self._store, planner.job, number, stakes, reach
+        weights = await planner.weights()
+        arguments = self._store, planner.job, number, weights, reach
         return await asyncio.to_thread(waves.open_wave, *arguments)
 
     async def _await_wave(self, wave: Wave) -> waves.Outcome:
@@ -134,19 +135,19 @@ class Workflows(DBOSConfiguredInstance):
         return await asyncio.to_thread(waves.outcome, self._store, wave)
 
     async def _finish_tuning(self, planner: Planner) -> None:
-        stakes = await planner.stakes()
-        await asyncio.to_thread(waves.finish_tuning, self._store, planner.job, stakes)
+        weights = await planner.weights()
+        await asyncio.to_thread(waves.finish_tuning, self._store, planner.job, weights)
 
-    async def _run_round(self, job: str, round: str) -> bool:
-        logger.info("tuning", extra={"job": job, "round": round})
-        request = {"settings": settings_to_json(self._settings), "job": job, "round": round}
-        with job_child(_ROUND_CHILD, "tuning") as call:
-            return bool((await call("round", request))["done"])
+    async def _run_round(self, job: str, shard: str) -> bool:
+        logger.info("tuning", extra={"job": job, "shard": shard})
+        request = {"settings": self._settings.model_dump(mode="json"), "job": job, "shard": shard}
+        with job_child(_SHARD_CHILD, "tuning") as call:
+            return bool((await call("shard", request))["done"])
 
     async def _run_compile(self, job: str) -> None:
         assert self._link
         logger.info("compiling", extra={"job": job})
-        request = {"settings": settings_to_json(self._settings), "job": job}
+        request = {"settings": self._settings.model_dump(mode="json"), "job": job}
         request |= {"worker": self._link.worker, "server": self._link.server}
         with (
             tempfile.TemporaryDirectory(prefix="tunewell-") as folder,

@@ -9,8 +9,7 @@ from itertools import product
 
 import sqlalchemy as sa
 
-from tunewell.compiler.errors import Error, ScheduleError
-from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.errors import Error, ScheduleError, naming
 from tunewell.compiler.records.record import DummyKey, Record, Status, impossibility
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import replay

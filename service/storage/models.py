@@ -4,20 +4,21 @@ import json
 import math
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from tunewell.compiler.errors import Error
-from tunewell.compiler.system.process import Child, Crashed, Failure, Hung, Message
+from tunewell.compiler.errors import Error, naming
+from tunewell.compiler.system.process import Child, Message
 from tunewell.compiler.tir.hashing import digest
 from tunewell.database.browse import CursorError, Page
 from tunewell.database.codec import is_digest, json_text
 from tunewell.database.service_tables import jobs, model_blobs, models
 from tunewell.database.sql import SqlStore
-from tunewell.service.errors import Conflict, NotFound
+from tunewell.service.errors import Conflict, NotFound, explaining_child
 from tunewell.service.settings import Settings, variable
 from tunewell.service.storage.blobs import Blobs, file_digest
 
@@ -141,19 +142,9 @@ def _parse(upload: Upload, rewritten: Path, settings: Settings) -> Message:
         "rewritten": str(rewritten),
         "memory": settings.job_memory_bytes,
     }
-    child = Child(_PARSER)
-    try:
+    explaining = explaining_child("parsing it", variable("parse_seconds"))
+    with naming("the model cannot be read"), explaining, closing(Child(_PARSER)) as child:
         return child.call("parse", request, settings.parse_seconds, math.inf)
-    except Hung as failure:
-        cause = f"parsing it {failure}; raise {variable('parse_seconds')}"
-    except Failure as failure:
-        cause = str(failure)
-        if isinstance(failure, Crashed) or cause.startswith("MemoryError"):
-            cause = f"parsing it failed ({cause}); it may need a higher "
-            cause += variable("job_memory_bytes")
-    finally:
-        child.stop()
-    raise Error(f"the model cannot be read: {cause}")
 
 
 def _select(

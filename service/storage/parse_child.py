@@ -47,19 +47,14 @@ def _describe(value: onnx.ValueInfoProto) -> dict[str, Any]:
     tensor = value.type.tensor_type
     known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
     sizes = [
-        d.dim_value if d.HasField("dim_value") else _text(d.dim_param) or None
+        d.dim_value if d.HasField("dim_value") else storable(d.dim_param) or None
         for d in tensor.shape.dim[:_MAX_RANK_SHOWN]
     ]
     return {
-        "name": _text(value.name),
+        "name": storable(value.name),
         "dtype": onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if known else None,
         "shape": sizes if tensor.HasField("shape") else None,
     }
-
-
-def _text(name: str | bytes) -> str:
-    # Protocol buffers give bytes for a string that is not UTF-8.
-    return storable(name.decode(errors="replace") if isinstance(name, bytes) else name)
 
 
 if __name__ == "__main__":

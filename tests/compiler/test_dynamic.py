@@ -51,8 +51,8 @@ def check(program, n):
 
 def slots(program):
     """The address and the capacity of each, in the frame that the next run takes."""
-    machine = program._machine
-    return machine._idle[-1].words[machine._layout.slots : machine._layout.own]
+    instance = program._instance
+    return instance._idle[-1].words[instance._layout.slots : instance._layout.own]
 
 
 def test_ten_thousand_runs_at_random_sizes_leave_memory_flat(program):

@@ -179,7 +179,7 @@ def test_indices_past_32_bits():
 
 
 def test_the_docs_state_the_limits():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     for name in (name for name in vars(limits) if name.startswith("MAX_")):
         value = getattr(limits, name)
         assert (f"| {value >> 30} GiB |" if "BYTES" in name else f"| {value:,} |") in page

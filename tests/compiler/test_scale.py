@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks import scale
+from tests.compiler import large_graphs
 from tests.compiling import compiled
 from tunewell.compiler.pipeline import prepare
 
@@ -34,24 +34,27 @@ def lines_run(model):
     return counts
 
 
-@pytest.mark.parametrize("kind, step", [("residual", 24), ("dynamic-outputs", 12)])
-def test_each_further_node_costs_the_same(kind, step):
-    compiled(scale.make(kind, step)[0])
-    one, two, four = (lines_run(scale.make(kind, step * n)[0]) for n in (1, 2, 4))
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.slow) for kind in large_graphs.KINDS]
+)
+def test_each_further_node_costs_the_same(kind):
+    step = 24 if kind in large_graphs.CHAINS else 12
+    compiled(large_graphs.make(kind, step)[0])
+    one, two, four = (lines_run(large_graphs.make(kind, step * n)[0]) for n in (1, 2, 4))
     assert sum(four.values()) > sum(two.values()) > sum(one.values())
     assert [f for f in four if (four[f] - two[f]) / 2 > 1.01 * (two[f] - one[f]) + 10] == []
 
 
-def test_a_chain_of_overlapping_candidates_is_cut_into_contests():
-    plan = prepare(scale.make("separable", 70)[0])
-    groups = [{g for each in contest.candidates for g in each.groups} for contest in plan.contests]
+def test_a_chain_of_overlapping_candidates_is_cut_into_components():
+    plan = prepare(large_graphs.make("separable", 70)[0])
+    groups = [{g for c in each.candidates for g in c.groups} for each in plan.components]
     assert len(set().union(*groups)) == sum(map(len, groups)) >= 70
     assert 2 < max(map(len, groups)) <= 64
 
 
 @pytest.mark.parametrize("kind, size", [("concat", 200), ("sines", 1500)])
 def test_wide_and_long_models_give_the_right_values(kind, size):
-    model, feeds = scale.make(kind, size)
+    model, feeds = large_graphs.make(kind, size)
     plan = prepare(model)
     assert max(len(workload.function.params) for workload in plan.workloads) <= 161
-    assert scale.error(compiled(plan), model, feeds) < 1e-5
+    assert large_graphs.error(compiled(plan), model, feeds) < 1e-5

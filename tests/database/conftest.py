@@ -2,11 +2,12 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.postgres import POSTGRESQL
 from tests.service.live import serving
 from tunewell.database import MemoryStore, open_sql, open_store, union
 
 
-@pytest.fixture(params=["memory", "sqlite", "postgresql", "http", "first-hit", "fastest-hit"])
+@pytest.fixture(params=["memory", "sqlite", POSTGRESQL, "http", "first-hit", "fastest-hit"])
 def stores(request, tmp_path):
     """Each kind of store, and the one that holds its records."""
     with ExitStack() as stack:

@@ -1,18 +1,24 @@
 """One bad record must not slow the team down."""
 
 import io
+import sqlite3
 import time
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import tunewell
 from tests.compiling import TARGET, assert_close, compiled, dense, noise, proven
-from tests.database.samples import HERE, matmul, record
+from tests.database.samples import HERE, matmul, record, threads
+from tests.onnx_graphs import Model
 from tests.service.bodies import batch, post, refused
 from tests.service.live import running
 from tunewell.compiler.building import kernels
-from tunewell.compiler.pipeline import extract_tasks
+from tunewell.compiler.partition.plan import choose
+from tunewell.compiler.pipeline import extract_tasks, prepare
+from tunewell.compiler.records.lookup import lookup
 from tunewell.compiler.schedule.generate import generate, unscheduled
 from tunewell.compiler.schedule.schedule import Schedule
 from tunewell.compiler.schedule.trace import Instruction, Trace
@@ -57,9 +63,56 @@ def test_a_record_from_the_future_loses_to_the_next_winner(store):
 
 def test_winners_that_never_met_are_compared_by_their_gain_over_the_default(store):
     first = proven(final(0, 3e-4), speedup=1.2)
-    on_a_faster_day, on_a_slower = proven(final(1, 2e-4), speedup=1.1), final(2, 6e-4)
+    on_a_faster_day, better = proven(final(1, 2e-4), speedup=1.1), final(2, 2.8e-4)
     assert best_after(store, first, on_a_faster_day) == first.trace
-    assert best_after(store, proven(on_a_slower, speedup=1.3)) == on_a_slower.trace
+    assert best_after(store, proven(better, speedup=1.3)) == better.trace
+
+
+def test_a_winner_from_a_loaded_machine_elsewhere_does_not_change_the_kernels_cost(store):
+    same, other = (proven(final(number, 9e-4), speedup=1.3) for number in range(2))
+    best_after(store, proven(final(0, 3e-4), speedup=1.2), same, other)
+    assert store.best([PLAIN], HERE)[PLAIN.hash][0].cost == 3e-4
+
+
+def test_a_hand_made_record_comes_after_any_that_a_tuner_made(store):
+    trace = generate(PLAIN.function, HERE).trace
+    measured = proven(record(PLAIN, 3e-4, threads(2), trace=trace))
+    store.commit([PLAIN], [measured, record(PLAIN, 1e-4, trace=Trace(), final=True)])
+    assert lookup([PLAIN], HERE, store)[PLAIN.hash].record.trace == trace
+
+
+def test_a_hand_made_record_does_not_change_the_partition():
+    m, store = Model(), MemoryStore()
+    plan = prepare(m.build(m.Conv(m.input(noise(1, 32, 16, 16)), noise(32, 32, 3, 3))))
+    [(first, *_, measured)] = [
+        [each.workload for each in c.candidates] for c in plan.components if c.candidates[1:]
+    ]
+    trace = generate(measured.function, TARGET).trace
+    records = proven(record(measured, 1e-3, TARGET, trace=trace)), record(first, 1e-4, TARGET)
+    store.commit([measured, first], records)
+    assert measured in [each.candidate.workload for each in choose(plan, TARGET, store)]
+
+
+def old(each):
+    return replace(each, compiler_version="0.1.0")
+
+
+def test_records_of_the_first_release_keep_their_incumbent_through_exports(sql, tmp_path):
+    winner, lucky = old(final(0, 3e-4, created=1.0)), old(record(PLAIN, 1e-4))
+    sql.commit([PLAIN], [winner, lucky, old(record(PLAIN, 4e-4))])
+    assert best_after(sql, old(final(1, 3e-4, created=2.0))) == winner.trace
+    sql.commit([PLAIN], [old(record(PLAIN, 1e-9)), old(record(PLAIN, 5e-4))])
+    with open_sql(tmp_path / "copy.db") as copy:
+        import_records(copy, io.BytesIO(exported(sql)), "export")
+        assert best_after(copy) == winner.trace and exported(copy) == exported(sql)
+
+
+def test_the_migration_does_not_promote_a_final_record_that_is_far_too_slow(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "old.db")) as raw, raw:
+        raw.executescript((Path(__file__).parent / "stored/0002.sql").read_text())
+        raw.execute("UPDATE records SET seconds = 100 * seconds WHERE final")
+    with open_sql(path) as store, store.connector.transaction() as connection:
+        assert not connection.exec_driver_sql("SELECT count(promoted) FROM records").scalar()
 
 
 def exported(store):
@@ -103,7 +156,7 @@ BAD = {
 @pytest.mark.parametrize("cause", BAD)
 def test_a_compile_skips_an_unusable_record_and_pruning_drops_no_good_one_for_it(sql, cause):
     good = record(DENSE, 1e-4, TARGET, trace=generate(DENSE.function, TARGET).trace)
-    bad = replace(BAD[cause](), author="mallory", final=True)
+    bad = old(replace(BAD[cause](), author="mallory", final=True))
     sql.commit([DENSE], [bad, good, replace(good, run_secs=(1.0,))])
     with pytest.warns(UserWarning, match=f"{bad.id[:12]} by 'mallory'.*{cause}"):
         program = compiled(dense(WEIGHT), sql, missing="error")
@@ -153,7 +206,7 @@ def test_a_record_that_is_dated_ahead_counts_from_its_arrival(sql):
 def test_a_real_tune_replaces_a_bad_incumbent_and_is_then_safe_from_it(sql):
     def bad(seconds):
         lines = {"created": time.time() + 8 * HOURS, "final": True}
-        return record(DENSE, seconds, TARGET, trace=unscheduled(DENSE.function).trace, **lines)
+        return old(record(DENSE, seconds, TARGET, trace=unscheduled(DENSE.function).trace, **lines))
 
     sql.commit([DENSE], [bad(2e-6)])
     tunewell.tune(dense(WEIGHT), db=sql, threads=1, trials=1)

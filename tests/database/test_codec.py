@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from tests.database.samples import HERE, matmul, packed_matmul, record
 from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.database import codec, open_sql
+from tunewell.compiler.target.codec import target_to_json
+from tunewell.database import codec, decoding, open_sql
 
 WORKLOAD = matmul()
 RECORD = record(WORKLOAD, 0.1, trace=packed_matmul()[0], dims=(("a", 1), ("é", 2)), final=True)
-TARGET = codec.target_to_json(HERE)
+TARGET = target_to_json(HERE)
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5),
@@ -24,10 +25,10 @@ JSON = st.recursive(
 def test_round_trips():
     data = codec.record_to_json(RECORD)
     assert json.loads(codec.record_to_text(RECORD)) == data
-    read = codec.record_from_json(data)
-    assert read == codec.record_from_json(data | {"id": None, "later": 1}) == RECORD
+    read = decoding.record_from_json(data)
+    assert read == decoding.record_from_json(data | {"id": None, "later": 1}) == RECORD
     assert read.trace.instructions == RECORD.trace.instructions
-    assert codec.workload_from_json(codec.workload_to_json(WORKLOAD)).hash == WORKLOAD.hash
+    assert decoding.workload_from_json(codec.workload_to_json(WORKLOAD)).hash == WORKLOAD.hash
 
 
 def test_a_traces_text_is_checked_when_it_is_read():
@@ -42,25 +43,25 @@ def test_a_traces_text_is_checked_when_it_is_read():
     [
         ({"author": "other"}, "record's id is not valid: the other fields give"),
         ({"author": "a\0"}, "author is not valid"),
-        ({"run_secs": [10**400]}, "run_secs is not valid"),
+        ({"run_secs": [10**400]}, "run_secs.0 is not valid"),
         ({"run_secs": []}, "at least one run time"),
-        ({"status": "fine"}, "one of ok, "),
-        ({"dims": {"n" * 1500: 1}}, "dims is not valid"),
-        ({"target": TARGET | {"cpu": 'x" "y'}}, "target's cpu is not valid"),
-        ({"target": TARGET | {"threads": 2}}, "target's id is not valid"),
+        ({"status": "fine"}, "status is not valid: Input should be 'ok', "),
+        ({"dims": {"n" * 1500: 1}}, "dims must fit 1000"),
+        ({"target": TARGET | {"cpu": 'x" "y'}}, "cpu and features are LLVM's names, unlike 'x"),
+        ({"target": TARGET | {"threads": 2}}, "target's other fields give the id"),
         ({"trace": {"version": 2}}, "upgrade Tunewell"),
     ],
 )
 def test_a_refusal_names_the_field(changes, cause):
     with pytest.raises(Error, match=cause):
-        codec.record_from_json(codec.record_to_json(RECORD) | changes)
+        decoding.record_from_json(codec.record_to_json(RECORD) | changes)
 
 
 def test_a_workloads_hash_is_not_trusted():
     with pytest.raises(Error, match="workload's hash is not valid"):
-        codec.workload_from_json(codec.workload_to_json(WORKLOAD) | {"hash": matmul(m=1).hash})
+        decoding.workload_from_json(codec.workload_to_json(WORKLOAD) | {"hash": matmul(m=1).hash})
     with pytest.raises(Error, match="function is missing"):
-        codec.workload_from_json({})
+        decoding.workload_from_json({})
 
 
 def test_any_json_is_refused_or_comes_back_from_a_store(sql_db):
@@ -76,7 +77,7 @@ def test_any_json_is_refused_or_comes_back_from_a_store(sql_db):
         }
         read = None
         with suppress(Error):
-            read = codec.record_from_json(data | changes)
+            read = decoding.record_from_json(data | changes)
         if read:
             store.commit([WORKLOAD], [read])
             assert store.records([read.id]) == {read.id: read}

@@ -29,7 +29,7 @@ from tunewell.compiler.records.record import (
 from tunewell.compiler.records.stranded import RELOWERED
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
-from tunewell.database import TargetStats
+from tunewell.database.store import TargetStats
 
 PLAIN, FUSED, UNRELATED = matmul(), matmul(relu=True), matmul(m=8)
 PACKING, REWRITTEN = packed_matmul()
@@ -96,10 +96,11 @@ def test_a_refused_batch_stores_nothing(store):
 
 
 def test_the_incumbent_ranks_first_and_the_rest_by_time(store):
+    earlier = proven(record(PLAIN, 2, final=True, created=10.0))
     expected = [
-        proven(record(PLAIN, 9, final=True, created=20.0)),
+        proven(record(PLAIN, 9, final=True, created=20.0), earlier),
         record(PLAIN, 1, created=5.0),
-        proven(record(PLAIN, 2, final=True, created=10.0)),
+        earlier,
         record(PLAIN, 2, created=11.0),
         record(PLAIN, 3, created=30.0),
     ]
@@ -159,7 +160,7 @@ def test_of_too_many_sizes_the_smallest_and_the_largest_are_listed(store):
     assert (found[0], found[-1]) == (MANY[0].dims, MANY[-1].dims)
 
 
-def test_a_precedent_is_at_its_records_sizes(store):
+def test_a_neighbour_is_at_its_records_sizes(store):
     store.commit([SMALL], [record(SMALL, 1), record(LARGE, 2)])
     for known in (SMALL, LARGE):
         [found] = store.similar([dynamic_matmul(1, n=64)], HERE, known.dims)

@@ -4,6 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from tests.compiling import proven
 from tests.database.samples import HERE, OTHER_MACHINES, matmul, record, threads
 from tunewell.compiler.records.lookup import lookup
 from tunewell.compiler.schedule.generate import generate
@@ -73,7 +74,7 @@ def test_records_that_do_not_replay_are_skipped_with_one_warning(store, backing)
 
 def test_a_whole_model_takes_one_call(store):
     workloads = [matmul(m=m) for m in range(1, 7)]
-    store.commit(workloads, [record(w, 1, trace=tuned(w)) for w in workloads[:4]])
+    store.commit(workloads, [proven(record(w, 1, trace=tuned(w))) for w in workloads[:4]])
     watched = Mock(wraps=store)
     matches = lookup(workloads * 2, HERE, watched)
     assert [match.kind for match in matches.values()] == ["exact"] * 4 + ["default"] * 2

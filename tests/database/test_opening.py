@@ -10,7 +10,8 @@ import pytest
 
 from tests.database.samples import HERE, matmul, record
 from tunewell.compiler.errors import Error
-from tunewell.database import MemoryStore, Upgrade, open_store, upgrade
+from tunewell.database import MemoryStore, open_store, upgrade
+from tunewell.database.opening import Upgrade
 from tunewell.database.tables import REVISION
 
 WORKLOAD = matmul()

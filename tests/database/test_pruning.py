@@ -9,7 +9,8 @@ from tests.database.samples import HERE, OTHER_MACHINES, matmul, packed_matmul, 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.ranking import oldest_first
 from tunewell.compiler.records.record import TIMING_VERSION, Status
-from tunewell.database import Pruned, prune, pruning
+from tunewell.database import prune, pruning
+from tunewell.database.pruning import Pruned
 
 PLAIN = matmul()
 
@@ -36,7 +37,9 @@ def test_the_fastest_and_the_incumbent_of_each_group_stay(sql, keep, monkeypatch
                 author=str(number),
             )
         )
-    groups = {key: list(map(proven, group)) for key, group in groups.items()}
+    groups = {
+        key: [proven(r, *(o for o in own if o.final)) for r in own] for key, own in groups.items()
+    }
     everything = {r.id: r for group in groups.values() for r in group}
     sql.commit(workloads, list(everything.values()))
     wanted = set()

@@ -30,6 +30,16 @@ def test_a_reader_keeps_up_with_an_owner_who_comes_and_goes(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_an_owner_who_rewrites_the_file_does_not_disturb_a_reader_midway(tmp_path):
+    with open_store(path := tmp_path / "team.db") as owner:
+        owner.commit([matmul()], [record(matmul(), n + 1) for n in range(500)])
+    with open_store(read_only(path)) as reader, reader.connector.transaction() as connection:
+        assert connection.exec_driver_sql("SELECT count(*) FROM workloads").scalar() == 1
+        with closing(sqlite3.connect(path)) as raw:
+            raw.executescript("DELETE FROM records; VACUUM")
+        assert len(connection.exec_driver_sql("SELECT trace FROM records").all()) == 500
+
+
 @pytest.mark.parametrize("revision", ["0001", "0002"])
 def test_an_earlier_revision_is_read_as_it_is(tmp_path, revision):
     with closing(sqlite3.connect(path := tmp_path / "old.db")) as raw:

@@ -18,7 +18,6 @@ from tests.database.stored.model import TARGETS, WEIGHT, dense
 from tunewell import migrations
 from tunewell.compiler.target.host import host_target
 from tunewell.database import (
-    Imported,
     export_records,
     import_records,
     open_sql,
@@ -27,6 +26,7 @@ from tunewell.database import (
     tables,
     upgrade,
 )
+from tunewell.database.transfer import Imported
 
 STORED = Path(__file__).with_name("stored")
 SCRIPTS = ScriptDirectory(Path(migrations.__file__).parent)

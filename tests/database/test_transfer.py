@@ -15,16 +15,8 @@ from tests.database.samples import (
 )
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.record import Status, dummy_entry
-from tunewell.database import (
-    Exported,
-    Imported,
-    codec,
-    export_records,
-    import_records,
-    open_sql,
-    tables,
-    transfer,
-)
+from tunewell.database import codec, export_records, import_records, open_sql, tables, transfer
+from tunewell.database.transfer import Exported, Imported
 
 PLAIN, FUSED = matmul(), matmul(relu=True, prefix="é\u2028")
 PACKING, REWRITTEN = packed_matmul()

@@ -9,7 +9,7 @@ import typer
 
 import tunewell
 from tunewell import cli
-from tunewell.compiler.export.header import Status
+from tunewell.compiler.export.header import CStatus
 from tunewell.database import open_sql
 from tunewell.service.app import create_app
 from tunewell.service.settings import load_settings
@@ -21,7 +21,7 @@ def python_names():
     for module in tunewell, tunewell.te, tunewell.graph, tunewell.backend:
         for name in module.__all__:
             yield from _object(f"{module.__name__}.{name}", getattr(module, name))
-    yield from (f"C status {status.name} = {status.value}" for status in Status)
+    yield from (f"C status {status.name} = {status.value}" for status in CStatus)
 
 
 def _object(path, value):
@@ -54,7 +54,7 @@ def command_options():
         for name, inner in getattr(command, "commands", {}).items():
             yield from walk(f"{path} {name}", inner)
 
-    return walk("tunewell", typer.main.get_command(cli._app))
+    return walk("tunewell", typer.main.get_command(cli.app))
 
 
 def openapi():

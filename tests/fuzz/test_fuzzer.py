@@ -1,9 +1,9 @@
-"""A seeded minute of the fuzzer, and proof that it can find a fault."""
+"""Seeded cases of the fuzzer, and proof that it can find a fault."""
 
 import os
 import signal
 from dataclasses import replace
-from itertools import count
+from math import inf
 
 import numpy as np
 import pytest
@@ -28,10 +28,13 @@ _CHAIN = Case(
 )
 
 
-def test_a_seeded_minute():
-    summary = fuzz(count(), seconds=60, shrinking=10)
+def test_seeded_cases():
+    summary = fuzz(range(200), seconds=inf, shrinking=10)
     assert not summary.failures
-    assert any(verdict.compared for verdict in summary.verdicts.values())
+    verdicts = summary.verdicts.values()
+    assert sum(bool(verdict.compared) for verdict in verdicts) >= 160
+    assert sum(v.compared for v in verdicts) >= 0.7 * sum(v.elements for v in verdicts)
+    print(summary, sum(bool(verdict.compared) for verdict in verdicts))
 
 
 def test_the_large_convolutions_really_run_as_winograd():

@@ -3,7 +3,7 @@
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import httpx2
@@ -59,7 +59,8 @@ def listening(app):
 @contextmanager
 def running(folder, db=None, *, worker_token=None, **limits):
     """As `serve` does, it makes an admin token, which `http` and this user's clients send."""
-    settings = replace(load_settings(db or str(folder / "service.db"), folder / "data"), **limits)
+    settings = load_settings(db or str(folder / "service.db"), folder / "data")
+    settings = settings.model_copy(update=limits)
     stopping = threading.Event()
     with open_sql(settings.db) as store, ExitStack() as stack:
         with claiming_folder(settings, store):

@@ -8,7 +8,8 @@ import pytest
 from tests.database.samples import HERE, matmul, packed_matmul, record
 from tests.service.bodies import batch, post, refused, upload
 from tests.service.live import running
-from tunewell.database.codec import target_to_json, workload_to_json
+from tunewell.compiler.target.codec import target_to_json
+from tunewell.database.codec import workload_to_json
 
 ODD = [None, True, -1, 0, 2**31, 2**63, 10**400, 1e308, 0.5, "", "a\0", "\ud800", "x" * 5000]
 ODD += [[], {}, [[]], {"\0\ud800": 1}]

@@ -6,7 +6,8 @@ from tests.database.samples import HERE, matmul, record
 from tests.service.bodies import batch, post, refused, sha256, small_model, submit, upload
 from tests.service.live import running
 from tunewell.compiler.errors import Error
-from tunewell.database.codec import target_to_json, workload_to_json
+from tunewell.compiler.target.codec import target_to_json
+from tunewell.database.codec import workload_to_json
 from tunewell.service.settings import load_settings
 
 

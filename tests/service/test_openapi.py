@@ -7,10 +7,11 @@ import pytest
 from tests.database.samples import matmul, packed_matmul, record
 from tests.service.bodies import post, put_blob, submit, upload
 from tests.service.live import bearer
+from tests.tunewell.manual import ROOT
 from tunewell.compiler.records.record import Status
-from tunewell.service.jobs import State
-from tunewell.service.jobs.board import changing
 from tunewell.service.jobs.presence import Identity, beat
+from tunewell.service.jobs.store import changing
+from tunewell.service.jobs.types import State
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -65,9 +66,11 @@ def test_the_page_loads_nothing(live):
 
 
 def test_the_manual_has_every_route_and_limit(live):
-    manual = (Path(__file__).parents[2] / "docs/http.md").read_text()
+    manual = "".join(
+        (ROOT / f"docs/reference/{page}.md").read_text() for page in ("http", "settings")
+    )
     names = [f"{path}`" for path in live.app.openapi()["paths"]]
-    names += [f"`TUNEWELL_{name.upper()}`" for name in live.settings.__slots__]
+    names += [f"`TUNEWELL_{name.upper()}`" for name in vars(live.settings)]
     assert [name for name in names if name not in manual] == []
 
 

@@ -13,7 +13,7 @@ from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.target.llvm import compile_module
 from tunewell.database import open_store
 from tunewell.tuner.builder import Built
-from tunewell.tuner.tune import Parts, child_processes
+from tunewell.tuner.tune import TunerParts, child_processes
 
 KERNEL = matmul()
 
@@ -59,7 +59,7 @@ def faulty_parts(lock, faults):
         with child_processes(target, patience) as (builder, runner):
             yield FaultyBuilder(builder, faults), runner
 
-    return Parts(workers=workers, lock=lock)
+    return TunerParts(workers=workers, lock=lock)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from tests.tuner.toys import TARGET, matmul
 from tunewell import Error
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.system.process import Child
-from tunewell.tuner.builder import Broken, Built, Candidate, Refused
+from tunewell.tuner.builder import Broken, Built, Proposal, Rejected
 from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import child_processes
 
@@ -16,29 +16,29 @@ pytestmark = pytest.mark.slow
 
 def build(target, *recipes):
     with child_processes(target, 60) as (builder, _):
-        candidates = [Candidate(matmul(), recipe) for recipe in recipes]
+        candidates = [Proposal(matmul(), recipe) for recipe in recipes]
         return builder.build(candidates, time.monotonic() + 60)
 
 
 def test_a_trace_replays_to_the_same_binary_and_a_bad_one_is_refused():
     default, bad = build(TARGET, {}, Trace((Instruction("explode", (), 0),)))
     assert isinstance(default, Built) and default.binary.layouts
-    assert isinstance(bad, Refused) and "explode" in bad.reason
+    assert isinstance(bad, Rejected) and "explode" in bad.reason
     [again] = build(TARGET, default.trace)
     assert again == default and again.binary.digest == default.binary.digest
 
 
-def test_a_sketch_has_the_builds_path_and_features():
+def test_a_candidate_has_the_builds_path_and_features():
     with child_processes(TARGET, 60) as (builder, _):
-        asked = [Candidate(matmul(), {"tile_vectors": 1})], time.monotonic() + 60
+        asked = [Proposal(matmul(), {"tile_vectors": 1})], time.monotonic() + 60
         [sketch], [built] = builder.sketch(*asked), builder.build(*asked)
     assert (sketch.path, sketch.features) == (path_of(built.trace), built.features)
 
 
 def test_a_failure_in_llvm_keeps_the_trace():
-    [outcome] = build(replace(TARGET, cpu='"'), {})
+    [outcome] = build(replace(TARGET, arch="unknown"), {})
     assert isinstance(outcome, Broken) and outcome.trace.instructions
-    assert "LLVM" in outcome.error
+    assert "No available targets" in outcome.error
 
 
 def test_a_child_that_cannot_start_is_an_error_and_no_candidates_crash():

@@ -1,13 +1,15 @@
 from math import inf
 from random import Random
 
-from tunewell.tuner.builder import Sketch
+from tunewell.tuner.builder import ScheduleCandidate
 from tunewell.tuner.cost_model import BoostedRanker
 from tunewell.tuner.space import Decision
 
 
 def sketch(size, noise=0.0):
-    return Sketch((Decision("size", tuple(range(10)), size),), {"size": size, "noise": noise})
+    return ScheduleCandidate(
+        (Decision("size", tuple(range(10)), size),), {"size": size, "noise": noise}
+    )
 
 
 def order(model):

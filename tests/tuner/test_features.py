@@ -9,12 +9,12 @@ from tests.database.samples import HERE
 from tests.tuner.toys import matmul, workload
 from tunewell import te
 from tunewell.compiler.schedule.generate import following, generate
+from tunewell.tuner.calibration import HardwareLimits
 from tunewell.tuner.features import features
-from tunewell.tuner.yardstick import Limits
 
 
-def described(kernel, target=HERE, **wishes):
-    return features(generate(kernel.function, target, following(wishes)).function, target)
+def described(kernel, target=HERE, **overrides):
+    return features(generate(kernel.function, target, following(overrides)).function, target)
 
 
 def test_the_register_tile_and_its_reuse():
@@ -56,7 +56,7 @@ def test_any_schedule_has_finite_features():
 
 
 def test_a_limit_is_arithmetic_or_weights_but_never_a_table_that_is_looked_up():
-    limits = Limits(flops_per_second=1e9, bytes_per_second=1e8)
+    limits = HardwareLimits(flops_per_second=1e9, bytes_per_second=1e8)
     assert limits.seconds(matmul(1000, 10, 10)) == pytest.approx(2e5 / 1e9)
     assert limits.seconds(matmul(1, 10, 10)) == pytest.approx(400 / 1e8)
     table, rows = te.constant(np.ones((500, 8), "float32")), te.placeholder((2,), "int64")

@@ -24,7 +24,7 @@ from tunewell.compiler.schedule.generate import following
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.process import OutOfTime
 from tunewell.database import MemoryStore
-from tunewell.tuner.builder import Refused
+from tunewell.tuner.builder import Rejected
 from tunewell.tuner.cost_model import BoostedRanker
 from tunewell.tuner.runner import NoReference
 
@@ -182,7 +182,9 @@ def test_a_busy_machine_is_measured_again(store, tmp_path):
     assert all(r.seconds == bowl(KERNEL, r.trace.decisions) for r in history(store, KERNEL))
 
 
-def test_a_race_on_a_machine_that_stays_busy_keeps_the_calm_times(store, tmp_path, monkeypatch):
+def test_a_comparison_on_a_machine_that_stays_busy_keeps_the_calm_times(
+    store, tmp_path, monkeypatch
+):
     monkeypatch.setattr("tunewell.tuner.tune._MOST_PATIENCE", 0.01)
     toy = Toy(busy=lambda: len(toy.measured) > 19)
     assert tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=20).busy == 1
@@ -219,20 +221,20 @@ def test_identical_machine_code_is_timed_once(store, tmp_path):
     assert (result.trials, result.timed, len(toy.measured)) == (toy_size(4), 4, 4)
 
 
-def test_a_lucky_timing_loses_the_race_to_the_default(store, tmp_path):
-    toy = Toy(race_seconds=lambda kernel, decisions: 1.0 if decisions == DEFAULT else 0.995)
+def test_a_lucky_timing_loses_the_comparison_to_the_default(store, tmp_path):
+    toy = Toy(comparison_seconds=lambda kernel, decisions: 1.0 if decisions == DEFAULT else 0.995)
     tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=40)
-    [field] = toy.raced
+    [field] = toy.compared
     assert len(field) == 4
     assert chosen(store) == DEFAULT
 
 
-def test_all_kernels_finish_in_one_race_so_that_rivals_times_compare(store, tmp_path):
-    ticks, rival = itertools.count(1), matmul(25, name="rival")
-    toy = Toy(seconds=lambda *args: bowl(*args) * next(ticks), race_seconds=bowl)
-    tune([Task(KERNEL), Task(rival, 0)], store, toy.parts(tmp_path), trials=20)
-    assert len(toy.raced) == 1
-    for kernel in (KERNEL, rival):
+def test_all_kernels_finish_in_one_comparison_so_that_alternatives_times_compare(store, tmp_path):
+    ticks, baseline = itertools.count(1), matmul(25, name="rival")
+    toy = Toy(seconds=lambda *args: bowl(*args) * next(ticks), comparison_seconds=bowl)
+    tune([Task(KERNEL), Task(baseline, 0)], store, toy.parts(tmp_path), trials=20)
+    assert len(toy.compared) == 1
+    for kernel in (KERNEL, baseline):
         assert history(store, kernel)[-1].seconds == bowl(kernel, chosen(store, kernel))
 
 
@@ -240,15 +242,17 @@ def test_the_incumbent_races_and_keeps_a_tie(store, tmp_path):
     tune([Task(KERNEL)], store, Toy().parts(tmp_path), trials=8)
     incumbent = chosen(store)
     assert incumbent not in (DEFAULT, OPTIMUM)
-    toy = Toy(race_seconds=lambda *_: 1.0)
+    toy = Toy(comparison_seconds=lambda *_: 1.0)
     tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=100)
-    assert toy.raced[0][:2] == [incumbent, DEFAULT]
+    assert toy.compared[0][:2] == [incumbent, DEFAULT]
     assert chosen(store) == incumbent
 
 
 def test_a_machine_that_slows_down_does_not_mislead_the_search(store, tmp_path):
     ticks = itertools.count(1)
-    toy = Toy(seconds=lambda *args: bowl(*args) * 1.5 ** (next(ticks) // 2), race_seconds=bowl)
+    toy = Toy(
+        seconds=lambda *args: bowl(*args) * 1.5 ** (next(ticks) // 2), comparison_seconds=bowl
+    )
     tune([Task(KERNEL)], store, toy.parts(tmp_path), trials=150)
     assert chosen(store) == OPTIMUM
 
@@ -262,13 +266,13 @@ def test_an_interruption_keeps_what_was_measured_and_blames_no_candidate(
             raise interruption
         return bowl(*args)
 
-    toy = Toy(seconds=seconds, race_seconds=bowl)
+    toy = Toy(seconds=seconds, comparison_seconds=bowl)
     try:
         tune([Task(KERNEL)], store, toy.parts(tmp_path))
     except KeyboardInterrupt:
-        assert not toy.raced
+        assert not toy.compared
     else:
-        assert interruption is OutOfTime and toy.raced
+        assert interruption is OutOfTime and toy.compared
     assert [record.status for record in trials_of(store, KERNEL)] == ["ok"] * 12
 
 
@@ -276,11 +280,11 @@ def test_short_tunes_catch_up_on_the_races_that_an_interrupted_one_missed(store,
     class Hurried(Toy):
         room = 0
 
-        def race(self, field, seconds, deadline):
+        def compare(self, field, seconds, deadline):
             self.room -= len({kernel for kernel, _ in field})
             if self.room < 0:
                 raise OutOfTime
-            return super().race(field, seconds, deadline)
+            return super().compare(field, seconds, deadline)
 
     toy, kernels = Hurried(width=1), [matmul(20 + n) for n in range(5)]
     for toy.room, finals in ((0, 0), (3, 2), (3, 5)):
@@ -294,7 +298,7 @@ def test_short_tunes_catch_up_on_the_races_that_an_interrupted_one_missed(store,
 def test_an_unsound_stored_trace_does_not_stop_the_search(store, tmp_path, steps):
     class Strict(Toy):
         def _build(self, recipe):
-            return Refused(None, "unsound") if recipe == trace else super()._build(recipe)
+            return Rejected(None, "unsound") if recipe == trace else super()._build(recipe)
 
     trace = Trace.from_text(f'{{"version":1,"instructions":{steps}}}')
     for kernel in (KERNEL, matmul(25)):

@@ -17,14 +17,14 @@ from tests.tuner.toys import TARGET, Task, history, matmul, trials_of, tune, wor
 from tunewell import te
 from tunewell.compiler.schedule.generate import generate, replay
 from tunewell.database import MemoryStore, open_store
-from tunewell.tuner.tune import Parts
+from tunewell.tuner.tune import TunerParts
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def parts(tmp_path):
-    return Parts(lock=tmp_path / "lock")
+    return TunerParts(lock=tmp_path / "lock")
 
 
 def status_of(pid):

@@ -16,12 +16,12 @@ from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
-from tunewell.tuner.builder import Broken, Built, Refused, Sketch
+from tunewell.tuner.builder import Broken, Built, Rejected, ScheduleCandidate
+from tunewell.tuner.calibration import HardwareLimits
 from tunewell.tuner.runner import Measurement
 from tunewell.tuner.space import path_of
-from tunewell.tuner.tune import Parts, tune_tasks
+from tunewell.tuner.tune import TunerParts, tune_tasks
 from tunewell.tuner.wire import Binary
-from tunewell.tuner.yardstick import Limits
 
 TARGET = host_target(1)
 
@@ -93,23 +93,26 @@ class Toy:
     refuse: Callable = lambda decisions: False
     breaks: Callable = lambda decisions: False
     seconds: Callable = bowl
-    race_seconds: Callable | None = None
+    comparison_seconds: Callable | None = None
     spills: Callable = lambda decisions: False
     busy: Callable = lambda: False
     peak: float = 1e10
     measured: list = field(default_factory=list)
-    raced: list = field(default_factory=list)
+    compared: list = field(default_factory=list)
 
     def parts(self, folder, **others):
-        return Parts(workers=lambda *_: nullcontext((self, self)), lock=folder / "lock", **others)
+        return TunerParts(
+            workers=lambda *_: nullcontext((self, self)), lock=folder / "lock", **others
+        )
 
     def limits(self, deadline):
-        return Limits(self.peak, 1e15)
+        return HardwareLimits(self.peak, 1e15)
 
-    def sketch(self, candidates, deadline):
+    def schedule(self, candidates, deadline):
         builds = self.build(candidates, deadline)
         return [
-            b if isinstance(b, Refused) else Sketch(path_of(b.trace), b.features) for b in builds
+            b if isinstance(b, Rejected) else ScheduleCandidate(path_of(b.trace), b.features)
+            for b in builds
         ]
 
     def build(self, candidates, deadline):
@@ -118,7 +121,7 @@ class Toy:
     def _build(self, recipe):
         trace = recipe if isinstance(recipe, Trace) else toy_trace(following(recipe), self.width)
         if self.refuse(trace.decisions):
-            return Refused(path_of(trace), "refused")
+            return Rejected(path_of(trace), "refused")
         features = {**trace.decisions, "registers": 1.5 * self.spills(trace.decisions)}
         if self.breaks(trace.decisions):
             return Broken(trace, features, "too much code")
@@ -128,16 +131,16 @@ class Toy:
     def prepare(self, workloads, deadline):
         pass
 
-    def measure(self, kernel, binary, rival, deadline):
+    def measure(self, kernel, binary, baseline, deadline):
         self.measured.append((kernel.name, _decisions(binary)))
         busy = self.busy()
         own = (self.seconds(kernel, _decisions(binary)) * (1 + 2 * busy),)
-        others = (self.seconds(kernel, _decisions(rival)),) if rival else ()
-        return Measurement(Status.OK, own, rival_secs=others, calm_secs=own * (not busy))
+        others = (self.seconds(kernel, _decisions(baseline)),) if baseline else ()
+        return Measurement(Status.OK, own, baseline_secs=others, calm_secs=own * (not busy))
 
-    def race(self, field, seconds, deadline):
-        self.raced.append([_decisions(binary) for _, binary in field])
-        clock, busy = self.race_seconds or self.seconds, self.busy()
+    def compare(self, field, seconds, deadline):
+        self.compared.append([_decisions(binary) for _, binary in field])
+        clock, busy = self.comparison_seconds or self.seconds, self.busy()
         times = (clock(kernel, _decisions(binary)) * (1 + 2 * busy) for kernel, binary in field)
         return [Measurement(Status.OK, (s,) * 9, calm_secs=(s,) * 9 * (not busy)) for s in times]
 

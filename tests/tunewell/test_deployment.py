@@ -57,8 +57,8 @@ def test_the_images_files_make_a_whole_wheel(tmp_path):
 
 @pytest.mark.usefixtures("postgres")
 def test_compose_from_the_first_token_to_a_restored_backup(folder, command, monkeypatch):
-    (set_up,) = shell_blocks("docs/service.md", "With Docker Compose")
-    back_up, restore, _ = shell_blocks("docs/service.md", "Backing up")
+    (set_up,) = shell_blocks("docs/guide/service.md", "With Docker Compose")
+    back_up, restore, _ = shell_blocks("docs/guide/service.md", "Backing up")
 
     with compose.Project(folder / "first") as first:
         token = first.shell(set_up).strip()
@@ -82,7 +82,7 @@ def test_compose_from_the_first_token_to_a_restored_backup(folder, command, monk
 
 
 def test_backing_up_sqlite(folder, command):
-    back_up = shell_blocks("docs/service.md", "Backing up")[-1]
+    back_up = shell_blocks("docs/guide/service.md", "Backing up")[-1]
     (elsewhere := folder / "elsewhere").mkdir()
     with Processes(folder) as processes:
         server = processes.serve("team.db", TUNEWELL_DATA="")

@@ -13,7 +13,7 @@ X = graph.placeholder(("n", 2), name="x")
 
 
 def test_the_example_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs" / "graph.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guide/graph.md").read_text()
     [example], [printed] = (
         re.findall(f"```{kind}\n(.*?)```", page, re.S) for kind in ("python", "text")
     )

@@ -17,9 +17,10 @@ from tests.compiler.export.c_programs import build
 from tests.programs import needed
 from tests.tunewell import models
 from tests.tunewell.manual import PATH, ROOT, blocks
+from tools import docs
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-ELSEWHERE = ("docs/te.md", "docs/graph.md")
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
+ELSEWHERE = ("docs/guide/te.md", "docs/guide/graph.md", "docs/tutorial.md")
 IDS = np.array([[1, 7, 2] * 43])[:, :128]
 INPUTS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS)}
 
@@ -71,15 +72,27 @@ def test_deploying(tmp_path):
     needed("cc", "gcc")
     save_model("batch_size, sequence_length")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    shell("tunewell db upgrade --db team.db\n" + "".join(blocks("docs/deploying.md", "sh")))
-    [source] = blocks("docs/deploying.md", "c")
+    shell("tunewell db upgrade --db team.db\n" + "".join(blocks("docs/guide/deploying.md", "sh")))
+    [source] = blocks("docs/guide/deploying.md", "c")
     (tmp_path / "own.c").write_text(source)
     said = subprocess.check_output(build(tmp_path / "out", "own.c", "out/model.o"))
     program = tunewell.load("arm.tw", "avx2.tw", "any-x86.tw")
     assert float(said) == pytest.approx(program.run(INPUTS)["y"].flat[0], abs=1e-6)
 
 
-@pytest.mark.parametrize("page", PAGES)
+def test_the_generated_parts_are_current():
+    stale = [path.name for path, text in docs.current().items() if path.read_text() != text]
+    assert stale == [], "run `make docs`"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "design/" in page])
+def test_the_design_names_files_that_exist(page):
+    tracked = [str(path) for path in (*ROOT.iterdir(), *ROOT.glob("[a-z]*/**/*"))]
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text())
+    assert [n for n in named if not any(p.endswith(f"/{n.rstrip('/')}") for p in tracked)] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     text = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", (ROOT / page).read_text())
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):

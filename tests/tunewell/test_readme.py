@@ -1,4 +1,4 @@
-"""The README's team workflow, run by a shell."""
+"""The README's team workflow and the tutorial, run by a shell."""
 
 import onnx
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import tunewell
 from tests.services import Processes, free_port
 from tests.tunewell import models
-from tests.tunewell.manual import PATH, shell_blocks
+from tests.tunewell.manual import PATH, blocks, shell_blocks
 
 
 @pytest.mark.slow
@@ -31,3 +31,21 @@ def test_the_team_workflow(tmp_path):
         assert [kernel["schedule"] for kernel in program.report["kernels"]] == ["exact"]
         inputs = models.inputs_for(program)
         models.assert_matches_onnxruntime(model, inputs, program.run(inputs))
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path):
+    _install, *steps, share = blocks("docs/tutorial.md", "sh")
+    (tmp_path / "check.py").write_text(*blocks("docs/tutorial.md", "python"))
+    serving = "until grep -q Serving said; do kill -0 $!; sleep 0.1; done\n"
+    script = f"exec > said\n{''.join(steps)}{serving}{share}wait $!\npython check.py\n"
+    script = script.replace("8765", str(free_port()))
+    script = script.replace("--seconds 60", "--seconds 600 --trials 32")
+
+    with Processes(tmp_path) as processes:
+        assert processes.start("bash", "-ec", script, PATH=PATH).wait() == 0
+
+    assert "The outputs agree" in (tmp_path / "said").read_text()
+    for name, schedule in ("untuned.tw", "default"), ("shared.tw", "exact"):
+        kernels = tunewell.load(tmp_path / name).report["kernels"]
+        assert {kernel["schedule"] for kernel in kernels} == {schedule}

@@ -12,7 +12,7 @@ from tunewell.cli.termination import unwinding_on_signals
 from tunewell.cli.usage import Commands, without_passwords
 from tunewell.compiler.errors import Error
 
-_app = typer.Typer(
+app = typer.Typer(
     cls=Commands,
     help="Tune, compile and run ONNX models on this CPU.",
     no_args_is_help=True,
@@ -24,7 +24,7 @@ for _command in (
     *(models.tune, models.compile, programs.run, programs.bench, programs.export),
     *(databases.targets, jobs.submit, services.serve, services.worker),
 ):
-    _app.command()(_command)
+    app.command()(_command)
 
 _db = typer.Typer(help="Look after a database.", no_args_is_help=True)
 _db.command("upgrade")(databases.upgrade)
@@ -33,16 +33,16 @@ _db.command("export")(records.export)
 _db.command("import")(records.merge)
 _db.command("prune")(records.prune)
 _db.command("withdraw")(records.withdraw)
-_app.add_typer(_db, name="db")
+app.add_typer(_db, name="db")
 
 _token = typer.Typer(help="Say who may use a service.", no_args_is_help=True)
 _token.command("create")(tokens.create)
 _token.command("list")(tokens.show)
 _token.command("revoke")(tokens.revoke)
-_app.add_typer(_token, name="token")
+app.add_typer(_token, name="token")
 
 
-@_app.callback()
+@app.callback()
 def _before_command(context: typer.Context) -> None:
     # A handler would have to wait for a program's run to end. Services have handlers of their own.
     if context.invoked_subcommand not in ("run", "bench", "serve", "worker"):
@@ -56,7 +56,7 @@ def main() -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            _app(prog_name="tunewell")
+            app(prog_name="tunewell")
         except Error as error:
             print(f"error: {without_passwords(str(error))}", file=sys.stderr)
             sys.exit(2)

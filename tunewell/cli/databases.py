@@ -1,17 +1,14 @@
 """The commands that look at a database."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from tunewell.cli.options import Db, Json, SqlDb
 from tunewell.cli.output import print_json, print_table
 
-if TYPE_CHECKING:
-    from tunewell.compiler.target.target import Target
-
 
 def targets(db: Db = None, as_json: Json = False) -> None:
     """List this machine's target, and those in the database."""
+    from tunewell.compiler.target.codec import target_to_json
     from tunewell.compiler.target.host import host_target
     from tunewell.database import open_store
 
@@ -19,7 +16,7 @@ def targets(db: Db = None, as_json: Json = False) -> None:
         stored = store.targets()
     host = host_target()
     if as_json:
-        print_json({"host": _describe(host), "stored": list(map(_describe, stored))})
+        print_json({"host": target_to_json(host), "stored": list(map(target_to_json, stored))})
         return
     places = [(host, "this machine"), *((target, "database") for target in stored)]
     print_table(
@@ -62,7 +59,3 @@ def stats(db: Db = None, as_json: Json = False) -> None:
         print_table(rows)
         advice = "; for the stranded ones, tune your models again" if counts.stranded else ""
         print(f"{counts.records - counts.stranded} records still apply in this release{advice}")
-
-
-def _describe(target: "Target") -> dict[str, object]:
-    return {"id": target.id, **asdict(target)}

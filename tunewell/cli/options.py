@@ -62,7 +62,7 @@ TargetName = Annotated[
     str, Option(metavar="T", help="host, an id from `tunewell targets`, or an LLVM CPU name")
 ]
 External = Annotated[
-    list[str] | None, Option(metavar="NAME", help="An outside back end that may help: onnxruntime")
+    list[str] | None, Option(metavar="NAME", help="An external back end that may help: onnxruntime")
 ]
 Precision = Annotated[
     Literal["fp32", "bf16", "strict"],

@@ -10,6 +10,10 @@ def print_json(data: Mapping[str, object]) -> None:
     print(json.dumps(data), flush=True)
 
 
+def answer(as_json: bool, data: Mapping[str, object], text: str) -> None:
+    print(json.dumps(data) if as_json else text, flush=True)
+
+
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Rows with the same keys. No cell is cut or wrapped, since ids get copied from here."""
     from rich.console import Console

@@ -11,9 +11,8 @@ from typer import Option
 import tunewell
 from tunewell.cli.files import check_output, read_arrays, write_arrays
 from tunewell.cli.options import Json, ProgramFile, parse_dims
-from tunewell.cli.output import print_json, print_table
-from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.naming import naming
+from tunewell.cli.output import answer, print_json, print_table
+from tunewell.compiler.errors import Error, naming
 
 _Threads = Annotated[int | None, Option(metavar="N", help="Run on this many threads")]
 
@@ -85,10 +84,7 @@ def export(
     from tunewell.compiler.runtime.file import read_executable
 
     files = [str(path) for path in export_library(read_executable(file), output, name)]
-    if as_json:
-        print_json({"files": files})
-    else:
-        print(f"Wrote {', '.join(files)}")
+    answer(as_json, {"files": files}, f"Wrote {', '.join(files)}")
 
 
 def _made_up_inputs(

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from tunewell.cli.files import check_output
 from tunewell.cli.options import Json, SqlDb
-from tunewell.cli.output import print_json
+from tunewell.cli.output import answer
 from tunewell.compiler.errors import Error
 from tunewell.compiler.system.saving import replacing
 
@@ -26,11 +26,12 @@ def export(
         check_output(output, store.connector.location)
         with replacing(output) as file:
             done = export_records(store, file)
-    if as_json:
-        print_json({"output": str(output), **asdict(done)})
-    else:
-        damaged = f"; left out {done.skipped} damaged rows" if done.skipped else ""
-        print(f"Wrote {done.workloads} workloads and {done.records} records to {output}{damaged}")
+    damaged = f"; left out {done.skipped} damaged rows" if done.skipped else ""
+    answer(
+        as_json,
+        {"output": str(output), **asdict(done)},
+        f"Wrote {done.workloads} workloads and {done.records} records to {output}{damaged}",
+    )
 
 
 def merge(
@@ -48,13 +49,12 @@ def merge(
         raise Error(
             f"cannot read {source}: {error.strerror}; name a file from `tunewell db export`"
         ) from None
-    if as_json:
-        print_json(asdict(done))
-    else:
-        print(
-            f"Added {done.workloads} workloads and {done.records} records; "
-            f"{done.duplicates} records were already there"
-        )
+    answer(
+        as_json,
+        asdict(done),
+        f"Added {done.workloads} workloads and {done.records} records; "
+        f"{done.duplicates} records were already there",
+    )
 
 
 def prune(
@@ -71,13 +71,12 @@ def prune(
 
     with database.open_sql(db, create=False) as store:
         done = database.prune(store, keep=keep, older_than_days=older_than, dry_run=dry_run)
-    if as_json:
-        print_json({"dry_run": dry_run, **asdict(done)})
-    else:
-        print(
-            f"{'Would delete' if dry_run else 'Deleted'} {done.records} records and "
-            f"{done.dummies} dummy entries, leaving {done.kept} records"
-        )
+    answer(
+        as_json,
+        {"dry_run": dry_run, **asdict(done)},
+        f"{'Would delete' if dry_run else 'Deleted'} {done.records} records and "
+        f"{done.dummies} dummy entries, leaving {done.kept} records",
+    )
 
 
 def withdraw(
@@ -104,8 +103,9 @@ def withdraw(
         count = database.withdraw(
             store, ids=ids or (), author=author, since=start, undo=undo, dry_run=dry_run
         )
-    if as_json:
-        print_json({"dry_run": dry_run, "undo": undo, "records": count})
-    else:
-        done, would = ("Restored", "Would restore") if undo else ("Withdrew", "Would withdraw")
-        print(f"{would if dry_run else done} {count} record{'s' * (count != 1)}")
+    done, would = ("Restored", "Would restore") if undo else ("Withdrew", "Would withdraw")
+    answer(
+        as_json,
+        {"dry_run": dry_run, "undo": undo, "records": count},
+        f"{would if dry_run else done} {count} record{'s' * (count != 1)}",
+    )

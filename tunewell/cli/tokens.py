@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tunewell.cli.options import Json, SqlDb
-from tunewell.cli.output import print_json, print_table
+from tunewell.cli.output import answer, print_json, print_table
 
 
 def create(
@@ -65,10 +65,7 @@ def revoke(
 
     with open_sql(db, create=False) as store:
         token = revoke_token(store, key)
-    if as_json:
-        print_json(asdict(token))
-    else:
-        print(f"Revoked the {token.role} token {token.id} of {token.name}")
+    answer(as_json, asdict(token), f"Revoked the {token.role} token {token.id} of {token.name}")
 
 
 def _date(time: float | None) -> str:

@@ -6,19 +6,11 @@ from typing import Any
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import biased
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
-from tunewell.compiler.frontend.windows import (
-    conv_attributes,
-    kernel_of,
-    places,
-    transposed_window,
-)
+from tunewell.compiler.frontend.windows import conv_attributes, kernel_of, places, transposed_window
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import (
-    check_ints,
-    most,
-)
+from tunewell.compiler.ops.checks import check_ints, most
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, dim
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer
-from tunewell.compiler.frontend.knowledge import Entry
+from tunewell.compiler.frontend.knowledge import Element
 from tunewell.compiler.frontend.onnx_node import (
     CONVERTERS,
     OnnxNode,
@@ -163,7 +163,7 @@ def _split(op: OnnxNode) -> list[Node]:
     return split(op, axis, entries)
 
 
-def split(op: OnnxNode, axis: int, entries: Sequence[Entry]) -> list[Node]:
+def split(op: OnnxNode, axis: int, entries: Sequence[Element]) -> list[Node]:
     """The first input in parts of these sizes. Those that are not known are the second input's."""
     if (sizes := all_known(entries)) is None:
         return _split_at_run_time(op, axis, len(entries))

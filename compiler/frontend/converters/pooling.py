@@ -10,9 +10,7 @@ from tunewell.compiler.frontend.windows import sliding_window, transposed_window
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import (
-    check_shape,
-)
+from tunewell.compiler.ops.checks import check_shape
 from tunewell.compiler.tir.facts import Facts
 
 

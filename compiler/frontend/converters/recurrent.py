@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node, Projection

@@ -2,7 +2,7 @@
 
 from tunewell.compiler.schedule.rules.case_axes import case_periods
 from tunewell.compiler.schedule.rules.cases import schedule_cases, stagger_temporaries
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.inlining import inline_blocks
 from tunewell.compiler.schedule.rules.locality import place
@@ -10,7 +10,7 @@ from tunewell.compiler.schedule.rules.reduction import schedule_reduction, trail
 from tunewell.compiler.schedule.rules.routines import schedule_routine
 
 
-def apply_rules(ctx: Context) -> None:
+def apply_rules(ctx: RuleContext) -> None:
     """Schedule every block, consumers first, so that producers can move into their loops."""
     inline_blocks(ctx)
     for stage in ctx.state.stages[::-1]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from math import log, prod
 
 from tunewell.compiler.schedule.rules.access import accesses
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import index
 
@@ -18,7 +18,9 @@ _CHOICES = 7
 _LEAST_ROWS = 8  # Fewer positions than this in a band cannot fill a register tile.
 
 
-def split_bands(ctx: Context, stage: Stage, loops: Sequence[Loop], own: Stage | None) -> list[Loop]:
+def split_bands(
+    ctx: RuleContext, stage: Stage, loops: Sequence[Loop], own: Stage | None
+) -> list[Loop]:
     """Split bands off `loops`, the stage's leading ones, one for each axis. Gives what is left of
     each. `own` is the reduction that the stage computes anyway, tile by tile."""
     loops = list(loops)
@@ -58,7 +60,7 @@ def split_bands(ctx: Context, stage: Stage, loops: Sequence[Loop], own: Stage | 
     return loops
 
 
-def _upstream(ctx: Context, stage: Stage) -> list[Stage]:
+def _upstream(ctx: RuleContext, stage: Stage) -> list[Stage]:
     """The temporaries that a stage depends on."""
     found, needed = [], set(stage.block.reads)
     for each in reversed(ctx.state.stages):
@@ -68,7 +70,7 @@ def _upstream(ctx: Context, stage: Stage) -> list[Stage]:
     return found
 
 
-def _may_move(ctx: Context, producer: Stage, stage: Stage) -> bool:
+def _may_move(ctx: RuleContext, producer: Stage, stage: Stage) -> bool:
     return producer.block.time is stage.block.time and not ctx.state.is_output(producer)
 
 
@@ -87,7 +89,7 @@ def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
     return found
 
 
-def _misfit(ctx: Context, rows: Sequence[Loop], cut: tuple[int, int], wanted: float) -> float:
+def _misfit(ctx: RuleContext, rows: Sequence[Loop], cut: tuple[int, int], wanted: float) -> float:
     """How far a cut is from the wanted number of bands, with what unevenness would cost."""
     (depth, size), extents = cut, [loop.typical for loop in rows]
     count = prod(extents[:depth]) * -(-extents[depth] // size)
@@ -98,7 +100,7 @@ def _misfit(ctx: Context, rows: Sequence[Loop], cut: tuple[int, int], wanted: fl
 
 
 def _panel_sizes(
-    ctx: Context, stage: Stage, own: Stage | None, extent: int, streaming: bool
+    ctx: RuleContext, stage: Stage, own: Stage | None, extent: int, streaming: bool
 ) -> list[int]:
     """Channels can be cut too, where each one needs only the same channel of the producers."""
     block = (own or stage).block

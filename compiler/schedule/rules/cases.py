@@ -8,7 +8,7 @@ from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.rules.access import operations, points
 from tunewell.compiler.schedule.rules.bands import split_bands
 from tunewell.compiler.schedule.rules.case_axes import MAX_CASES, case_periods
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.packing import pack_panels
 from tunewell.compiler.schedule.state import Stage
@@ -19,7 +19,7 @@ _MAX_OPERATIONS = 16_000
 _SMALL_BYTES = 4096
 
 
-def schedule_cases(ctx: Context, stage: Stage, periods: Mapping[Var, int]) -> None:
+def schedule_cases(ctx: RuleContext, stage: Stage, periods: Mapping[Var, int]) -> None:
     sch, block = ctx.sch, stage.block
     steps = prod(periods.values())
     if steps > _MAX_UNROLLED or steps * operations(block) > _MAX_OPERATIONS:
@@ -50,7 +50,7 @@ def schedule_cases(ctx: Context, stage: Stage, periods: Mapping[Var, int]) -> No
         pack_panels(ctx, stage)
 
 
-def stagger_temporaries(ctx: Context) -> None:
+def stagger_temporaries(ctx: RuleContext) -> None:
     """Cases touch many rows at once. Pad those so that they do not all share a few cache sets."""
     state = ctx.state
     unrolled = [stage for stage in state.stages if case_periods(state, stage)]

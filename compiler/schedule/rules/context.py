@@ -21,7 +21,7 @@ _ROOM_TO_GROW = 4
 
 
 @dataclass(slots=True)
-class Context:
+class RuleContext:
     sch: Schedule
     target: Target
     chooser: Chooser

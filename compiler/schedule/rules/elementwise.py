@@ -1,7 +1,7 @@
 """Blocks with no reduction: one vector loop, under loops that threads share."""
 
 from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import Var, dim
 from tunewell.compiler.tir.nodes import Block
@@ -9,7 +9,7 @@ from tunewell.compiler.tir.nodes import Block
 _MAX_LINE_OPERATIONS = 200
 
 
-def schedule_elementwise(ctx: Context, stage: Stage) -> None:
+def schedule_elementwise(ctx: RuleContext, stage: Stage) -> None:
     sch, block = ctx.sch, stage.block
     axes = dict(zip(stage.loops, block.axes, strict=True))
     outer = [loop for loop in stage.loops if loop.extent != 1]
@@ -52,7 +52,7 @@ def schedule_elementwise(ctx: Context, stage: Stage) -> None:
     ctx.parallelize(stage, [*units, *shared], points(block) * max(operations(block) // 4, 1))
 
 
-def split_line(ctx: Context, loop: Loop, cost: int) -> list[Loop]:
+def split_line(ctx: RuleContext, loop: Loop, cost: int) -> list[Loop]:
     """Split off the steps of a transposing loop that are to be unrolled, so that they share their
     loads. Rows may lie in one cache set, so a whole line is best."""
     fitting = [n for n in (16, 8, 4) if n <= loop.typical and n * cost <= _MAX_LINE_OPERATIONS]
@@ -64,7 +64,7 @@ def _is_few(loop: Loop, axis: Var, block: Block) -> bool:
     return loop.extent in (2, 3, 4) and axis in tested_axes(block)
 
 
-def _continues(ctx: Context, stage: Stage, outer: Loop, inner: Loop) -> bool:
+def _continues(ctx: RuleContext, stage: Stage, outer: Loop, inner: Loop) -> bool:
     """Whether two loops walk every buffer as one longer loop would."""
     block = stage.block
     first, second = (block.axes[stage.loops.index(loop)] for loop in (outer, inner))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.rules.access import accesses, operations, points
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.dots import find_dot
@@ -15,7 +15,7 @@ _MAX_OPERATIONS = 400
 _MANY_CHANNELS = 16
 
 
-def inline_blocks(ctx: Context) -> None:
+def inline_blocks(ctx: RuleContext) -> None:
     """Consumers go first, so that both sides of a diamond have merged when its top comes up."""
     for stage in ctx.state.stages[::-1]:
         if not (stage.block.reducer or ctx.state.is_output(stage)) and _should_inline(ctx, stage):
@@ -23,7 +23,7 @@ def inline_blocks(ctx: Context) -> None:
                 ctx.sch.inline(stage)
 
 
-def _should_inline(ctx: Context, stage: Stage) -> bool:
+def _should_inline(ctx: RuleContext, stage: Stage) -> bool:
     block = stage.block
     reads = {
         consumer: len({load.indices for load in consumer.loads_of(stage)})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from tunewell.compiler.schedule.rules.case_axes import case_periods
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import Dim, index, symbols, typical
 
@@ -14,7 +14,7 @@ _FREE, _BEARABLE = 1.05, 2.1  # How many times over a block is computed.
 _LEAST_SIZES = 2, 1024  # A dynamic kernel is judged at its own sizes, and at large ones.
 
 
-def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
+def place(ctx: RuleContext, stage: Stage, *, coarse: bool = False) -> None:
     """By default, go as deep as repeats no work and keeps a block's cases together.
 
     A `coarse` block has register tiles of its own to fill, so it goes no deeper than a band.
@@ -45,7 +45,7 @@ def place(ctx: Context, stage: Stage, *, coarse: bool = False) -> None:
         ctx.sch.compute_at(stage, shared[depth - 1])
 
 
-def _repeats(ctx: Context, stage: Stage, loops: Sequence[Loop], region: Sequence[Dim]) -> float:
+def _repeats(ctx: RuleContext, stage: Stage, loops: Sequence[Loop], region: Sequence[Dim]) -> float:
     """How many times over a block is computed, as this `region` inside these `loops`."""
     owner = ctx.state.owner(loops[-1])
     spatial = [each.extent for each in ctx.state.around(owner) if not each.reduces]

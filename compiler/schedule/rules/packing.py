@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.loops import MAX_PREFETCH_TURNS
 from tunewell.compiler.schedule.rules.access import Access, accesses, points
-from tunewell.compiler.schedule.rules.context import L1_BYTES, Context
+from tunewell.compiler.schedule.rules.context import L1_BYTES, RuleContext
 from tunewell.compiler.schedule.rules.elementwise import split_line
 from tunewell.compiler.schedule.rules.register_model import is_packed_weight
 from tunewell.compiler.schedule.staging import MAX_TILE, can_cache, used_axes
@@ -30,7 +30,7 @@ class Sweep(NamedTuple):
 
 
 def pack_operands(
-    ctx: Context, stage: Stage, sizes: Mapping[Var, int], reducing: Sequence[Var], sweep: Sweep
+    ctx: RuleContext, stage: Stage, sizes: Mapping[Var, int], reducing: Sequence[Var], sweep: Sweep
 ) -> None:
     """A weight is packed once, when compiling. Anything else is copied on each run, if it pays."""
     *row_axes, vector_axis = sizes
@@ -62,7 +62,7 @@ def suits_dot(access: Access, lanes: Var, summed: Var, depth: int) -> bool:
     return (access.stride(lanes), access.stride(summed)) == (depth, 1)
 
 
-def _prefetch_weights(ctx: Context, stage: Stage, panel_bytes: int, turns: int) -> None:
+def _prefetch_weights(ctx: RuleContext, stage: Stage, panel_bytes: int, turns: int) -> None:
     """Only a panel's first tile waits for memory, unless all of them fetch the next panel."""
     shared = [panel_bytes] * (turns > 1 and panel_bytes <= ctx.l2_bytes // 2)
     distance = ctx.decide("prefetch", (*shared, *_PREFETCH_BYTES))
@@ -71,7 +71,7 @@ def _prefetch_weights(ctx: Context, stage: Stage, panel_bytes: int, turns: int) 
         ctx.sch.annotate(stage, "prefetch_turns", min(turns, MAX_PREFETCH_TURNS))
 
 
-def pack_panels(ctx: Context, stage: Stage) -> None:
+def pack_panels(ctx: RuleContext, stage: Stage) -> None:
     """A block that reads a narrow panel of a large weight gets each panel in one piece."""
     axis, width = stage.block.axes[-1], stage.typical_extents[-1]
     for buffer in stage.block.reads:
@@ -92,7 +92,12 @@ def pack_panels(ctx: Context, stage: Stage) -> None:
 
 
 def _should_copy(
-    ctx: Context, stage: Stage, access: Access, tiled: Var, as_vector: bool, reducing: Sequence[Var]
+    ctx: RuleContext,
+    stage: Stage,
+    access: Access,
+    tiled: Var,
+    as_vector: bool,
+    reducing: Sequence[Var],
 ) -> bool:
     size = prod(axis.typical for axis in used_axes(stage.block, access.load))
     reuse = points(stage.block) // size
@@ -114,7 +119,7 @@ def _should_copy(
 
 
 def _copy(
-    ctx: Context,
+    ctx: RuleContext,
     stage: Stage,
     access: Access,
     tiled: Var,
@@ -147,7 +152,7 @@ def _copy(
 
 
 def _tile(
-    ctx: Context,
+    ctx: RuleContext,
     stage: Stage,
     buffer: int,
     dimensions: Sequence[frozenset[object]],

@@ -3,7 +3,7 @@
 from tunewell.compiler.schedule.loops import MAX_VECTOR_EXTENT
 from tunewell.compiler.schedule.rules.access import accesses, operations, points
 from tunewell.compiler.schedule.rules.bands import split_bands
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
 from tunewell.compiler.schedule.rules.register_model import cost_across, is_packed_weight
@@ -15,7 +15,7 @@ _HORIZONTAL_CYCLES = 20
 _WORTH_TRYING = 1.5  # Times the best estimate.
 
 
-def trailed_reduction(ctx: Context, epilogue: Stage) -> Stage | None:
+def trailed_reduction(ctx: RuleContext, epilogue: Stage) -> Stage | None:
     """The heaviest reduction whose results only this block reads, element by element."""
     state = ctx.state
     candidates = [
@@ -30,7 +30,7 @@ def trailed_reduction(ctx: Context, epilogue: Stage) -> Stage | None:
     return max(candidates, key=lambda stage: points(stage.block), default=None)
 
 
-def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> None:
+def schedule_reduction(ctx: RuleContext, stage: Stage, epilogue: Stage | None) -> None:
     """Vectors run across neighbouring outputs, or along a reduction axis."""
     block = stage.block
     costs = {
@@ -63,7 +63,7 @@ def schedule_reduction(ctx: Context, stage: Stage, epilogue: Stage | None) -> No
     _schedule_along(ctx, stage, chosen - len(block.axes))
 
 
-def _must_take(ctx: Context, stage: Stage, number: int) -> bool:
+def _must_take(ctx: RuleContext, stage: Stage, number: int) -> bool:
     """An intrinsic's lanes are given. So are a weight's, where variants will share its layout."""
     block = stage.block
     if number >= len(block.axes) or block.axes[number].typical < ctx.lanes(stage) // 2:
@@ -72,7 +72,7 @@ def _must_take(ctx: Context, stage: Stage, number: int) -> bool:
     return bool(block.intrinsic and block.intrinsic[0]) or (packed and ctx.is_dynamic)
 
 
-def cost_along(ctx: Context, stage: Stage, axis: Var) -> float:
+def cost_along(ctx: RuleContext, stage: Stage, axis: Var) -> float:
     """Estimated cycles with vectors along a reduction axis."""
     block, lanes = stage.block, ctx.lanes(stage)
     steps = points(block) // axis.typical * -(-axis.typical // lanes)
@@ -80,7 +80,7 @@ def cost_along(ctx: Context, stage: Stage, axis: Var) -> float:
     return steps * max(each, 1) + block.writes[0].size * _HORIZONTAL_CYCLES
 
 
-def _schedule_along(ctx: Context, stage: Stage, axis: int) -> None:
+def _schedule_along(ctx: RuleContext, stage: Stage, axis: int) -> None:
     """Each output keeps a few vectors of partial results, and combines them at the end."""
     sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
     extent = block.reduce_axes[axis].typical

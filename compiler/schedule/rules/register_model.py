@@ -7,7 +7,7 @@ from math import gcd, prod
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
 from tunewell.compiler.schedule.rules.case_axes import case_periods
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.staging import can_cache, is_layout_free
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
@@ -38,7 +38,7 @@ class Tile:
     cycles: float
 
 
-def cost_across(ctx: Context, stage: Stage, axis: Var) -> float:
+def cost_across(ctx: RuleContext, stage: Stage, axis: Var) -> float:
     """Estimated cycles with vectors along a spatial axis."""
     block = stage.block
     cycles = ranked_tiles(ctx, stage, axis, {a: a.typical for a in block.axes}, 0)[0].cycles
@@ -52,7 +52,7 @@ def cost_across(ctx: Context, stage: Stage, axis: Var) -> float:
     return cycles
 
 
-def is_packed_weight(ctx: Context, access: Access, axis: Var) -> bool:
+def is_packed_weight(ctx: RuleContext, access: Access, axis: Var) -> bool:
     """Whether a load is from a weight that can be laid out in panels along an axis."""
     along = [at for at in ex.indices(access.load) if axis in at.leaves]
     return along == [index(axis)] and is_layout_free(ctx.state, access.load.buffer)
@@ -63,7 +63,7 @@ def is_window(reads: Sequence[Access], axis: Var) -> bool:
     return all(access.uses(axis) for access in reads)
 
 
-def accumulators(ctx: Context, stage: Stage, extra_operations: int) -> int:
+def accumulators(ctx: RuleContext, stage: Stage, extra_operations: int) -> int:
     """How many vectors of results a tile may hold at most."""
     by_registers = (ctx.target.vector_registers - 2) // len(stage.block.writes)
     by_size = _MAX_TILE_OPERATIONS // (operations(stage.block) + extra_operations)
@@ -71,7 +71,7 @@ def accumulators(ctx: Context, stage: Stage, extra_operations: int) -> int:
 
 
 def ranked_tiles(
-    ctx: Context, stage: Stage, axis: Var, extents: dict[Var, int], extra_operations: int
+    ctx: RuleContext, stage: Stage, axis: Var, extents: dict[Var, int], extra_operations: int
 ) -> list[Tile]:
     """The tiles that fit the registers, fastest first."""
     block, reads = stage.block, accesses(stage.block)
@@ -122,7 +122,7 @@ def ranked_tiles(
     return sorted(tiles, key=lambda tile: tile.cycles)
 
 
-def _is_staggered(ctx: Context, access: Access) -> bool:
+def _is_staggered(ctx: RuleContext, access: Access) -> bool:
     producer = ctx.state.producer(access.load.buffer)
     return bool(producer and case_periods(ctx.state, producer))
 

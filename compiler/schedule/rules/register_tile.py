@@ -13,7 +13,7 @@ from math import prod
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.loops import MAX_PREFETCH_BYTES
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.packing import Sweep, pack_operands, suits_dot
 from tunewell.compiler.schedule.rules.register_model import (
     NOMINAL,
@@ -34,7 +34,7 @@ _MAX_WINDOW = 49
 
 
 def schedule_tiles(
-    ctx: Context, stage: Stage, epilogue: Stage, loops: Sequence[Loop], axis: Var
+    ctx: RuleContext, stage: Stage, epilogue: Stage, loops: Sequence[Loop], axis: Var
 ) -> None:
     """Tile `loops`, the epilogue's for each axis, and compute the reduction `stage` for each tile,
     in vectors along `axis`."""
@@ -97,7 +97,7 @@ def schedule_tiles(
 
 
 def _choose_sizes(
-    ctx: Context, stage: Stage, extra: int, extents: dict[Var, int], axis: Var
+    ctx: RuleContext, stage: Stage, extra: int, extents: dict[Var, int], axis: Var
 ) -> dict[Var, int]:
     """The register tile's size along each of its axes. The vector axis comes last."""
     block, reads = stage.block, accesses(stage.block)
@@ -138,7 +138,7 @@ def _choose_sizes(
     return sizes | {axis: vectors * ctx.lanes(stage)}
 
 
-def _around_intrinsic(ctx: Context, stage: Stage, count: int, extra: int) -> dict[Var, int]:
+def _around_intrinsic(ctx: RuleContext, stage: Stage, count: int, extra: int) -> dict[Var, int]:
     """The intrinsic's own axes stay whole. The last two outer ones fill the other registers."""
     outer, inner = stage.block.axes[:-count], stage.block.axes[-count:]
     sizes = {axis: axis.typical for axis in inner}
@@ -149,7 +149,7 @@ def _around_intrinsic(ctx: Context, stage: Stage, count: int, extra: int) -> dic
     return sizes
 
 
-def _usable_dot(ctx: Context, stage: Stage, lanes: Var, summed: Var) -> Dot | None:
+def _usable_dot(ctx: RuleContext, stage: Stage, lanes: Var, summed: Var) -> Dot | None:
     """One operand is broadcast and dense along `summed`. The other is, or can be, laid out."""
     if not (found := find_dot(stage.block)) or summed.typical < found[0].depth:
         return None
@@ -178,7 +178,7 @@ def _footprint(access: Access, extents: Mapping[Var, int]) -> int:
 
 
 def _prefetch_results(
-    ctx: Context, epilogue: Stage, stage: Stage, sizes: Mapping[Var, int]
+    ctx: RuleContext, epilogue: Stage, stage: Stage, sizes: Mapping[Var, int]
 ) -> None:
     """Ask for the next tile's lines of a large output, to arrive during its arithmetic."""
     [output, *_], axes = epilogue.block.writes, stage.block.axes
@@ -199,7 +199,7 @@ def _prefetch_results(
 
 
 def _block_rows(
-    ctx: Context, rows: list[Loop], panels: list[Loop], by_row: int, by_panel: int
+    ctx: RuleContext, rows: list[Loop], panels: list[Loop], by_row: int, by_panel: int
 ) -> tuple[list[Loop], int]:
     """Order the tiles so that a block of rows stays in cache while every panel passes by it.
 
@@ -223,7 +223,7 @@ def _block_rows(
     return order, size
 
 
-def _spread(ctx: Context, loops: Sequence[Loop]) -> None:
+def _spread(ctx: RuleContext, loops: Sequence[Loop]) -> None:
     for loop in loops[:-1]:
         ctx.sch.unroll(loop)
     ctx.sch.vectorize(loops[-1])
@@ -237,7 +237,7 @@ def _reduction_order(axes: Sequence[Var], axis: Var, reads: list[Access]) -> lis
     return sorted(axes, key=lambda each: (each.typical > 1, -abs(leader.stride(each) or 1 << 40)))
 
 
-def _unroll_reduction(ctx: Context, loops: Sequence[Loop], body: int, window: bool) -> None:
+def _unroll_reduction(ctx: RuleContext, loops: Sequence[Loop], body: int, window: bool) -> None:
     """Unroll short loops whole, from the inside. A window's steps then share their loads."""
     loops = list(takewhile(lambda loop: isinstance(loop.extent, int), loops[::-1]))[::-1]
     loops = [loop for loop in loops if loop.typical > 1]

@@ -1,14 +1,14 @@
 """Routines: their independent outer loops are shared among threads, and may be unrolled."""
 
 from tunewell.compiler.schedule.rules.access import operations
-from tunewell.compiler.schedule.rules.context import Context
+from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Stage
 
 _MAX_UNROLLED_OPERATIONS = 400
 _SCALAR_COST = 8  # A routine's operation, in points of vector code.
 
 
-def schedule_routine(ctx: Context, stage: Stage) -> None:
+def schedule_routine(ctx: RuleContext, stage: Stage) -> None:
     loops, block = list(stage.loops), stage.block
     if not loops:
         return

@@ -12,18 +12,18 @@ from fastapi.responses import Response, StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from tunewell.compiler.errors import Error
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.database.browse import Page
-from tunewell.database.codec import json_text, target_to_json
+from tunewell.database.codec import json_text
 from tunewell.database.connection import DatabaseError
-from tunewell.service import jobs
 from tunewell.service.api import schemas
 from tunewell.service.api.routes.models import FILE_REPLY, blob_response
 from tunewell.service.api.routing import (
     JSON_BODY,
     Cursor,
     Limit,
-    Parts,
     Service,
+    ServiceState,
     Who,
     gives,
     needs,
@@ -31,6 +31,9 @@ from tunewell.service.api.routing import (
     page_of,
 )
 from tunewell.service.errors import Unauthorised
+from tunewell.service.jobs import presence, submission
+from tunewell.service.jobs import store as job_store
+from tunewell.service.jobs.types import Event, Job, JobRequest
 from tunewell.service.settings import variable
 from tunewell.service.storage.tokens import Role
 
@@ -58,21 +61,21 @@ def submit_job(service: Service, caller: Who, body: schemas.JobRequest) -> objec
             f"seconds is {body.seconds:g}, and the limit is {limit}; submit several jobs, each of "
             f"which goes on from the last, or raise {variable('max_job_seconds')}"
         )
-    request = jobs.JobRequest(**body.model_dump(exclude_none=True))
-    return _flat(jobs.submit(service.store, service.settings, request, caller.name))
+    request = JobRequest(**body.model_dump(exclude_none=True))
+    return _flat(submission.submit(service.store, service.settings, request, caller.name))
 
 
 @router.get("/v1/jobs", response_model=schemas.Page[schemas.Job], **needs(Role.READ))
 def list_jobs(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
     """The newest first."""
-    page = jobs.list_jobs(service.store, limit, cursor)
+    page = job_store.list_jobs(service.store, limit, cursor)
     return Page(list(map(_flat, page.items)), page.next)
 
 
 @router.get("/v1/jobs/{id}", response_model=schemas.Job, **needs(Role.READ, 404))
 def get_job(service: Service, id: str) -> object:
     """With its report, once it has succeeded."""
-    return _flat(jobs.get_job(service.store, id))
+    return _flat(job_store.get_job(service.store, id))
 
 
 @router.get(
@@ -88,15 +91,15 @@ def job_events(
 ) -> Response:
     """Server-sent events, from the one after `Last-Event-ID`. The stream ends when the job does."""
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    stream = _events(service, request, jobs.get_job(service.store, id).id, last_event_id)
+    stream = _events(service, request, job_store.get_job(service.store, id).id, last_event_id)
     return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
 
 
 @router.post("/v1/jobs/{id}/cancel", response_model=schemas.Job, **needs(Role.WRITE, 404, 409))
 def cancel_job(service: Service, caller: Who, id: str) -> object:
     """Stop it. Its records stay. Only its author or an admin may."""
-    caller.require_own(jobs.get_job(service.store, id).author, "the job")
-    return _flat(jobs.cancel(service.store, id))
+    caller.require_own(job_store.get_job(service.store, id).author, "the job")
+    return _flat(job_store.cancel(service.store, id))
 
 
 @router.get(
@@ -106,29 +109,31 @@ def cancel_job(service: Service, caller: Who, id: str) -> object:
 )
 def get_artifact(service: Service, id: str) -> Response:
     """The `.tw` file of a job that has succeeded."""
-    digest = jobs.artifact(service.store, id)
+    digest = job_store.artifact(service.store, id)
     return blob_response(service.blobs, digest, f"{id}.tw")
 
 
 @router.get("/v1/workers", response_model=schemas.Page[schemas.Worker], **needs(Role.READ))
 def list_workers(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
     """Those that are alive, by id."""
-    page = page_of(jobs.list_workers(service.store), lambda worker: worker.id, limit, cursor)
+    page = page_of(presence.list_workers(service.store), lambda worker: worker.id, limit, cursor)
     return Page([asdict(w) | {"target": target_to_json(w.target)} for w in page.items], page.next)
 
 
-def _flat(job: jobs.Job) -> dict[str, object]:
+def _flat(job: Job) -> dict[str, object]:
     request = job.request
     target = job.target.id if job.target else request.target
     return asdict(request) | asdict(job) | {"target": target, "max_trials": request.trials}
 
 
-async def _events(service: Parts, request: Request, id: str, last: int) -> AsyncIterator[str]:
-    def poll() -> tuple[bool, list[jobs.Event]]:
+async def _events(
+    service: ServiceState, request: Request, id: str, last: int
+) -> AsyncIterator[str]:
+    def poll() -> tuple[bool, list[Event]]:
         service.gate.identify(request.headers)  # A stream must not outlast its token.
         # In this order, a job that has ended has no events but those that are then read.
-        ended = jobs.get_job(service.store, id).state.ended
-        return ended, jobs.events_after(service.store, id, last)
+        ended = job_store.get_job(service.store, id).state.ended
+        return ended, job_store.events_after(service.store, id, last)
 
     spoke = time.monotonic()
     with suppress(DatabaseError, Unauthorised):  # The client hears the cause when it resumes.

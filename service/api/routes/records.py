@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from fastapi.responses import Response
 
-from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.naming import naming
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.records.record import Record
-from tunewell.compiler.records.workload import Dims
+from tunewell.compiler.records.workload import SymbolSizes
+from tunewell.compiler.target.codec import target_from_json, target_to_json
 from tunewell.compiler.target.host import resolve_target
 from tunewell.compiler.target.target import Target
-from tunewell.database import browse, codec
-from tunewell.database.precedents import KinKey
+from tunewell.database import browse, codec, decoding
+from tunewell.database.similar import FamilyKey
 from tunewell.database.store import WorkloadKey
 from tunewell.service.api import schemas
 from tunewell.service.api.bodies import check_batch_size
@@ -22,8 +22,8 @@ from tunewell.service.api.routing import (
     JSON_BODY,
     Cursor,
     Limit,
-    Parts,
     Service,
+    ServiceState,
     Who,
     needs,
     new_router,
@@ -35,9 +35,12 @@ from tunewell.service.storage.tokens import Role
 
 router = new_router("records")
 
-_RecordsByWorkload = schemas.Items[schemas.WorkloadRecords]
-
 T = TypeVar("T")
+
+
+def _listing(path: str, item: Any, role: Role = Role.READ) -> Callable[..., Any]:
+    """A route that takes a JSON body, and answers with a list of `item`."""
+    return router.post(path, response_model=schemas.Items[item], **needs(role, *JSON_BODY))
 
 
 @router.get(
@@ -48,9 +51,7 @@ def list_workloads(service: Service, limit: Limit = 100, cursor: Cursor = None) 
     return browse.workloads(service.store, limit, cursor)
 
 
-@router.post(
-    "/v1/workloads/query", response_model=_RecordsByWorkload, **needs(Role.READ, *JSON_BODY)
-)
+@_listing("/v1/workloads/query", schemas.WorkloadRecords)
 def best_records(service: Service, body: schemas.BestQuestion) -> Response:
     """The records that a compile for the target would try, the best first.
 
@@ -61,35 +62,25 @@ def best_records(service: Service, body: schemas.BestQuestion) -> Response:
     return _by_workload(service.store.best(keys, target, body.limit, dims) if target else {})
 
 
-@router.post(
-    "/v1/workloads/history", response_model=_RecordsByWorkload, **needs(Role.READ, *JSON_BODY)
-)
+@_listing("/v1/workloads/history", schemas.WorkloadRecords)
 def record_history(service: Service, body: schemas.Question) -> Response:
     """Everything tried for exactly these workloads and this target, the oldest first."""
     keys, target, dims = _question(service, body)
     return _by_workload(service.store.history(keys, target, dims) if target else {})
 
 
-@router.post(
-    "/v1/workloads/other-targets",
-    response_model=schemas.Items[schemas.WorkloadTargets],
-    **needs(Role.READ, *JSON_BODY),
-)
+@_listing("/v1/workloads/other-targets", schemas.WorkloadTargets)
 def other_targets(service: Service, body: schemas.Question) -> object:
     """The targets of other machines on which these workloads have ok records."""
     keys, target, dims = _question(service, body)
     if target is None:
         raise Error("no stored target has this id; send the whole target instead")
     found = service.store.other_targets(keys, target, dims).items()
-    items = [{"workload": w, "targets": list(map(codec.target_to_json, ts))} for w, ts in found]
+    items = [{"workload": w, "targets": list(map(target_to_json, ts))} for w, ts in found]
     return {"items": items}
 
 
-@router.post(
-    "/v1/workloads/sizes",
-    response_model=schemas.Items[schemas.WorkloadSizes],
-    **needs(Role.READ, *JSON_BODY),
-)
+@_listing("/v1/workloads/sizes", schemas.WorkloadSizes)
 def measured_sizes(service: Service, body: schemas.SizesQuestion) -> object:
     """The sizes at which these workloads have ok records on the target's machine, ascending."""
     keys, target = _keys_and_target(service, body)
@@ -97,28 +88,20 @@ def measured_sizes(service: Service, body: schemas.SizesQuestion) -> object:
     return {"items": [{"workload": w, "dims": list(map(dict, each))} for w, each in found.items()]}
 
 
-@router.post(
-    "/v1/workloads/measured",
-    response_model=schemas.Items[schemas.WorkloadTypes],
-    **needs(Role.READ, *JSON_BODY),
-)
+@_listing("/v1/workloads/measured", schemas.WorkloadTypes)
 def measured_types(service: Service, body: schemas.NameQuestion) -> object:
     """The workloads with these names that have ok records on the target's machine, at any size."""
     check_batch_size(service.settings, body.names)
-    found = service.store.measured_types(body.names, codec.target_from_json(vars(body.target)))
+    found = service.store.measured_types(body.names, target_from_json(vars(body.target)))
     return {"items": [{"workload": hash, "arg_types": types} for hash, types in found.items()]}
 
 
-@router.post(
-    "/v1/workloads/similar",
-    response_model=schemas.Items[schemas.Precedent],
-    **needs(Role.READ, *JSON_BODY),
-)
+@_listing("/v1/workloads/similar", schemas.Precedent)
 def similar_workloads(service: Service, body: schemas.KinQuestion) -> Response:
-    """A sample of the records of these workloads' nearest relatives, to guide a search."""
+    """A sample of the records of the workloads that are most like these, to guide a search."""
     check_batch_size(service.settings, body.workloads)
-    keys = [KinKey(w.hash, w.family, tuple(w.extents)) for w in body.workloads]
-    target, dims = codec.target_from_json(vars(body.target)), codec.dims_from_json(body.dims)
+    keys = [FamilyKey(w.hash, w.family, tuple(w.extents)) for w in body.workloads]
+    target, dims = target_from_json(vars(body.target)), decoding.dims_from_json(body.dims)
     items = (
         f'{{"workload":{{"hash":"{records[0].workload}","function":{function}}},'
         f'"records":{_text(records)}}}'
@@ -153,16 +136,14 @@ def list_records(
 def commit_records(service: Service, caller: Who, body: schemas.Batch) -> schemas.Committed:
     """Store all or none. Repeating it changes nothing. An ok record's trace must replay."""
     check_batch_size(service.settings, body.workloads, body.records)
-    workloads = _decoded("workloads", map(vars, body.workloads), codec.workload_from_json)
-    records = _decoded("records", map(_record_json, body.records), codec.record_from_json)
+    workloads = _decoded("workloads", map(vars, body.workloads), decoding.workload_from_json)
+    records = _decoded("records", map(_record_json, body.records), decoding.record_from_json)
     ids, added = intake.commit(service.store, workloads, records, caller.name)
     service.metrics.records.inc(added)
     return schemas.Committed(ids=ids, added=added)
 
 
-@router.post(
-    "/v1/dummies", response_model=schemas.Items[schemas.DummyKey], **needs(Role.WRITE, *JSON_BODY)
-)
+@_listing("/v1/dummies", schemas.DummyKey, Role.WRITE)
 def derive_dummies(service: Service, body: schemas.Rewrites) -> object:
     """Copy each source record to a workload with packed weights. The reply lists those stored.
 
@@ -171,17 +152,13 @@ def derive_dummies(service: Service, body: schemas.Rewrites) -> object:
     """
     check_batch_size(service.settings, body.entries)
     rewritten = (vars(entry.workload) for entry in body.entries)
-    workloads = _decoded("entries", rewritten, codec.workload_from_json)
+    workloads = _decoded("entries", rewritten, decoding.workload_from_json)
     entries = [(e.source, workload) for e, workload in zip(body.entries, workloads, strict=True)]
     stored = intake.derive(service.store, entries)
     return {"items": [{"source": source, "workload": hash} for source, hash in stored]}
 
 
-@router.post(
-    "/v1/dummies/query",
-    response_model=schemas.Items[schemas.Record],
-    **needs(Role.READ, *JSON_BODY),
-)
+@_listing("/v1/dummies/query", schemas.Record)
 def find_dummies(service: Service, body: schemas.DummyKeys) -> Response:
     """The dummy entries that exist for these keys."""
     check_batch_size(service.settings, body.keys)
@@ -193,25 +170,25 @@ def find_dummies(service: Service, body: schemas.DummyKeys) -> Response:
 def list_targets(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
     """Those that have records, by id."""
     page = page_of(service.store.targets(), lambda target: target.id, limit, cursor)
-    return browse.Page(list(map(codec.target_to_json, page.items)), page.next)
+    return browse.Page(list(map(target_to_json, page.items)), page.next)
 
 
 @router.get("/v1/stats", response_model=schemas.Stats, **needs(Role.READ))
 def get_stats(service: Service) -> object:
     """What is stored, in all and for each target."""
     stats = service.store.stats()
-    each = [asdict(t) | {"target": codec.target_to_json(t.target)} for t in stats.targets]
+    each = [asdict(t) | {"target": target_to_json(t.target)} for t in stats.targets]
     return asdict(stats) | {"targets": each}
 
 
 def _question(
-    service: Parts, body: schemas.Question
-) -> tuple[list[WorkloadKey], Target | None, Dims]:
-    return *_keys_and_target(service, body), codec.dims_from_json(body.dims)
+    service: ServiceState, body: schemas.Question
+) -> tuple[list[WorkloadKey], Target | None, SymbolSizes]:
+    return *_keys_and_target(service, body), decoding.dims_from_json(body.dims)
 
 
 def _keys_and_target(
-    service: Parts, body: schemas.SizesQuestion
+    service: ServiceState, body: schemas.SizesQuestion
 ) -> tuple[list[WorkloadKey], Target | None]:
     """The target is None for the id of a machine that has no records."""
     check_batch_size(service.settings, body.workloads)
@@ -219,7 +196,7 @@ def _keys_and_target(
     if hashes := [w for w in body.workloads if isinstance(w, str)]:
         keys += service.store.keys(hashes).values()
     if not isinstance(body.target, str):
-        return keys, codec.target_from_json(vars(body.target))
+        return keys, target_from_json(vars(body.target))
     # Any other name would take the server's own CPU or cores for the client's.
     if not (id := re.fullmatch(r"(.+\.[0-9a-f]{8})\.t[0-9]{1,9}", body.target)):
         raise Error(f"{body.target!r} is not a target's id; see GET /v1/targets")

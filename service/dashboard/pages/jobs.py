@@ -5,11 +5,13 @@ from dataclasses import asdict
 from fastapi import Request
 from fastapi.responses import Response
 
-from tunewell.service import jobs
 from tunewell.service.api.routing import MAX_PAGE, Cursor, Service, needs, new_router
 from tunewell.service.dashboard import history, lanes
 from tunewell.service.dashboard.breakdown import break_down
 from tunewell.service.dashboard.rendering import render
+from tunewell.service.jobs import presence
+from tunewell.service.jobs import store as job_store
+from tunewell.service.jobs.types import JobRequest
 from tunewell.service.storage import models
 from tunewell.service.storage.tokens import Role
 
@@ -26,7 +28,7 @@ def choose_model(request: Request, service: Service) -> Response:
 
 @router.get("/new/{id}", **needs(Role.READ))
 def new_job(request: Request, service: Service, id: str) -> Response:
-    model, workers = models.require_model(service.store, id), jobs.list_workers(service.store)
+    model, workers = models.require_model(service.store, id), presence.list_workers(service.store)
     sizes = (size for tensor in model.inputs for size in tensor["shape"] or ())
     served = {worker.target.machine: worker.target for worker in workers}
     return render(
@@ -43,7 +45,7 @@ def new_job(request: Request, service: Service, id: str) -> Response:
 
 @router.get("/jobs", **needs(Role.READ))
 def jobs_page(request: Request, service: Service, cursor: Cursor = None) -> Response:
-    page = jobs.list_jobs(service.store, _PAGE, cursor)
+    page = job_store.list_jobs(service.store, _PAGE, cursor)
     names = history.model_names(service.store, (job.request.model for job in page.items))
     return render(request, "jobs", page=page, names=names)
 
@@ -51,7 +53,7 @@ def jobs_page(request: Request, service: Service, cursor: Cursor = None) -> Resp
 @router.get("/jobs/{id}", **needs(Role.READ))
 def job_page(request: Request, service: Service, id: str) -> Response:
     store = service.store
-    job = jobs.get_job(store, id)
+    job = job_store.get_job(store, id)
     kernels = job.report["kernels"] if job.report else []
     breakdown = break_down(history.kernel_progress(store, job), job.report)
     return render(
@@ -72,8 +74,8 @@ def job_page(request: Request, service: Service, id: str) -> Response:
     )
 
 
-def _unusual_options(request: jobs.JobRequest) -> dict[str, object]:
+def _unusual_options(request: JobRequest) -> dict[str, object]:
     """Those that are not at their defaults, and have no place of their own on the page."""
-    usual = asdict(jobs.JobRequest(request.kind, request.model))
+    usual = asdict(JobRequest(request.kind, request.model))
     changed = {name: value for name, value in asdict(request).items() if value != usual[name]}
     return {name: value for name, value in changed.items() if name not in _PLACED}

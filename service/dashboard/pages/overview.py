@@ -3,13 +3,14 @@
 from fastapi import Request
 from fastapi.responses import Response
 
-from tunewell.service import jobs
 from tunewell.service.api.routing import Service, gives, needs, new_router
 from tunewell.service.dashboard.history import model_names
 from tunewell.service.dashboard.rendering import render
 from tunewell.service.dashboard.totals import NEWEST
 from tunewell.service.errors import Unauthorised
-from tunewell.service.jobs.board import unsettled_jobs
+from tunewell.service.jobs import presence
+from tunewell.service.jobs import store as job_store
+from tunewell.service.jobs.store import unsettled_jobs
 
 router = new_router("service")
 
@@ -25,7 +26,7 @@ def home(request: Request, service: Service) -> Response:
         return render(request, "sign_in")
     store = service.store
     active = [job for job in unsettled_jobs(store) if not job.state.ended]
-    newest = jobs.list_jobs(store, _RECENT + len(active)).items
+    newest = job_store.list_jobs(store, _RECENT + len(active)).items
     shown = active + [job for job in newest if job.state.ended][:_RECENT]
     return render(
         request,
@@ -33,7 +34,7 @@ def home(request: Request, service: Service) -> Response:
         jobs=shown,
         active=len(active),
         names=model_names(store, (job.request.model for job in shown)),
-        workers=jobs.list_workers(store),
+        workers=presence.list_workers(store),
         targets=store.targets(),
         totals=request.app.state.tally.latest(),
         newest=NEWEST,

@@ -8,8 +8,8 @@ from fastapi.responses import Response
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.tir.printer import format_function
-from tunewell.database import browse, standings
-from tunewell.database.standings import Order, Search
+from tunewell.database import browse, summaries
+from tunewell.database.summaries import SortKey, WorkloadFilter
 from tunewell.service.api.routing import Service, needs, new_router
 from tunewell.service.dashboard import history
 from tunewell.service.dashboard.formats import dims_text
@@ -23,7 +23,7 @@ _WORKLOADS, _TRIALS = 50, 15
 _SHORT_ID = 12
 
 _Number = Annotated[int, Query(ge=1, le=10**7)]
-_Sort = Annotated[str, Query(pattern=f"^-?({'|'.join(get_args(Order))})$")]
+_Sort = Annotated[str, Query(pattern=f"^-?({'|'.join(get_args(SortKey))})$")]
 
 
 @router.get("/workloads", **needs(Role.READ))
@@ -42,9 +42,11 @@ def workloads_page(
     # Times rank only on one target.
     chosen = targets.get(target) or (next(iter(targets.values())) if len(targets) == 1 else None)
     sort = "-flops" if sort.endswith("time") and not chosen else sort
-    wanted = Search(q.strip(), chosen, untried, cast(Order, sort.lstrip("-")), sort[0] == "-")
+    wanted = WorkloadFilter(
+        q.strip(), chosen, untried, cast(SortKey, sort.lstrip("-")), sort[0] == "-"
+    )
     offset = (page - 1) * _WORKLOADS
-    entries, count = standings.search(service.store, wanted, _WORKLOADS, offset, all_gains=False)
+    entries, count = summaries.search(service.store, wanted, _WORKLOADS, offset, all_gains=False)
     shown = {"entries": entries, "count": count, "page": page, "size": _WORKLOADS}
     return render(request, "workloads", wanted=wanted, sort=sort, targets=targets, **shown)
 
@@ -60,15 +62,15 @@ def workload_page(
     page: _Number = 1,
 ) -> Response:
     store = service.store
-    if not (entry := standings.entry(store, hash)):
+    if not (entry := summaries.entry(store, hash)):
         raise NotFound(f"no workload has the hash {hash[:64]!r}; search the list of workloads")
-    # A link names the standing that it wants. One that has no records falls back to the busiest.
+    # A link names the summary that it wants. One that has no records falls back to the busiest.
     shown = max(
-        entry.standings,
+        entry.summaries,
         key=lambda each: (each.target.id == target, dims_text(each.dims) == dims),
         default=None,
     )
-    trials = standings.trials(store, hash, shown.target, shown.dims) if shown else []
+    trials = summaries.trials(store, hash, shown.target, shown.dims) if shown else []
     listed = [(n, trial) for n, trial in enumerate(trials, 1) if status in ("", trial.status)]
     best = shown and shown.best
     listed.sort(key=lambda pair: (pair[1].id != best, pair[1].seconds is None, pair[1].seconds))

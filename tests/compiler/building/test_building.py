@@ -12,6 +12,7 @@ from tunewell import te
 from tunewell.compiler.building import child, kernels, wire
 from tunewell.compiler.pipeline import prepare
 from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.database import MemoryStore
 
 
@@ -106,6 +107,6 @@ def test_a_trace_means_the_same_to_a_child_where_loads_are_written_twice():
     [workload] = prepare(te.function([a], [y])).workloads
     scheduled = generate(workload.function, TARGET)
     assert "cache_read" in str(scheduled.trace)
-    request = wire.encode_workload(workload), scheduled.trace.to_text(), wire.encode_target(TARGET)
+    request = wire.encode_workload(workload), scheduled.trace.to_text(), target_to_json(TARGET)
     theirs = wire.decode_code(child.build(*request, "kernel")["payload"], ())
     assert theirs == kernels.build_kernel(scheduled.function, TARGET, "kernel")

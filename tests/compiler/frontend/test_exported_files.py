@@ -49,8 +49,8 @@ def test_names_that_are_not_utf8(tmp_path):
     m.nodes.append(helper.make_node("Sub", [a, b], ["out#"], "node#"))
     content = m.build("out#").SerializeToString().replace(b"#", b"\xe9")
     (tmp_path / "m.onnx").write_bytes(content)
-    program = reloaded(tmp_path / "m.onnx", tmp_path, dims={"\\xe9": 2})
-    assert_gives(program, {"caf\\xe9_": X, "caf\\xe9": 2 * X}, {"out\\xe9": -X})
+    with pytest.raises(tunewell.Error, match=r"xe9' is not UTF-8"):
+        tunewell.compile(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize(

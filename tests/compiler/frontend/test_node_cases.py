@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 PLAIN = {"bool", "float16", "float32", "float64"}
 PLAIN |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-# The cases on plain tensors that are refused, by their names. docs/operators.md says why.
+# The cases on plain tensors that are refused, by their names. docs/reference/operators.md says why.
 REFUSED = (
     "test_image_decoder_",
     "test_not_[234]d$",
@@ -81,14 +81,16 @@ def all_cases():
 
 
 def test_each_case_is_right_or_refused():
-    refused = {}
+    refused, passed = {}, 0
     for case in all_cases():
         try:
             check(case)
+            passed += is_plain(case)
         except Error as error:
             if is_plain(case) and not is_among(case, REFUSED):
                 refused[case.name] = str(error)
     assert not refused
+    assert passed >= 1917  # Those of onnx 1.24, the ones that differ by rounding included.
 
 
 def test_the_runner_of_onnx_takes_the_backend():

@@ -83,6 +83,7 @@ WIDTHS = 4, 7, 10, 30, 90, 170, 330
 
 
 @pytest.mark.parametrize("scale", AWKWARD_SCALES)
+@pytest.mark.slow
 def test_a_dynamic_size_is_scaled_in_float32(scale):
     m, scales = Dynamic(), np.float32([1, 1, 1, scale])
     x = m.input(1, 1, 2, "w")

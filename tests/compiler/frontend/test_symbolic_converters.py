@@ -105,6 +105,7 @@ def test_on_a_matrix(name):
 
 
 @pytest.mark.parametrize("name", IMAGES)
+@pytest.mark.slow
 def test_on_an_image(name):
     m = Dynamic()
     m.check(IMAGES[name](m, m.input("b", 8, "h", "w")), every(b=(1, 2), h=(3, 4, 11), w=WIDE))

@@ -63,7 +63,7 @@ def test_tuples_of_tensors_and_their_projections_are_injective(d):
 )
 def test_a_call_is_opaque_when_its_shape_is_dynamic_and_depends_on_data(d, dynamic, needs, kind):
     result = TensorType((index(Symbol("n")) if dynamic else 3,), "float32")
-    operator = Operator("pick", Kind.INJECTIVE, lambda *_: result, {}, shape_needs=needs)
+    operator = Operator("pick", Kind.INJECTIVE, lambda *_: result, shape_needs=needs)
     assert kind_of(Call(operator, (d.x,))) == kind
 
 

@@ -108,8 +108,8 @@ def test_a_lock_survives_an_editor(encoding):
     [
         (lambda data: data.update(tunewell_lock=2), "upgrade"),
         (lambda data: data.clear(), "not a lock file"),
-        (lambda data: data.pop("kernels"), "lacks the field 'kernels'"),
-        (lambda data: data["target"].update(cpu='a"b'), "no CPU's name"),
+        (lambda data: data.pop("kernels"), "lock's kernels is missing"),
+        (lambda data: data["target"].update(cpu='a"b'), "are LLVM's names, unlike 'a\"b'"),
         (lambda data: data["target"].update(features=["future"]), "future"),
         (lambda data: data["kernels"][0].update(sizes=[[4]]), "number of dimensions"),
         (lambda data: data["kernels"].append(data["kernels"][0]), "another order or number"),

@@ -124,7 +124,7 @@ def test_no_kernel_crosses_a_branch():
 def test_each_use_of_a_weight_is_a_parameter_but_the_graph_holds_it_once():
     weight = g.constant(WEIGHT)
     plan = make_plan(Function((X,), g.call("add", g.call("matmul", X, weight), weight)))
-    [call] = calls(partitioned(plan, plan.contests[0].decide({}))[0])
+    [call] = calls(partitioned(plan, plan.components[0].decide({}))[0])
     assert call.args == (X, weight, weight)
 
 

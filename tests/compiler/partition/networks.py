@@ -1,4 +1,4 @@
-"""Small networks with rival implementations, and programs with a chosen cover."""
+"""Small networks with alternative implementations, and programs with a chosen cover."""
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def attention(length=37, scaled_first=False, heads=3, width=20):
 
 
 def candidates(plan):
-    return [each for contest in plan.contests for each in contest.candidates]
+    return [each for component in plan.components for each in component.candidates]
 
 
 def store_with(plan, seconds, target=TARGET, choose=None, store=None):
@@ -69,7 +69,9 @@ def store_with(plan, seconds, target=TARGET, choose=None, store=None):
         if (time := seconds(each)) is not None:
             workload = each.workload
             trace = (
-                Trace() if workload.outside else generate(workload.function, target, choose).trace
+                Trace()
+                if workload.external_code
+                else generate(workload.function, target, choose).trace
             )
             store.commit([workload], [new_record(workload, target, trace, [time])])
     return store
@@ -80,7 +82,10 @@ def preferring(network, name, target=TARGET, choose=None, external=False):
     m, output = network
     plan = prepare(m.build(output), external=external)
     store = store_with(
-        plan, lambda c: 1e-6 if c.form.name == name else 1e-3 * len(c.groups), target, choose
+        plan,
+        lambda c: 1e-6 if c.implementation.name == name else 1e-3 * len(c.groups),
+        target,
+        choose,
     )
     program = compiled(plan, store, target)
     assert name in implementations(program)

@@ -23,7 +23,7 @@ def plan_of(network):
 
 
 def chosen(plan, store, target=TARGET):
-    return [pick.candidate.form.name for pick in choose(plan, target, store)]
+    return [selection.candidate.implementation.name for selection in choose(plan, target, store)]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -39,16 +39,18 @@ def test_the_cheapest_of_all_covers_is_chosen(seed):
         if sorted(group for c in subset for group in c.groups) == groups
     ]
     assert len(covers) >= 4
-    picks = choose(plan, TARGET, nets.store_with(plan, lambda c: times[c.workload]))
+    selections = choose(plan, TARGET, nets.store_with(plan, lambda c: times[c.workload]))
     least = min(sum(times[c.workload] for c in cover) for cover in covers)
-    assert sum(times[pick.candidate.workload] for pick in picks) == pytest.approx(least)
+    assert sum(times[selection.candidate.workload] for selection in selections) == pytest.approx(
+        least
+    )
 
 
 def test_an_estimate_never_displaces_a_measurement():
     plan = plan_of(nets.residual_block())
     assert F2 not in chosen(plan, MemoryStore())
     assert F2 in chosen(
-        plan, nets.store_with(plan, lambda c: 1000.0 if c.form.name == F2 else None)
+        plan, nets.store_with(plan, lambda c: 1000.0 if c.implementation.name == F2 else None)
     )
 
 
@@ -58,7 +60,7 @@ def test_without_a_cover_at_this_thread_count_the_nearest_one_is_taken():
         times = {winner: scale * 1e-3}
         nets.store_with(
             plan,
-            lambda c, t=times, s=scale: t.get(c.form.name, s),
+            lambda c, t=times, s=scale: t.get(c.implementation.name, s),
             host_target(threads),
             store=store,
         )
@@ -68,7 +70,7 @@ def test_without_a_cover_at_this_thread_count_the_nearest_one_is_taken():
 
 def test_the_report_names_the_runner_up():
     plan = plan_of(nets.residual_block())
-    store = nets.store_with(plan, lambda c: {F4: 1e-3, F2: 3e-3}.get(c.form.name, 5e-3))
+    store = nets.store_with(plan, lambda c: {F4: 1e-3, F2: 3e-3}.get(c.implementation.name, 5e-3))
     [kernel] = [k for k in compiled(plan, store).report["kernels"] if k["runner_up"]]
     assert (kernel["implementation"], kernel["recorded_seconds"]) == (F4, 1e-3)
     assert kernel["runner_up"] == {
@@ -81,20 +83,21 @@ def test_the_report_names_the_runner_up():
 
 def test_a_loser_is_worth_less_tuning_the_further_behind_it_is():
     plan = plan_of(nets.residual_block())
-    by_name = {c.form.name: c.workload.hash for c in nets.candidates(plan)}
+    by_name = {c.implementation.name: c.workload.hash for c in nets.candidates(plan)}
     seconds = dict.fromkeys(by_name.values(), 2.0) | {by_name[F4]: 1.0, by_name[F2]: 1.2}
     del seconds[by_name["Winograd F(6,3)"]]
-    stakes = plan.stakes(seconds)
-    assert stakes[by_name[F4]] == (1, 1)
-    assert stakes[by_name[F2]] == (0, pytest.approx(0.5**2))
-    assert stakes[by_name["Winograd F(6,3)"]] == (0, 1)
-    assert stakes[by_name[f"{F4}, weights transformed in the kernel"]] == (0, 0)
+    task_weights = plan.task_weights(seconds)
+    assert task_weights[by_name[F4]] == (1, 1)
+    assert task_weights[by_name[F2]] == (0, pytest.approx(0.5**2))
+    assert task_weights[by_name["Winograd F(6,3)"]] == (0, 1)
+    assert task_weights[by_name[f"{F4}, weights transformed in the kernel"]] == (0, 0)
 
 
-def test_rivals_as_proposed_suit_the_layer():
+@pytest.mark.as_proposed
+def test_the_alternatives_suit_the_layer():
     def names(size, channels):
         return {
-            c.form.name
+            c.implementation.name
             for c in nets.candidates(plan_of(nets.residual_block(1, size, size, channels)))
         }
 
@@ -110,7 +113,9 @@ def test_an_anchor_match_carries_winograd_to_another_epilogue():
 
     rng, plan = random.Random(0), plan_of(network("Relu"))
     store = nets.store_with(
-        plan, lambda c: 1e-3 if c.form.name == F2 else None, choose=lambda _, c: rng.choice(c)
+        plan,
+        lambda c: 1e-3 if c.implementation.name == F2 else None,
+        choose=lambda _, c: rng.choice(c),
     )
     program = compiled(plan_of(network("Tanh")), store)
     assert (F2, "anchor") in [

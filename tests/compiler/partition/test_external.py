@@ -1,4 +1,4 @@
-"""ONNX Runtime as an outside back end."""
+"""ONNX Runtime as an external back end."""
 
 import numpy as np
 import pytest
@@ -33,7 +33,7 @@ def test_its_sub_graphs_win_where_they_were_faster(network):
 def test_it_is_off_by_default_and_never_chosen_unmeasured():
     m, output = nets.stem()
     plan = prepare(m.build(output), external=True)
-    store = nets.store_with(plan, lambda c: 1e-9 if c.workload.outside else None)
+    store = nets.store_with(plan, lambda c: 1e-9 if c.workload.external_code else None)
     assert set(schedules(compiled(m.build(output), store))) == {"default"}
     assert set(schedules(compiled(plan))) == {"default"}
 
@@ -62,8 +62,8 @@ def test_its_failures_are_errors(monkeypatch):
     for name in "ScatterElements", "Pad":
         monkeypatch.delitem(CONVERTERS, name)
     m = Model()
-    x, picks = m.input(normal(2, 3)), m.input(np.array([[0, 1, 0]]), "picks")
-    program = tunewell.compile(m.build(m.ScatterElements(x, picks, normal(1, 3))), **ORT)
+    x, selections = m.input(normal(2, 3)), m.input(np.array([[0, 1, 0]]), "picks")
+    program = tunewell.compile(m.build(m.ScatterElements(x, selections, normal(1, 3))), **ORT)
     with pytest.raises(tunewell.Error, match=r"onnx_ScatterElements.*out of data bounds"):
         program.run(m.feeds | {"picks": np.array([[0, 9, 0]])})
     program.run(m.feeds)

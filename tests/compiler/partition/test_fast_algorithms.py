@@ -112,6 +112,7 @@ def test_what_magnifies_an_error_gets_a_direct_sum(behind):
         lambda m, y: m.Sign(m.GlobalAveragePool(y)),
     ],
 )
+@pytest.mark.slow
 def test_ordinary_layers_keep_the_fast_algorithm_unless_strict(behind):
     m = Model()
     y = behind(m, m.Conv(m.input(normal(1, 32, 24, 24)), learned(), **PADS))
@@ -142,6 +143,7 @@ def layer(request):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e38, 1e9])
 @pytest.mark.parametrize("at", [(9, 10), (0, 0), (21, 24)])
+@pytest.mark.slow
 def test_one_odd_input_changes_only_the_outputs_around_it(layer, value, at):
     model, ours = layer
     x = normal(2, 64, 22, 25)

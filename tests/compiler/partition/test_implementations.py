@@ -61,7 +61,9 @@ def test_a_strided_chain():
 @pytest.mark.parametrize("attrs", [{"strides": [2, 1]}, {"dilations": [1, 2]}])
 def test_winograd_is_only_for_plain_3x3_convolutions(attrs):
     m, y = nets.residual_block(**attrs)
-    assert not any("Winograd" in c.form.name for c in nets.candidates(prepare(m.build(y))))
+    assert not any(
+        "Winograd" in c.implementation.name for c in nets.candidates(prepare(m.build(y)))
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,9 @@ def test_winograd_is_not_proposed_where_its_error_is_too_large(spoil):
     m = Model()
     with np.errstate(over="ignore"):
         y = m.Conv(m.input(normal(1, 16, 9, 9)), spoil(normal(16, 16, 3, 3)))
-    assert not any("Winograd" in c.form.name for c in nets.candidates(prepare(m.build(y))))
+    assert not any(
+        "Winograd" in c.implementation.name for c in nets.candidates(prepare(m.build(y)))
+    )
 
 
 @pytest.mark.parametrize(("groups", "inputs", "outputs"), [(4, 16, 16), (2, 6, 70), (8, 8, 16)])

@@ -156,6 +156,7 @@ class Samples(quantization.CalibrationDataReader):
     ],
     ids=["pairs, signed", "pairs, unsigned", "operators", "dynamic"],
 )
+@pytest.mark.slow
 def test_onnx_runtimes_quantiser_writes_nothing_that_does_not_run(options, tmp_path):
     plain, path, saved = tmp_path / "plain.onnx", tmp_path / "int8.onnx", tmp_path / "int8.tw"
     network(plain)
@@ -175,6 +176,7 @@ def test_onnx_runtimes_quantiser_writes_nothing_that_does_not_run(options, tmp_p
             assert np.linalg.norm(ours - want) <= 1.25 * np.linalg.norm(their - want)
 
 
+@pytest.mark.slow
 def test_a_quantised_layer_is_tuned_and_its_weights_are_packed():
     m, store = Model(), MemoryStore()
     model = m.build(layer(m, m.input(RNG.integers(256, size=(40, 16)).astype(U)), "dense", True))

@@ -15,7 +15,6 @@ _VIEW = Operator(
     "view",
     Kind.INJECTIVE,
     lambda types, attrs: TensorType(attrs["shape"], types[0].dtype),
-    {},
     view=True,
 )
 

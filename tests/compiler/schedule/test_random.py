@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +13,26 @@ from tests import kernels
 from tests.random_programs import random_schedule, random_workload
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.generate import generate, replay, unscheduled
+from tunewell.compiler.schedule.schedule import _SIGNATURES
 from tunewell.compiler.schedule.trace import Ref, Trace
 from tunewell.compiler.tir.printer import format_function
+
+# Dot products have random schedules of their own, and the other three only name things.
+PRIMITIVES = set(_SIGNATURES) - {"tensorize", "block", "loops", "sample"}
 
 seeds = st.integers(0, 2**32)
 
 
-@settings(max_examples=200)
-@given(seeds)
-def test_random_traces_are_refused_or_give_the_unscheduled_values(seed):
+def test_random_traces_are_refused_or_give_the_unscheduled_values():
+    accepted = [_check_a_random_trace(seed) for seed in range(200)]
+    used = Counter(op for ops in accepted for op in ops)
+    assert sum(len(ops) >= 3 for ops in accepted) >= 150
+    assert [name for name in PRIMITIVES if used[name] < 3] == []
+
+
+def _check_a_random_trace(seed):
+    """Gives the primitives of a schedule that was accepted."""
+    print(f"seed {seed}")
     rng = random.Random(seed)
     workload = random_workload(rng)
     sch = random_schedule(rng, workload, rng.choice([8, 20, 40]))
@@ -29,9 +41,10 @@ def test_random_traces_are_refused_or_give_the_unscheduled_values(seed):
         kernels.check(workload, scheduled, rng.choice(kernels.targets()))
     except ScheduleError as error:
         assert "unroll" in str(error) or "scratch" in str(error)
-        return
+        return set()
     again = replay(workload, Trace.from_json(json.loads(json.dumps(scheduled.trace.to_json()))))
     assert format_function(again.function) == format_function(scheduled.function)
+    return PRIMITIVES.intersection(step.op for step in scheduled.trace.instructions)
 
 
 @settings(max_examples=100)

@@ -198,7 +198,9 @@ MODELS = {
 def candidates(name):
     m = Dynamic()
     plan = prepare(m.build(MODELS[name](m)))
-    return [candidate.lowered for contest in plan.contests for candidate in contest.candidates]
+    return [
+        candidate.lowered for component in plan.components for candidate in component.candidates
+    ]
 
 
 def check_model(name, seed):

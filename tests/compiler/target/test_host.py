@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.export.c_programs import shared_library
-from tests.database.samples import HERE, OTHER_MACHINES, threads
+from tests.database.samples import HERE, OTHER_MACHINES, matmul, record, threads
 from tunewell.compiler.errors import Error
 from tunewell.compiler.system.cgroups import cpu_quotas
 from tunewell.compiler.system.cores import physical_cores
@@ -20,6 +20,7 @@ from tunewell.compiler.target.host import (
     resolve_target,
 )
 from tunewell.compiler.target.isa import cpu_features
+from tunewell.database import open_store
 
 V2 = {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"}
 V3 = V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma"}
@@ -167,3 +168,12 @@ def test_cgroup_quotas(tmp_path, groups, files, quotas):
     write(tmp_path, {"proc/self/cgroup": groups})
     write(tmp_path / "sys/fs/cgroup", files)
     assert list(cpu_quotas(tmp_path)) == quotas
+
+
+def test_a_feature_that_a_later_release_adds_keeps_the_cpus_id_and_records(tmp_path):
+    grown = replace(HERE, features=(*HERE.features, "amx-tile"))
+    assert (grown.id, grown) == (HERE.id, HERE) != (HERE.id, replace(HERE, features=("avx",)))
+    with open_store(tmp_path / "team.db") as store:
+        store.commit([matmul()], [before := record(matmul(), 1)])
+        store.commit([], [after := record(matmul(), 2, grown)])
+        assert store.best([matmul()], grown, None) == {matmul().hash: [before, after]}

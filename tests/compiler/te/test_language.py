@@ -67,7 +67,7 @@ def test_mistakes_are_named(body, message):
 
 @pytest.mark.slow
 def test_the_manuals_examples_run(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "te.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guide/te.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(examples) >= 9
     (script := tmp_path / "examples.py").write_text("\n".join(examples))  # A hybrid needs a file.

@@ -9,11 +9,12 @@ from tests.service.live import bearer
 from tunewell.compiler.records.record import Status
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import generate
-from tunewell.database.codec import json_text, target_to_json
-from tunewell.service.jobs import State
-from tunewell.service.jobs.board import changing
+from tunewell.compiler.target.codec import target_to_json
+from tunewell.database.codec import json_text
 from tunewell.service.jobs.presence import Identity, beat
-from tunewell.service.jobs.rounds import announce_progress
+from tunewell.service.jobs.shards import announce_progress
+from tunewell.service.jobs.store import changing
+from tunewell.service.jobs.types import State
 from tunewell.tuner.progress import KernelProgress
 
 

@@ -315,7 +315,7 @@ def test_filters_live_in_the_url_and_ten_thousand_trials_draw(page, live):
     records += [best := record(busy, 1e-3, created=5000.5)]
     live.store.commit([busy, *others], records + [record(each, 1) for each in others])
 
-    page.goto(f"{live.url}/workloads")
+    visit(page, f"{live.url}/workloads", live.secret)
     page.get_by_label("Name or hash").fill(busy.name)
     page.get_by_label("Target").select_option(best.target.id)
     button(page, "Search").click()

@@ -42,7 +42,9 @@ def test_the_pages_tell_what_is_stored(sql_live):
     texts = {path: text_of(http.get(path)) for path in scene.pages}
     for path, names in scene.pages.items():
         assert [name for name in names if markup(name) not in texts[path]] == [], path
-    overview, *_, job, _, _, workloads, workload, _, best, dummy, apart, rivals, _ = texts.values()
+    overview, *_, job, _, _, workloads, workload, _, best, dummy, apart, comparable, _ = (
+        texts.values()
+    )
 
     assert "Records 4 1 failed Dummy entries 1" in overview
     assert "4.00\N{MULTIPLICATION SIGN} 8.00 µs 2.00 µs 24.6 GFLOP/s 3 haswell" in overview
@@ -54,7 +56,7 @@ def test_the_pages_tell_what_is_stored(sql_live):
     assert "Run times 2.00 µs, 6.00 µs, 1.00 µs" in best
     assert re.search(r"dummy entry .* \[i0, i1\] → \[i1 // \d+, i0, i1 % \d+\]", dummy)
     assert "do not rank against each other" in apart
-    assert "takes 4.00\N{MULTIPLICATION SIGN} as long" in rivals
+    assert "takes 4.00\N{MULTIPLICATION SIGN} as long" in comparable
 
     page = f"/workloads/{scene.workload}"
     assert "1 to 1 of 1" in text_of(http.get(page, params={"status": "crash"}))

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 
 from tests.service.jobs.team import Team
-from tunewell.service import jobs
+from tunewell.service.jobs import store as job_store
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -21,6 +21,6 @@ def _shared_team(request, tmp_path_factory):
 def team(_shared_team):
     """Starting processes is slow, so tests share them, and each uses a network of its own."""
     yield _shared_team.restore()
-    for job in jobs.list_jobs(_shared_team.store, 100).items:
+    for job in job_store.list_jobs(_shared_team.store, 100).items:
         if not job.state.ended:
-            jobs.cancel(_shared_team.store, job.id)
+            job_store.cancel(_shared_team.store, job.id)

@@ -12,7 +12,9 @@ from tunewell.compiler.pipeline import extract_tasks
 from tunewell.compiler.target.host import host_target
 from tunewell.database import open_sql
 from tunewell.database.http import Client
-from tunewell.service import client, jobs
+from tunewell.service import client
+from tunewell.service.jobs import store as job_store
+from tunewell.service.jobs.types import State
 from tunewell.service.storage.tokens import create_token
 
 # Far more than any test waits, so that only `trials` or a cancel ends a job.
@@ -83,7 +85,7 @@ class Team(ExitStack):
         return client.get_job(self.client, id)
 
     def ended(self, id):
-        wait_for(lambda: jobs.State(self.job(id)["state"]).ended, "the job to end")
+        wait_for(lambda: State(self.job(id)["state"]).ended, "the job to end")
         return self.job(id)
 
     def succeeded(self, id, network):
@@ -95,7 +97,7 @@ class Team(ExitStack):
         return job
 
     def events(self, id, kind):
-        return [e.data for e in jobs.events_after(self.store, id, 0, 10**6) if e.kind == kind]
+        return [e.data for e in job_store.events_after(self.store, id, 0, 10**6) if e.kind == kind]
 
     def records(self, network):
         history = self.store.history(network.workloads, host_target(1))

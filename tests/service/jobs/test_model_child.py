@@ -1,5 +1,5 @@
 import asyncio
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -7,11 +7,11 @@ import pytest
 
 from tests.onnx_graphs import Model, normal
 from tunewell import Error
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.compiler.target.host import host_target
-from tunewell.database.codec import target_to_json
-from tunewell.service.jobs import JobRequest
 from tunewell.service.jobs.children import job_child
-from tunewell.service.settings import load_settings, settings_to_json
+from tunewell.service.jobs.types import JobRequest
+from tunewell.service.settings import load_settings
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def plan(model, folder, **limits):
             return await call("kernels", request | {"path": str(path), "name": "net"})
 
     onnx.save(model, path := folder / "model.onnx")
-    settings = settings_to_json(replace(load_settings(), **limits))
+    settings = load_settings().model_dump(mode="json") | limits
     request = {"settings": settings, "request": asdict(JobRequest("tune", "id"))}
     request["target"] = target_to_json(host_target(1))
     return asyncio.run(ask())

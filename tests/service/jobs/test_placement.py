@@ -5,8 +5,8 @@ import pytest
 from tunewell import Error
 from tunewell.compiler.target.isa import cpu_features
 from tunewell.compiler.target.target import Target
-from tunewell.service.jobs import JobRequest, Worker
 from tunewell.service.jobs.placement import Unserved, choose_target
+from tunewell.service.jobs.types import JobRequest, Worker
 
 OLD = Target("x86_64", "haswell", cpu_features("haswell"), "Old CPU", 4)
 NEW = Target("x86_64", "znver4", cpu_features("znver4"), "New CPU", 16)

@@ -19,7 +19,9 @@ from tunewell.compiler.target.target import Target
 from tunewell.database import open_sql
 from tunewell.database.http import Client, HttpStore
 from tunewell.database.service_tables import claims
-from tunewell.service import client, jobs
+from tunewell.service import client
+from tunewell.service.jobs import presence
+from tunewell.service.jobs import store as job_store
 from tunewell.service.storage.tokens import create_token
 
 pytestmark = pytest.mark.slow
@@ -41,7 +43,7 @@ def test_one_tune_serves_the_whole_team(team, monkeypatch):
     assert schedules(job["report"]) == {"exact"}
     assert {record.author for record in team.records(network)} == {"ada"}
     assert [wave["rounds"] for wave in team.events(id, "wave")] == [2, 2]
-    assert all(f'"round": "{id}-' in worker.log for worker in team.workers)
+    assert all(f'"shard": "{id}-' in worker.log for worker in team.workers)
     assert [event["id"] for event in events] == list(range(1, len(events) + 1))
     assert [e["state"] for e in team.events(id, "state")] == ["queued", "running", "succeeded"]
     last = team.events(id, "progress")[-1]
@@ -173,30 +175,30 @@ def test_a_job_outlives_a_killed_worker_and_a_killed_server(team):
     worker.kill()
     before = wait_for(lambda: team.records(network), "a record")
     server.kill()
-    assert jobs.get_job(team.store, id).state == "running"
+    assert job_store.get_job(team.store, id).state == "running"
     wait_for(lambda: not worker.family() + server.family(), "their children to end", 30)
     team.restart_server()
     check_survived(team, id, network, before)
 
 
 @on_sqlite
-def test_a_stopped_worker_hands_its_round_back(team):
+def test_a_stopped_worker_hands_its_shard_back(team):
     network = Network(team.folder, 31)
     id = team.submit(network)
     leaving, staying = team.workers
     wait_for(lambda: all(len(w.family()) > 2 for w in team.workers), "both to be measuring")
     assert leaving.stop() == 0
-    assert [worker.id for worker in jobs.list_workers(team.store)] == [staying.ready()["id"]]
+    assert [worker.id for worker in presence.list_workers(team.store)] == [staying.ready()["id"]]
     wait_for(lambda: not leaving.family(), "its children to end", 30)
 
-    [round] = re.findall(f"{id}-1-[01]", leaving.log)
+    [shard] = re.findall(f"{id}-1-[01]", leaving.log)
     status = sa.text("SELECT status FROM workflow_status WHERE workflow_uuid = :round")
 
     def is_queued():
         with team.store.connector.transaction() as connection:
-            return connection.scalar(status, {"round": round}) == "ENQUEUED"
+            return connection.scalar(status, {"round": shard}) == "ENQUEUED"
 
-    wait_for(lambda: is_queued() or round in staying.log, "the round to be handed on")
+    wait_for(lambda: is_queued() or shard in staying.log, "the round to be handed on")
     assert team.job(id)["state"] == "running"
 
 

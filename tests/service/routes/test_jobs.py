@@ -12,9 +12,9 @@ from tests.service.live import bearer
 from tunewell.compiler.errors import Error
 from tunewell.database.http import Client
 from tunewell.service.client import download_artifact, follow_job
-from tunewell.service.jobs import State, cancel
-from tunewell.service.jobs.board import announce, changing
 from tunewell.service.jobs.presence import Identity, beat
+from tunewell.service.jobs.store import announce, cancel, changing
+from tunewell.service.jobs.types import State
 from tunewell.service.storage.tokens import revoke_token
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,8 @@ from tests.onnx_graphs import run_onnxruntime
 from tests.service.bodies import post, put_blob, refused, sha256, small_model, submit, upload, walk
 from tunewell.database.http import Client
 from tunewell.service.client import fetch_model, upload_model
-from tunewell.service.jobs import State
-from tunewell.service.jobs.board import changing
+from tunewell.service.jobs.store import changing
+from tunewell.service.jobs.types import State
 from tunewell.service.storage.models import get_model
 
 pytestmark = pytest.mark.slow

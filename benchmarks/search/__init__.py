@@ -1,1 +1,0 @@
-"""How quickly the tuner's search pays off."""

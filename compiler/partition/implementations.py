@@ -1,0 +1,188 @@
+"""The implementations of a kernel: other functions of the same arguments with the same result."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tunewell.compiler.dtypes import Array
+from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV
+from tunewell.compiler.ops.winograd import WINOGRAD_CONV, WINOGRAD_WEIGHTS
+from tunewell.compiler.partition.accuracy import accurate_winograd_tiles
+from tunewell.compiler.tir.index import size_of, volume
+
+_LEAST_WINOGRAD_CHANNELS = 8
+_WIDEST_VECTOR = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Implementation:
+    """One with a fast algorithm has the `weights` that a direct sum would take."""
+
+    name: str
+    function: Function
+    weights: Constant | None = None
+
+
+def implementations(
+    kernel: Function, args: Sequence[Node], direct_only: bool = False
+) -> Iterator[Implementation]:
+    """The ways to compute a kernel that has at most one anchor. The plainest comes first."""
+    if not (anchor := _anchor(kernel)):
+        yield Implementation("direct", kernel)
+        return
+    yield (
+        _as_matmul(kernel, anchor)
+        or _as_groups(kernel, anchor)
+        or Implementation(_plain_name(anchor), kernel)
+    )
+    if not direct_only:
+        yield from fast_implementations(kernel, args, accurate_winograd_tiles)
+
+
+def fast_implementations(
+    kernel: Function, args: Sequence[Node], tiles: Callable[[Array], Iterable[int]]
+) -> Iterator[Implementation]:
+    """Those with Winograd's algorithm, for the tile sizes that the weights are given."""
+    if (anchor := _anchor(kernel)) and _suits_winograd(anchor):
+        weights = dict[Node, Node](zip(kernel.params, args, strict=True)).get(anchor.args[1])
+        if isinstance(weights, Constant):
+            for tile in tiles(weights.data):
+                yield from _as_winograd(kernel, anchor, tile, weights)
+
+
+def _anchor(kernel: Function) -> Call | None:
+    """Its convolution or matmul, unless that is empty."""
+    anchor = next((n for n in post_order([kernel.body]) if is_call(n, "conv", "matmul")), None)
+    if isinstance(anchor, Call) and all(volume(shape_of(n)) for n in (anchor, *anchor.args)):
+        return anchor
+    return None
+
+
+def is_pointwise(anchor: Call) -> bool:
+    """Whether this is a 1x1 convolution that reads every position once."""
+    return (
+        _has_window(anchor, 1)
+        and _groups(anchor) == 1
+        and not (any(map(any, anchor.attrs["pads"])) or anchor.attrs["spare"])
+    )
+
+
+def is_depthwise(anchor: Call) -> bool:
+    return 1 < _groups(anchor) == shape_of(anchor)[-1] == shape_of(anchor.args[0])[-1]
+
+
+def _groups(node: Node) -> int:
+    """0 for anything but a channels-last convolution."""
+    return (
+        int(node.attrs["groups"])
+        if is_call(node, "conv") and node.attrs["layout"] == CHANNELS_LAST
+        else 0
+    )
+
+
+def _has_window(anchor: Call, size: int) -> bool:
+    """Whether this is a convolution with a square window that moves one step at a time."""
+    return (
+        _groups(anchor) > 0
+        and set(shape_of(anchor.args[1])[:-2]) == {size}
+        and {*anchor.attrs["strides"], *anchor.attrs["dilations"]} <= {1}
+    )
+
+
+def _plain_name(anchor: Call) -> str:
+    return "depthwise" if is_depthwise(anchor) else "direct"
+
+
+def _as_matmul(kernel: Function, anchor: Call) -> Implementation | None:
+    """All positions as the rows of one matrix, so that a register tile may span image rows."""
+    x, w, *_ = anchor.args
+    *space, columns = shape_of(anchor)
+    stacked = is_call(anchor, "matmul") and len(shape_of(w)) == 2 and volume(space) != space[-1]
+    if not (isinstance(x, Var) and isinstance(w, Var) and (stacked or is_pointwise(anchor))):
+        return None
+
+    def operand(shape: Shape) -> Shape | None:
+        rows = volume(shape[:-1])
+        return (rows, shape[-1]) if rows in (1, volume(space)) else None
+
+    product = call(
+        "matmul",
+        _viewed(x, (volume(space), shape_of(x)[-1])),
+        _viewed(w, (shape_of(x)[-1], columns)),
+    )
+    return _reshaped("matmul", kernel, anchor, product, operand)
+
+
+def _as_groups(kernel: Function, anchor: Call) -> Implementation | None:
+    """The group as an axis of its own, so that a vector never spans two groups' inputs."""
+    groups = _groups(anchor)
+    if groups < 2 or is_depthwise(anchor) or not tensor_type(anchor.args[1]).is_fixed:
+        return None
+
+    def operand(shape: Shape) -> Shape:
+        return (*shape[:-1], *((groups, shape[-1] // groups) if shape[-1] != 1 else (1, 1)))
+
+    attrs = {name: anchor.attrs[name] for name in ("strides", "dilations", "pads")}
+    sides = (_viewed(arg, operand(shape_of(arg))) for arg in anchor.args[:2])
+    conv = Call(GROUPED_CONV, (*sides, *anchor.args[2:]), attrs)
+    return _reshaped("grouped", kernel, anchor, conv, operand)
+
+
+def _reshaped(
+    name: str,
+    kernel: Function,
+    anchor: Call,
+    new_anchor: Node,
+    operand: Callable[[Shape], Shape | None],
+) -> Implementation | None:
+    """The kernel around an anchor of another shape, with its epilogue's operands to match."""
+    new: dict[Node, Node] = {anchor: new_anchor}
+    for node in post_order([kernel.body]):
+        if isinstance(node, Call) and any(arg in new for arg in node.args):
+            args = []
+            for arg in node.args:
+                if arg in new or not shape_of(arg):
+                    args.append(new.get(arg, arg))
+                elif shape := operand(shape_of(arg)):
+                    args.append(_viewed(arg, shape))
+                else:
+                    return None
+            if "shape" in node.attrs or node.requirements:
+                return None
+            new[node] = Call(node.callee, tuple(args), node.attrs)
+    return Implementation(
+        name, Function(kernel.params, _viewed(new[kernel.body], shape_of(anchor)), kernel.attrs)
+    )
+
+
+def _viewed(node: Node, shape: Shape) -> Node:
+    return node if shape == shape_of(node) else call("reshape", node, shape=shape)
+
+
+def _suits_winograd(anchor: Call) -> bool:
+    shape = tuple(map(size_of, shape_of(anchor.args[1])))
+    return (
+        _has_window(anchor, 3)
+        and (_groups(anchor) == 1 or shape[-1] // _groups(anchor) % _WIDEST_VECTOR == 0)
+        and len(shape) == 4
+        and min(shape[2:]) >= _LEAST_WINOGRAD_CHANNELS
+        and tensor_type(anchor.args[1]).dtype == "float32"
+    )
+
+
+def _as_winograd(
+    kernel: Function, anchor: Call, tile: int, taps: Constant
+) -> Iterator[Implementation]:
+    x, w = anchor.args
+    attrs = {"tile": tile, "pads": anchor.attrs["pads"] or ((0, 0), (0, 0))}
+    folded = Call(WINOGRAD_WEIGHTS, (w,), {"tile": tile})
+    for suffix, weights in (("", folded), (", weights transformed in the kernel", w)):
+        function = _replaced(kernel, Call(WINOGRAD_CONV, (x, weights), attrs))
+        yield Implementation(f"Winograd F({tile},3){suffix}", function, taps)
+
+
+def _replaced(kernel: Function, conv: Call) -> Function:
+    return rewrite(kernel, lambda node: conv if is_call(node, "conv") else node)

@@ -1,0 +1,58 @@
+"""What the default schedules' hottest loops are made of."""
+
+import pytest
+
+from tests.compiler.speed.kernels import CPUS, default_schedule, target
+from tests.compiler.speed.loops import count, inner_loops, spills
+
+_WHOLE_VECTOR = {"avx2": "%ymm", "avx512": "%zmm", "neon": r"\.4s"}
+_FMA = {isa: rf"(vfn?madd\w+ps|fmla)\s.*{vector}" for isa, vector in _WHOLE_VECTOR.items()}
+_DOT = {"avx2": "vpmaddwd.*%ymm", "avx512": "vpdpbusd.*%zmm", "neon": "sdot"}
+_SLOW = r"call|bl\s|v?p?gather|vp?maskmov|v?div|fdiv|v(fn?madd|add|mul|sub)\w*ss"
+# These tiles fill all but a register or two, and LLVM needs one more.
+_SPILLS = {("convolution", "neon"): 3, ("depthwise", "avx512"): 2, ("depthwise", "neon"): 2}
+
+pytestmark = pytest.mark.parametrize("isa", CPUS)
+
+
+def densest(kind, isa, pattern):
+    """The loop that has the largest share of such instructions, of those with at least four."""
+    loops = inner_loops(default_schedule(kind, isa).function, target(isa))
+    found = [loop for loop in loops if count(loop, pattern) >= 4]
+    assert found, f"no inner loop has four of {pattern}"
+    loop = max(found, key=lambda loop: count(loop, pattern) / len(loop))
+    print(*loop, sep="\n")
+    assert not count(loop, _SLOW)
+    return loop
+
+
+@pytest.mark.parametrize("kind", ["matmul", "convolution", "winograd", "attention"])
+def test_a_register_tile_keeps_both_fma_ports_busy(kind, isa):
+    loop = densest(kind, isa, _FMA[isa])
+    assert count(loop, _FMA[isa]) >= target(isa).vector_registers * 3 // 4
+    assert len(spills(loop)) <= _SPILLS.get((kind, isa), 0)
+    assert (kind, isa) in _SPILLS or count(loop, _FMA[isa]) >= 0.48 * len(loop)
+
+
+def test_a_matrix_vector_product_streams_and_prefetches_its_weights(isa):
+    loop = densest("matrix-vector", isa, _FMA[isa])
+    assert count(loop, "prefetch|prfm") and not spills(loop)
+
+
+def test_a_depthwise_window_is_unrolled_in_registers(isa):
+    loop = densest("depthwise", isa, _FMA[isa])
+    assert count(loop, _FMA[isa]) >= max(64, len(loop) / 4)
+    assert len(spills(loop)) <= _SPILLS.get(("depthwise", isa), 0)
+
+
+def test_bytes_are_multiplied_by_dot_products(isa):
+    loop = densest("int8-matmul", isa, _DOT[isa])
+    assert count(loop, _DOT[isa]) >= 16 and not spills(loop)
+
+
+def test_a_softmax_has_its_exponential_in_vectors(isa):
+    assert count(densest("softmax", isa, _FMA[isa]), _FMA[isa]) >= 24
+
+
+def test_a_layer_norm_sums_its_squares_in_vectors(isa):
+    assert not spills(densest("layer-norm", isa, _FMA[isa]))

@@ -1,0 +1,1 @@
+"""Programs for working on Tunewell. None is installed."""

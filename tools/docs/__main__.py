@@ -1,0 +1,3 @@
+from tools.docs import write
+
+write()

@@ -150,6 +150,7 @@ def _try_primitive(rng, sch, stage, own, other):
     buffers = stage.block.writes + stage.block.reads
     buffer = rng.randrange(len(buffers))
     producers = list(filter(None, map(sch.state.producer, stage.block.reads)))
+    earlier = [each for producer in producers for each in producer.loops]
     rank = len(buffers[buffer].shape)
     tiles = (rng.randrange(rank), rng.choice(SIZES)) if rank and rng.random() < 0.6 else ()
     order = rng.sample(range(rank + len(tiles) // 2), rank + len(tiles) // 2)
@@ -158,7 +159,8 @@ def _try_primitive(rng, sch, stage, own, other):
             *[("split", loop, rng.choice(SIZES))] * 3,
             *[("compute_at", rng.choice(sch.state.stages), loop), ("compute_at", stage, other)] * 2,
             *[("reorder", rng.sample(own, rng.randint(1, len(own))))] * 2,
-            *[("reverse_compute_at", rng.choice(sch.state.stages), other)] * 2,
+            ("reverse_compute_at", rng.choice(sch.state.stages), other),
+            *[("reverse_compute_at", stage, rng.choice(earlier or [other]))] * 2,
             ("fuse", own[start : start + 2]),
             ("parallel", own[0]),
             ("vectorize", own[-1]),
@@ -169,7 +171,7 @@ def _try_primitive(rng, sch, stage, own, other):
             *[("reverse_inline", stage, rng.choice(producers or sch.state.stages))] * 2,
             ("cache_read", stage, rng.randrange(2)),
             ("cache_write", stage),
-            ("rfactor", stage, rng.randrange(2), rng.choice(SIZES)),
+            *[("rfactor", stage, axis, rng.choice(SIZES)) for axis in (0, 0, 1)],
             ("transform_layout", stage, buffer, tiles, order),
             ("pad", stage, buffer, rng.randrange(3), rng.choice(SIZES)),
             ("annotate", stage, "prefetch", 256),

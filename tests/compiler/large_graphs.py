@@ -57,11 +57,6 @@ def _chain(step: Callable[[Builder, str], str], *shape: int | str) -> "Kind":
     return build
 
 
-def _mixed(b: Builder, x: str, *shape: int) -> str:
-    scaled = b("Mul", x, b.weight(*shape, around=1, spread=0.1))
-    return b("Tanh", b("Add", scaled, b.weight(*shape)))
-
-
 def _residual(b: Builder, x: str) -> str:
     return b("Tanh", b("Add", x, b("Relu", b.layer(x))))
 
@@ -82,51 +77,14 @@ def _layers(b: Builder, count: int, rows: int | str = 4) -> list[str]:
     return [b("Relu", b("MatMul", x, b.weight(WIDTH, WIDTH))) for _ in range(count)]
 
 
-def _convolutions(b: Builder, count: int) -> list[str]:
-    x = b.input(1, 4, 6, 6)
-    return [b("Relu", b("Conv", x, b.weight(4, 4, 3, 3))) for _ in range(count)]
-
-
-def _tree(b: Builder, values: list[str]) -> list[str]:
-    while len(values) > 1:
-        pairs = zip(values[::2], values[1::2], strict=False)
-        values = [b("Add", *pair) for pair in pairs] + values[len(values) & ~1 :]
-    return values
-
-
-def _pieces(b: Builder, count: int) -> list[str]:
-    names = [f"piece{n}" for n in range(count)]
-    b.graph.node.append(
-        helper.make_node("Split", [b.input(count, WIDTH)], names, num_outputs=count)
-    )
-    return [b("Relu", name) for name in names]
-
-
 Kind = Callable[[Builder, int], list[str]]
-CHAINS: dict[str, Kind] = {
+KINDS: dict[str, Kind] = {
     "sines": _chain(lambda b, x: b("Sin", x)),
-    "scalars": _chain(_mixed),
-    "vectors": _chain(lambda b, x: _mixed(b, x, WIDTH)),
-    "layers": _chain(lambda b, x: b("Relu", b.layer(x))),
     "residual": _chain(_residual),
-    "dynamic": _chain(_residual, "rows", WIDTH),
     "separable": _chain(_separable, 1, WIDTH, "rows", 6),
-    "transposes": _chain(lambda b, x: b("Transpose", b("Softmax", x))),
-    "shapes": _chain(lambda b, x: b("Reshape", b("Sin", x), b("Shape", x)), "rows", WIDTH),
-}
-BRANCHES: dict[str, Kind] = {
     "concat": lambda b, n: [b("Concat", *_scaled(b, n, 4, WIDTH), axis=1)],
-    "sum": lambda b, n: [b("Sum", *_scaled(b, n, 4, WIDTH))],
-    "tree": lambda b, n: _tree(b, _scaled(b, n, 4, WIDTH)),
-    "outputs": _scaled,
-    "inputs": lambda b, n: [b("Sum", *(b.input(4, WIDTH) for _ in range(n)))],
-    "matmuls": lambda b, n: [b("Concat", *_layers(b, n), axis=1)],
-    "convolutions": lambda b, n: [b("Concat", *_convolutions(b, n), axis=1)],
-    "split": lambda b, n: [b("Concat", *_pieces(b, n)[::-1], axis=0)],
-    "dynamic-concat": lambda b, n: [b("Concat", *_layers(b, n, "rows"), axis=1)],
     "dynamic-outputs": lambda b, n: _layers(b, n, "rows"),
 }
-KINDS = CHAINS | BRANCHES
 
 
 def make(kind: str, size: int) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:

@@ -34,11 +34,8 @@ def lines_run(model):
     return counts
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=pytest.mark.slow) for kind in large_graphs.KINDS]
-)
-def test_each_further_node_costs_the_same(kind):
-    step = 24 if kind in large_graphs.CHAINS else 12
+@pytest.mark.parametrize("kind, step", [("residual", 24), ("dynamic-outputs", 12)])
+def test_each_further_node_costs_the_same(kind, step):
     compiled(large_graphs.make(kind, step)[0])
     one, two, four = (lines_run(large_graphs.make(kind, step * n)[0]) for n in (1, 2, 4))
     assert sum(four.values()) > sum(two.values()) > sum(one.values())

@@ -34,7 +34,6 @@ def test_seeded_cases():
     verdicts = summary.verdicts.values()
     assert sum(bool(verdict.compared) for verdict in verdicts) >= 160
     assert sum(v.compared for v in verdicts) >= 0.7 * sum(v.elements for v in verdicts)
-    print(summary, sum(bool(verdict.compared) for verdict in verdicts))
 
 
 def test_the_large_convolutions_really_run_as_winograd():

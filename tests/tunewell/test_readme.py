@@ -12,7 +12,10 @@ from tests.tunewell.manual import PATH, blocks, shell_blocks
 @pytest.mark.slow
 def test_the_team_workflow(tmp_path):
     model = models.build(
-        "dense (float[9, 40] x) => (float[9, 50] y) { y = MatMul(x, w) }", w=(40, 50)
+        """dense (float[batch_size, sequence_length, 40] x) => (float[?, ?, 50] y) {
+            y = MatMul(x, w)
+        }""",
+        w=(40, 50),
     )
     onnx.save(model, tmp_path / "model.onnx")
     start, use = shell_blocks("README.md", "With a team")
@@ -35,10 +38,10 @@ def test_the_team_workflow(tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial(tmp_path):
-    _install, *steps, share = blocks("docs/tutorial.md", "sh")
+    _install, *steps, share, stop = blocks("docs/tutorial.md", "sh")
     (tmp_path / "check.py").write_text(*blocks("docs/tutorial.md", "python"))
     serving = "until grep -q Serving said; do kill -0 $!; sleep 0.1; done\n"
-    script = f"exec > said\n{''.join(steps)}{serving}{share}wait $!\npython check.py\n"
+    script = f"exec > said\n{''.join(steps)}{serving}{share}{stop}wait $!\npython check.py\n"
     script = script.replace("8765", str(free_port()))
     script = script.replace("--seconds 60", "--seconds 600 --trials 32")
 

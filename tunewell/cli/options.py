@@ -16,6 +16,8 @@ def _server_address(text: str) -> str:
     return unwrapped(text)
 
 
+_DEFAULT_DB = "Default: $TUNEWELL_DB, else ~/.local/share/tunewell/tunewell.db"
+
 Model = Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.onnx")]
 ProgramFile = Annotated[Path, Argument(metavar="FILE", help="A compiled .tw program")]
 Db = Annotated[
@@ -23,16 +25,12 @@ Db = Annotated[
     Option(
         "--db",
         metavar="DB",
-        help="A SQLite file, or a PostgreSQL or service URL. Default: $TUNEWELL_DB, else a file",
+        help=f"A SQLite file, or a PostgreSQL or service URL. {_DEFAULT_DB}",
     ),
 ]
 SqlDb = Annotated[
     str | None,
-    Option(
-        "--db",
-        metavar="DB",
-        help="A SQLite file or a PostgreSQL URL. Default: $TUNEWELL_DB, else your own file",
-    ),
+    Option("--db", metavar="DB", help=f"A SQLite file or a PostgreSQL URL. {_DEFAULT_DB}"),
 ]
 Server = Annotated[
     str,

@@ -25,6 +25,7 @@ OTHERS = {
     "regnet-y": ("regnet-y", (1, 3, 224, 224)),
     "vit-b16": ("vit-b16", (1, 3, 224, 224)),
     "minilm-odd": ("minilm", (1, 77)),
+    "bert-base-512": ("bert-base", (1, 512)),
 }
 # These have operators and forms that the others lack. A decoder's shape is that of its tokens.
 WIDER = {

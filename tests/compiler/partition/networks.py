@@ -83,7 +83,7 @@ def preferring(network, name, target=TARGET, choose=None, external=False):
     plan = prepare(m.build(output), external=external)
     store = store_with(
         plan,
-        lambda c: 1e-6 if c.implementation.name == name else 1e-3 * len(c.groups),
+        lambda c: 1e-3 if c.implementation.name == name else 1.0 * len(c.groups),
         target,
         choose,
     )

@@ -155,6 +155,7 @@ def test_one_odd_input_changes_only_the_outputs_around_it(layer, value, at):
 
 
 @pytest.mark.parametrize("channels", [slice(None), slice(32)])
+@pytest.mark.slow
 def test_a_window_of_zeros_gives_zeros(layer, channels):
     model, ours = layer
     x = normal(2, 64, 22, 25)

@@ -27,6 +27,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "network"), CASES, ids=[name for name, _ in CASES])
+@pytest.mark.slow
 def test_default_and_random_schedules(name, network):
     rng = random.Random(name)
     nets.preferring(network(), name)

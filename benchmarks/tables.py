@@ -49,6 +49,11 @@ def _dynamic(row: Row) -> dict[str, str]:
     }
 
 
+def _scaling(row: Row) -> dict[str, str]:
+    speedups = {f"{n} threads, predicted": f"{x:.1f}x" for n, x in row["speedup"].items()}
+    return {"Model": row["name"], "1 thread, ms": f"{row['ms']:.1f}", **speedups}
+
+
 def _start_up(row: Row) -> dict[str, str]:
     return {"A new process": row["name"], "Seconds": f"{row['seconds']:.2f}"}
 
@@ -69,6 +74,7 @@ TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "models": ("models", _models),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
+    "scaling": ("scaling", _scaling),
     "start-up": ("start-up", _start_up),
     "database": ("database", _database),
 }

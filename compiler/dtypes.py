@@ -62,6 +62,7 @@ def extremes(dtype: str) -> tuple[float, float]:
 # Each addition of float32 may lose 2^-24 of the sum so far, and equal terms lose it in the same
 # direction. This many keep the error within 1e-5 of the sum of the terms' magnitudes.
 MAX_SUM_DEPTH = 166
+SUM_BLOCK = 128  # The most terms in each block of a longer sum.
 
 
 def summed_as(dtype: str, count: object) -> str:

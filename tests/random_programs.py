@@ -172,6 +172,7 @@ def _try_primitive(rng, sch, stage, own, other):
             ("cache_read", stage, rng.randrange(2)),
             ("cache_write", stage),
             *[("rfactor", stage, axis, rng.choice(SIZES)) for axis in (0, 0, 1)],
+            *[("split_reduction", stage, axis, rng.choice(SIZES)) for axis in (0, 0, 1)],
             ("transform_layout", stage, buffer, tiles, order),
             ("pad", stage, buffer, rng.randrange(3), rng.choice(SIZES)),
             ("annotate", stage, "prefetch", 256),

@@ -24,7 +24,7 @@ _FLOAT_INTRINSICS = {
     "ceil": "ceil",
     "round": "rint",
 }
-_APPROXIMATED = {
+APPROXIMATED = {
     f.__name__: f
     for f in (
         approximations.exp,
@@ -99,12 +99,18 @@ def _on_floats(b: Builder, op: str, args: Sequence[Value]) -> Value:
         picked = b.select(
             b.binary("fcmp ogt" if op == "max" else "fcmp olt", left, right), left, right
         )
-        return b.select(b.binary("fcmp uno", left, left), left, picked)
+        is_nan = b.binary("fcmp uno", left, left)
+        if not left.name.startswith("%"):
+            return b.select(is_nan, left, picked)
+        # All ones are a NaN. Of two selects, LLVM would make two comparisons and a slow blend.
+        bits = operate(b, "to_bits", [picked])
+        ones = b.convert("sext", is_nan, bits.dtype)
+        return operate(b, "to_float", [b.binary("or", bits, ones)])
     if op in _FLOAT_INTRINSICS:
         name = f"llvm.{_FLOAT_INTRINSICS[op]}.{suffix(first.dtype, first.lanes)}"
         return b.pure(b.callee(name, first.type, args), first.dtype, first.lanes, first)
-    if op in _APPROXIMATED and first.dtype == "float32":
-        return _APPROXIMATED[op](b, first)
+    if op in APPROXIMATED and first.dtype == "float32":
+        return APPROXIMATED[op](b, first)
     if op in ("sin", "cos") and first.dtype == "float32":
         return _periodic(b, op, first)
     return _from_libm(b, "fmod" if op == "rem" else op, args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -269,6 +270,23 @@ class Builder:
             *body,
             f"br label {name}.join\n{name[1:]}.join:",
         ]
+
+    @contextmanager
+    def interleaved(self) -> Iterator[None]:
+        """Independent chains of instructions advance together. A processor looks only a few dozen
+        instructions ahead, so it would otherwise wait for each long chain in turn."""
+        lines = self._scopes[-1].lines
+        start = len(lines)
+        yield
+        if not any(line.startswith(("br ", "store ")) for line in lines[start:]):
+            levels: dict[str, int] = {}
+
+            def level(line: str) -> int:
+                names = re.findall(r"%[\w.]+", line)
+                own = 1 + max((levels.get(name, 0) for name in names), default=0)
+                return levels.setdefault(names[0], own) if line.startswith("%") else own
+
+            lines[start:] = sorted(lines[start:], key=level)
 
     def _name(self) -> str:
         self._names += 1

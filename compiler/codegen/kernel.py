@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import reduce
 
 from tunewell.compiler.codegen.builder import Builder, Value, integer, llvm_type
 from tunewell.compiler.codegen.indexing import index_value, non_negative
+from tunewell.compiler.codegen.interiors import Interior, separate_interiors
 from tunewell.compiler.codegen.memory import SLACK_BYTES, Storage
+from tunewell.compiler.codegen.skips import Skippable, skip_unread
 from tunewell.compiler.codegen.statement import emit_statement
 from tunewell.compiler.codegen.sums import Span, Total, block_sums
 from tunewell.compiler.codegen.tails import separate_tails
@@ -66,8 +69,8 @@ class _Module:
 
         main = _Body(self, "shared")
         main.bind(_ARGS)
-        body = block_sums(separate_tails(function.body, frozenset(function.symbols)))
-        main.emit(body, {}, Facts(thorough=False))
+        body = block_sums(separate_tails(skip_unread(function.body), frozenset(function.symbols)))
+        main.emit(separate_interiors(body), {}, Facts(thorough=False))
         self.text = "\n".join(
             (
                 *self.declarations,
@@ -118,6 +121,13 @@ class _Body:
                     emit_statement(self.frame, self._bound(stmt), steps, facts, None)
                 case Allocate():
                     self._allocate(stmt, threaded)
+                case Interior(condition, then, otherwise, margins):
+                    test = non_negative(b, condition.substitute(steps), self.frame.variables)
+                    known = (margin.substitute(steps) for margin in margins)
+                    with b.branch(test):
+                        self.emit(then, steps, reduce(Facts.assume, known, facts))
+                    with b.branch(test, False):
+                        self.emit(otherwise, steps, facts)
                 case If(condition, then, otherwise):
                     test = non_negative(b, condition, self.frame.variables)
                     for side, holds in ((then, True), (otherwise, False)):
@@ -125,6 +135,12 @@ class _Body:
                             self.emit(
                                 side, steps, facts.assume(condition if holds else -condition - 1)
                             )
+                case Skippable(_, _, inside, flag):
+                    needed = b.read(
+                        f"load i8, {self.frame.storage[flag].pointer}", "uint8", 1, b.step()
+                    )
+                    with b.branch(b.convert("trunc", needed, "bool")):
+                        self.emit(inside, steps, facts)
                 case For(var) if var.extent == 0:
                     pass
                 case For(var, "vector", [Realize() as inner]):

@@ -13,12 +13,12 @@ from tunewell.compiler.codegen.builder import (
     llvm_type,
     vector_literal,
 )
-from tunewell.compiler.codegen.indexing import address
+from tunewell.compiler.codegen.indexing import address, index_value, non_negative
 from tunewell.compiler.codegen.transposes import STEPS, transposed
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.tir.expr import Buffer
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, flatten, index, volume
+from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, flatten, index, minimum, volume
 from tunewell.compiler.tir.nodes import Allocate
 
 SLACK_BYTES = 128  # The widest vector: 16 lanes of 8 bytes.
@@ -183,6 +183,8 @@ def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value
         overruns = width > lanes.active and not (
             storage.on_stack or lanes.facts.holds(size - first - width)
         )
+        if width > 1 and mask and mask.lanes > 1 and ITEMSIZE[dtype] < 4:
+            return _plain(b, storage, _inside_or_copy(b, storage, first, lanes), width)
         if width > 1 and (overruns or (mask and mask.lanes > 1)):
             return masked_read(b, "load", storage, pointer, lanes.enabled(b, mask))
         if mask:
@@ -193,6 +195,24 @@ def _load(b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value
     if not (mask and mask.lanes > 1) and (offsets := lanes.each(offset)):
         return b.gather([_load(b, storage, own, lanes, mask) for own in offsets], width)
     return masked_read(b, "gather", storage, _at(b, storage, offset, lanes), lanes.enabled(b, mask))
+
+
+def _inside_or_copy(b: Builder, storage: Storage, first: Index, lanes: Lanes) -> Value:
+    """Where to read a vector that may reach out of its buffer. Most processors have no masked load
+    of bytes, and LLVM would branch on each lane."""
+    dtype, pointer = _stored_type(storage), _at(b, storage, first, lanes)
+    start, size = (index_value(b, each, lanes.variables) for each in (first, storage.size))
+    margin = minimum(first, index(storage.size) - first - lanes.width)
+    is_inside, copy = non_negative(b, margin, lanes.variables), b.alloca(2 * lanes.width, 8)
+    with b.branch(is_inside, holds=False):
+        b.effect(f"store {literal(0, dtype, lanes.width)}, {copy}, align 1")
+        with (
+            b.loop(integer(0), integer(lanes.width)) as lane,
+            b.branch(b.binary("icmp ult", b.binary("add", start, lane), size)),
+        ):
+            element = _plain(b, storage, b.offset(pointer, dtype, lane), 1)
+            b.effect(f"store {element}, {b.offset(copy, dtype, lane)}, align 1")
+    return b.select(is_inside, pointer, copy)
 
 
 def _stored_type(storage: Storage) -> str:

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunewell.compiler.codegen import memory
-from tunewell.compiler.codegen.builder import Value, integer, literal
+from tunewell.compiler.codegen.builder import Value, integer, literal, vector_literal
 from tunewell.compiler.codegen.externs import call_built_in
 from tunewell.compiler.codegen.indexing import index_value
 from tunewell.compiler.codegen.values import CONTEXT, Frame, Point
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import abi
+from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import Buffer, Expr
-from tunewell.compiler.tir.index import Dim, volume
+from tunewell.compiler.tir.index import Dim, index, volume
+
+_VECTOR_WIDTHS = 4, 8, 16
 
 
 def emit_routine(point: Point) -> None:
@@ -48,6 +51,9 @@ def _emit(point: Point, routine: Sequence[rt.Step]) -> None:
                 shape = inputs[0].shape
                 sizes = [_value(frame, size) for size in (volume(shape[:-1]), shape[-1])]
                 call_built_in(b, name, inputs[0].dtype, pointers, sizes)
+            case rt.Each(var, body) if _is_one_vector(step):
+                frame.variables[var] = vector_literal(range(var.typical), "int64")
+                _emit(replace(point, lanes=replace(point.lanes, width=var.typical, lane=var)), body)
             case rt.Each(var, body):
                 with b.loop(integer(0), _value(frame, var.extent), may_be_empty=True) as counter:
                     frame.variables[var] = counter
@@ -62,6 +68,22 @@ def _emit(point: Point, routine: Sequence[rt.Step]) -> None:
                         _emit(point, side)
         for buffer in rt.written(step):
             frame.storage[buffer].version = b.step()
+
+
+def _is_one_vector(loop: rt.Each) -> bool:
+    """Whether it is one store, and each step has one element of that row to itself."""
+    match loop.body:
+        case [rt.Store(place, value)] if loop.var.extent in _VECTOR_WIDTHS:
+            *row, last = place.indices or [None]
+            from_data = ex.walk(ex.children(place))
+            positions = (*ex.indices(place)[:-1], *(at for e in from_data for at in ex.indices(e)))
+            own = (x for x in ex.loads([place, value]) if x.buffer is place.buffer)
+            return (
+                last == index(loop.var)
+                and not any(loop.var in at.leaves for at in positions)
+                and all(load.indices == (*row, last) for load in own)
+            )
+    return False
 
 
 def _goes_on(point: Point, condition: Expr) -> Value:

@@ -9,11 +9,13 @@ from tunewell.compiler.codegen import memory
 from tunewell.compiler.codegen.builder import Value, literal, vector_literal
 from tunewell.compiler.codegen.dots import emit_dot
 from tunewell.compiler.codegen.indexing import non_negative
-from tunewell.compiler.codegen.memory import Lanes
+from tunewell.compiler.codegen.memory import Lanes, Storage
 from tunewell.compiler.codegen.routine import emit_routine
 from tunewell.compiler.codegen.values import BoundBlock, Frame, Point
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Index, Var, index, size_of
+
+_CHAINS = 4  # vectors at a time, of a function such as exp
 
 
 def emit_statement(
@@ -53,6 +55,13 @@ def emit_statement(
             _write(scalar, _values(scalar))
         elif vector in bound.reducing:
             _reduce_lanes(scalar, _vectors(scalar, vector, by_lane))
+        elif bound.has_long_chains and not dot:
+            points = list(_vectors(scalar, vector, by_lane))
+            for group in (points[n : n + _CHAINS] for n in range(0, len(points), _CHAINS)):
+                with b.interleaved():
+                    results = [_combined(point, _values(point)) for point in group]
+                for point, own in zip(group, results, strict=True):
+                    _store(point, own)
         else:
             for point in _vectors(scalar, vector, by_lane):
                 if not (dot and emit_dot(point, dot)):
@@ -124,17 +133,25 @@ def _values(point: Point) -> list[Value]:
 
 
 def _write(point: Point, values: Sequence[Value]) -> None:
-    frame, stmt = point.frame, point.bound.stmt
-    places = [
-        (frame.storage[buffer], offset.substitute(point.steps))
-        for buffer, offset in zip(stmt.block.writes, point.bound.writes, strict=True)
-    ]
-    if stmt.part == "update":
-        so_far = [memory.load(frame.b, *place, point.lanes, point.mask) for place in places]
-        values = point.combine(so_far, values)
-    for place, value in zip(places, values, strict=True):
+    _store(point, _combined(point, values))
+
+
+def _places(point: Point) -> list[tuple[Storage, Index]]:
+    buffers = zip(point.bound.stmt.block.writes, point.bound.writes, strict=True)
+    return [(point.frame.storage[buffer], at.substitute(point.steps)) for buffer, at in buffers]
+
+
+def _combined(point: Point, values: Sequence[Value]) -> Sequence[Value]:
+    if point.bound.stmt.part != "update":
+        return values
+    so_far = [memory.load(point.frame.b, *at, point.lanes, point.mask) for at in _places(point)]
+    return point.combine(so_far, values)
+
+
+def _store(point: Point, values: Sequence[Value]) -> None:
+    for place, value in zip(_places(point), values, strict=True):
         point.prefetch(*place)
-        memory.store(frame.b, *place, value, point.lanes, point.mask)
+        memory.store(point.frame.b, *place, value, point.lanes, point.mask)
 
 
 def _reduce_lanes(scalar: Point, points: Iterator[Point]) -> None:

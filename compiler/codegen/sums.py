@@ -15,12 +15,11 @@ Where the blocks may be too many for that, `total` is a float64.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tunewell.compiler.dtypes import MAX_SUM_DEPTH
+from tunewell.compiler.dtypes import MAX_SUM_DEPTH, SUM_BLOCK
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Dim, Index, Var, ceil_div, index, minimum, volume
 from tunewell.compiler.tir.nodes import Allocate, Block, For, If, Realize, Stmt
 
-_BLOCK = 128
 _WIDEST_VECTOR = 16
 
 
@@ -95,9 +94,9 @@ def _blocked(update: Realize, loops: Sequence[For]) -> list[Stmt]:
         return [loops[0]]
 
     inner = 1
-    while isinstance(extent := (cut := chain.pop()).extent, int) and inner * extent <= _BLOCK:
+    while isinstance(extent := (cut := chain.pop()).extent, int) and inner * extent <= SUM_BLOCK:
         inner *= extent
-    size = _BLOCK // inner
+    size = SUM_BLOCK // inner
     if isinstance(extent, int):
         size = -(-extent // -(-extent // size))
     blocks = Var("block", ceil_div(extent, size))

@@ -1,6 +1,7 @@
 """Separate code for whole tiles and for the last one, so that no inner loop holds a test."""
 
 from collections.abc import Set
+from dataclasses import replace
 
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Index, Leaf, atom_leaves
@@ -27,14 +28,13 @@ def separate_tails(body: tuple[Stmt, ...], symbols: Set[Leaf]) -> tuple[Stmt, ..
         for stmt in body:
             if isinstance(stmt, For) and stmt.var not in expanded:
                 if (test := _row_question(stmt, bound, unrolled, facts)) is not None:
-                    then, otherwise = (
-                        descend((stmt,), bound, facts.assume(side)) for side in (test, -test - 1)
-                    )
+                    sides = map(facts.assume, (test, -test - 1))
+                    then, otherwise = (descend(_prune((stmt,), s), bound, s) for s in sides)
                     result.append(If(test, then, otherwise))
                     continue
-                stmt = For(stmt.var, stmt.kind, cases(stmt.body, bound | {stmt.var}, facts))
+                stmt = replace(stmt, body=cases(stmt.body, bound | {stmt.var}, facts))
             elif isinstance(stmt, For):
-                stmt = For(stmt.var, stmt.kind, descend(stmt.body, bound, facts))
+                stmt = replace(stmt, body=descend(stmt.body, bound, facts))
             result.append(stmt)
         return tuple(result)
 
@@ -89,7 +89,7 @@ def _prune(body: tuple[Stmt, ...], facts: Facts) -> tuple[Stmt, ...]:
     kept = []
     for stmt in body:
         if isinstance(stmt, For):
-            stmt = For(stmt.var, stmt.kind, _prune(stmt.body, facts))
+            stmt = replace(stmt, body=_prune(stmt.body, facts))
             if not stmt.body:
                 continue
         elif isinstance(stmt, Realize) and any(facts.decide(g) is False for g in stmt.guards):

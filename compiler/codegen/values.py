@@ -7,7 +7,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunewell.compiler.codegen import memory
-from tunewell.compiler.codegen.arithmetic import cast, operate, round_to_byte
+from tunewell.compiler.codegen.arithmetic import APPROXIMATED, cast, operate, round_to_byte
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
@@ -20,8 +20,10 @@ from tunewell.compiler.tir.bounds import conditional_nodes, needed_either_way
 from tunewell.compiler.tir.expr import Buffer, Expr
 from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, atom_leaves, index
 from tunewell.compiler.tir.nodes import Realize
+from tunewell.compiler.tir.verify import depth
 
 CONTEXT = Value("%context", "ptr")
+_LONG_CHAIN = 18  # operations, each of which waits for the last
 
 
 @dataclass(slots=True)
@@ -51,6 +53,10 @@ class BoundBlock:
         self.indices: dict[Expr, Index] = {}
         self.from_data: dict[Expr, list[tuple[Var, Expr]]] = {}
         values = block.exprs if stmt.part != "init" else ()
+        exprs = values + (block.reducer.combine if block.reducer and values else ())
+        self.has_long_chains = depth(exprs) >= _LONG_CHAIN or any(
+            isinstance(expr, ex.Apply) and expr.op in APPROXIMATED for expr in ex.walk(exprs)
+        )
         self.conditional = conditional_nodes(values)
         self.either_way = needed_either_way(values, self.conditional)
         self.reads = tuple({load.buffer: None for load in block.loads}) if values else ()

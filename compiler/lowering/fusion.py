@@ -8,6 +8,7 @@ from heapq import heapify, heappop, heappush
 
 from tunewell.compiler.graph.dataflow import Dataflow, is_scalar
 from tunewell.compiler.graph.extract import extract
+from tunewell.compiler.graph.matching import is_call
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -25,6 +26,7 @@ from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.subgraph import Limits, SubGraph
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.lowering.lower import lower_function
+from tunewell.compiler.ops.attention import CHEAP
 from tunewell.compiler.passes.casts import is_widening
 from tunewell.compiler.te.tensor import operations
 from tunewell.compiler.tir.expr import Load, children
@@ -33,7 +35,7 @@ LIMITS = Limits(exits=1, depth=24, inputs=160)
 MAX_NODES = 64  # Depth alone does not bound a wide group, whose code would be slow to build.
 
 # Opaque operators that read their input row by row, and so can compute it as they go.
-_ROW_WISE = frozenset({"softmax", "log_softmax", "layer_norm"})
+ROW_WISE = frozenset({"softmax", "log_softmax", "layer_norm"})
 
 
 def fusion_groups(graph: Dataflow) -> list[SubGraph]:
@@ -70,7 +72,10 @@ def around_anchor(graph: Dataflow, anchor: int, taken: Container[int]) -> SubGra
             and result.shape == source.shape
         )
 
-    front = _grow_backwards(graph, anchor, lambda number: _only_moves_data(graph, number))
+    masks = _masks(graph, anchor)
+    front = _grow_backwards(
+        graph, anchor, lambda n: (n in masks and n not in taken) or _only_moves_data(graph, n)
+    )
     # An epilogue holds all that reads the anchor before its exit, so it grows in post-order. It
     # is invalid in the middle of a diamond, and valid again where that closes.
     best = group = front
@@ -91,12 +96,23 @@ def around_anchor(graph: Dataflow, anchor: int, taken: Container[int]) -> SubGra
     return best
 
 
+def _masks(graph: Dataflow, anchor: int) -> set[int]:
+    """The cheap calls behind an attention's masks, which it can compute for each score."""
+    node, found = graph.nodes[anchor], set[int]()
+    pending = list(node.args[3:]) if is_call(node, "attention") else []
+    while pending and len(found) < MAX_NODES:
+        if is_call(each := pending.pop(), *CHEAP) and graph.numbers[each] not in found:
+            found.add(graph.numbers[each])
+            pending += each.args
+    return found
+
+
 def ending_at(graph: Dataflow, last: int, taken: Container[int]) -> SubGraph:
     """A node, and the producers that its kind lets it compute on the way."""
     node = graph.nodes[last]
     if graph.kinds[last] <= Kind.REDUCTION:
         highest = Kind.INJECTIVE
-    elif isinstance(node, Call) and getattr(node.callee, "name", None) in _ROW_WISE:
+    elif isinstance(node, Call) and getattr(node.callee, "name", None) in ROW_WISE:
         highest = Kind.BROADCAST
     else:
         return _single(graph, last)

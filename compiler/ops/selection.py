@@ -98,45 +98,55 @@ def _survivors(edges: Any, scores: Any, room: Any, limit: Any, overlap: Any, low
     for b in range(batch):
         for c in range(classes):
             heap = te.zeros((count,), "int64")
-            taken = te.zeros((room, 5), scores.dtype)
+            ranks = te.zeros((count,), scores.dtype)
+            taken = te.zeros((room // 8 + 1, 5, 8), scores.dtype)  # Eight are tested at a time.
             size, total = 0, 0
             for each in range(count):
-                if not lowest or scores[b, c, each] > lowest[0][()]:
-                    heap[size] = each
-                    size += 1
+                heap[size], ranks[size] = each, scores[b, c, each]
+                size += (scores[b, c, each] > lowest[0][()]).astype("int64") if lowest else 1
             # Each turn sinks one entry: first to build the heap, and then to replace its top.
-            unsettled = size // 2
-            while size > 0 and total < min(limit[()], room):
+            unsettled, most = size // 2, min(limit[()], room)
+            while size > 0 and total < most:
                 if unsettled > 0:
                     unsettled -= 1
                 else:
-                    box, free = heap[0], True
+                    box = heap[0]
                     size -= 1
-                    heap[0] = heap[size]
+                    heap[0], ranks[0] = heap[size], ranks[size]
                     top, left = edges[0][b, box], edges[1][b, box]
                     bottom, right = edges[2][b, box], edges[3][b, box]
                     area = (bottom - top) * (right - left)
-                    for n in range(total):
-                        height = min(bottom, taken[n, 2]) - max(top, taken[n, 0])
-                        width = min(right, taken[n, 3]) - max(left, taken[n, 1])
-                        shared = max(height * width, 0) if height > 0 else 0
-                        if shared > 0 and shared / (area + taken[n, 4] - shared) > overlap[()]:
-                            free = False
-                            break
-                    if free:
-                        taken[total, 0], taken[total, 1], taken[total, 4] = top, left, area
-                        taken[total, 2], taken[total, 3], kept[b, c, total] = bottom, right, box
+                    hit = te.zeros((8,), "int32")
+                    for m in range((total + 7) // 8):
+                        height = te.zeros((8,), scores.dtype)
+                        shared = te.zeros((8,), scores.dtype)
+                        for n in range(8):
+                            height[n] = min(bottom, taken[m, 2, n]) - max(top, taken[m, 0, n])
+                        for n in range(8):
+                            shared[n] = height[n] * (
+                                min(right, taken[m, 3, n]) - max(left, taken[m, 1, n])
+                            )
+                        for n in range(8):
+                            hit[n] |= (
+                                (height[n] > 0)
+                                & (shared[n] > 0)
+                                & (shared[n] / (area + taken[m, 4, n] - shared[n]) > overlap[()])
+                            ).astype("int32")
+                    if hit[0] | hit[1] | hit[2] | hit[3] | hit[4] | hit[5] | hit[6] | hit[7] == 0:
+                        row, lane = total // 8, total % 8
+                        taken[row, 0, lane], taken[row, 1, lane] = top, left
+                        taken[row, 2, lane], taken[row, 3, lane] = bottom, right
+                        taken[row, 4, lane], kept[b, c, total] = area, box
                         total += 1
-                at = unsettled
-                while True:
-                    best = at
-                    for child in range(2 * at + 1, min(2 * at + 3, size)):
-                        new, old = scores[b, c, heap[child]], scores[b, c, heap[best]]
-                        if new > old or (new == old and heap[child] < heap[best]):
-                            best = child
-                    if best == at:
+                at, sinking, rank = unsettled, heap[unsettled], ranks[unsettled]
+                while 2 * at + 1 < size:
+                    child, other = 2 * at + 1, min(2 * at + 2, size - 1)
+                    tied = (ranks[other] == ranks[child]) & (heap[other] < heap[child])
+                    child = other if (ranks[other] > ranks[child]) | tied else child
+                    if (ranks[child] < rank) | ((ranks[child] == rank) & (heap[child] > sinking)):
                         break
-                    heap[at], heap[best], at = heap[best], heap[at], best
+                    heap[at], ranks[at], at = heap[child], ranks[child], child
+                heap[at], ranks[at] = sinking, rank
             totals[b, c] = total
     return kept, totals
 

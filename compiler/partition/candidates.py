@@ -62,7 +62,7 @@ def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> l
     plain = [first for first, *_ in own]
     alternatives = [alternative for _, *rest in own for alternative in rest]
     runs = [(group, [number]) for number, group in enumerate(groups)]
-    for name, members, union in chains(groups):
+    for name, members, union in chains(groups, [each.workload.function for each in plain]):
         runs.append((union, members))
         chain = proposer.candidate(union, members, Implementation(name, extract(union)))
         apart = sum(plain[member].estimate for member in members)

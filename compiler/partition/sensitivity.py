@@ -8,6 +8,7 @@ from tunewell.compiler.graph.matching import is_call, scalar
 from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes, operands
 from tunewell.compiler.graph.registry import OPERATORS, Kind, Operator
 from tunewell.compiler.graph.types import tensors
+from tunewell.compiler.ops.attention import ATTENTION
 
 # Each has a pole, an infinite slope or a step.
 _MAGNIFYING = frozenset(
@@ -15,7 +16,7 @@ _MAGNIFYING = frozenset(
         *("sqrt", "log", "log1p", "power", "asin", "acos", "acosh", "atanh"),
         *("sign", "equal", "not_equal", "less", "less_equal", "nonzero", "bit_cast"),
         *("floor", "ceil", "round", "mod", "fmod", "quantize", "dynamic_quantize"),
-        *("argmax", "argmin", "argsort", "unique"),
+        *("argmax", "argmin", "argsort", "argsort_first", "unique"),
     )
 )
 # These move or pick elements, though they do not fuse as such.
@@ -47,7 +48,7 @@ def _magnified(node: Call) -> Sequence[Node]:
     name = node.callee.name
     if name == "divide":
         return node.args[1:]
-    is_foreign = OPERATORS.get(name) is not node.callee  # It may do anything.
+    is_foreign = node.callee not in (OPERATORS.get(name), ATTENTION)  # It may do anything.
     is_cut = name == "cast" and not _has_floats(node)
     return node.args if name in _MAGNIFYING or is_cut or is_foreign else ()
 

@@ -9,6 +9,7 @@ is not folded into weights.
 from collections.abc import Callable
 
 from tunewell.compiler.graph.nodes import Function
+from tunewell.compiler.passes.attention import recognise_attention
 from tunewell.compiler.passes.casts import canonicalise_casts
 from tunewell.compiler.passes.channels_last import put_channels_last
 from tunewell.compiler.passes.common import merge_common
@@ -36,6 +37,7 @@ PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
     ("simplify views", simplify),
     ("fold scales into weights", fold_into_weights),
     ("combine parallel branches", combine_parallel),
+    ("recognise attention", recognise_attention),
     ("split wide concats", split_wide_concats),
     ("canonicalise casts", canonicalise_casts),
 )

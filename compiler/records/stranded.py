@@ -9,7 +9,7 @@ fails on a change that is not.
 from tunewell.compiler.records.record import TIMING_VERSION, Record
 
 # A release, and the operators that it lowered otherwise than this one does.
-RELOWERED: dict[str, tuple[str, ...]] = {"0.1.0": ("layer_norm",)}
+RELOWERED: dict[str, tuple[str, ...]] = {"0.1.0": ("layer_norm", "non_max_suppression")}
 # The same, where only some sizes or attributes are affected. Their records count as still applying.
 PARTLY_RELOWERED: dict[str, tuple[str, ...]] = {
     "0.1.0": (
@@ -18,7 +18,9 @@ PARTLY_RELOWERED: dict[str, tuple[str, ...]] = {
     ),
 }
 # Operators that it imported otherwise, so that any kernel of their graph may have changed.
-REIMPORTED: dict[str, tuple[str, ...]] = {"0.1.0": ("loop", "dynamic_expand", "resize_rounded")}
+REIMPORTED: dict[str, tuple[str, ...]] = {
+    "0.1.0": ("loop", "dynamic_expand", "resize_rounded", "attention", "argsort_first")
+}
 
 
 def name_parts(release: str) -> list[str]:

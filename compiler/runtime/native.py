@@ -29,7 +29,7 @@ define internal void @meet(ptr %absent, i64 %begin, i64 %end, i64 %thread) #0 {{
   %arrivals = sub i64 %end, %begin
   %narrow = trunc i64 %arrivals to i32
   atomicrmw sub ptr %absent, i32 %narrow monotonic
-  call i1 @spin_until(ptr %absent, i32 0)
+  call i1 @spin_until(ptr %absent, i32 0, i1 true)
   ret void
 }}
 

@@ -1,35 +1,31 @@
 """The thread pool, as LLVM assembly. It needs the clock and the processor's instructions.
 
-A loop is cut into grains, and each thread owns one contiguous range of them: the same share in
-one kernel after another, so it tends to read what it wrote. A thread works through its own range
-from the front, then steals from the back of the others.
-
-The caller posts to each worker's mailbox, and works as thread 0. When no grain is left it takes
-back the posts that were not picked up, so a sleeping or descheduled worker delays nobody.
-
-    IDLE --caller posts--> POSTED --worker accepts--> RUNNING --worker is done--> IDLE
-                           POSTED --caller revokes--> IDLE
-
-A post with no task ends the worker.
+The caller announces a loop in one cache line that all workers watch, and works as thread 0. It
+then waits for the loop's grains, not for the workers, so a sleeping or descheduled one delays
+nobody. Workers wake each other along a tree. A loop with no task ends them.
 """
 
 from tunewell.compiler.runtime.context import field
+from tunewell.compiler.runtime.stealing import SLOT_BYTES, STEALING, slot
 from tunewell.compiler.target.target import MAX_THREADS
 
-_IDLE, _POSTED, _RUNNING = range(3)
-_GRAINS_PER_THREAD = 64
+_WAKES = 4  # Each thread wakes so many others.
 _YIELD_NANOSECONDS = 100_000
 _SPIN_NANOSECONDS = 500_000
 _STACK_BYTES = 8 << 20
 
-# Each part of a worker slot takes two cache lines, which processors fetch as a pair. That is also
-# room for any system's mutex and condition variable.
-_SLOT = {"mailbox": 0, "asleep": 4, "handle": 8, "range": 128, "mutex": 256, "condition": 384}
-
-
-def _slot(part: str, thread: str) -> str:
-    return f"getelementptr [512 x i8], ptr @slots, i64 {thread}, i64 {_SLOT[part]}"
-
+# After the epoch, which is odd while these are written. A loop's program may use `allowed` threads.
+_LOOP = {"task": "ptr", "closure": "ptr", "count": "i64", "threads": "i64", "allowed": "i64"}
+_AT = {name: f"getelementptr (i64, ptr @loop, i64 {n})" for n, name in enumerate(_LOOP, 1)}
+_PARAMETERS = ", ".join(f"{kind} %{name}" for name, kind in _LOOP.items())
+_LOADS = "\n  ".join(
+    f"%{name} = load atomic {kind}, ptr {_AT[name]} monotonic, align 8"
+    for name, kind in _LOOP.items()
+)
+_STORES = "\n  ".join(
+    f"store atomic {kind} %{name}, ptr {_AT[name]} monotonic, align 8"
+    for name, kind in _LOOP.items()
+)
 
 _STATE = f"""
 declare i32 @pthread_attr_init(ptr)
@@ -45,18 +41,20 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
-@slots = internal global [{MAX_THREADS} x [512 x i8]] zeroinitializer, align 128
+@slots = internal global [{MAX_THREADS} x [{SLOT_BYTES} x i8]] zeroinitializer, align 128
 
 ; Whoever sets `busy` owns the pool, and alone writes `started` and the loop.
 @busy = internal global i32 0, align 128
 @started = internal global i64 1
+@loop = internal global [16 x i64] zeroinitializer, align 128
 
-%Loop = type {{ ptr, ptr, i64, i64, i64 }}  ; task, closure, count, grains, threads
-@loop = internal global %Loop zeroinitializer, align 128
-
-; A forked child has the pool's memory, but none of its threads.
+; A forked child has the pool's memory, but none of its threads. A loop may have been under way.
 define void @tunewell_forget_workers() #0 {{
+  %started = load i64, ptr @started
+  %bytes = mul i64 %started, {SLOT_BYTES}
+  call void @llvm.memset.p0.i64(ptr @slots, i8 0, i64 %bytes, i1 false)
   store i32 0, ptr @busy
   store i64 1, ptr @started
   ret void
@@ -64,9 +62,9 @@ define void @tunewell_forget_workers() #0 {{
 """
 
 _WAITING = f"""
-; Whether the flag took the wanted value in time. Yielding lets the awaited thread run, should it
-; share this core.
-define internal i1 @spin_until(ptr %flag, i32 %wanted) #0 {{
+; Whether it came about in time that the flag has a value, or with `equal` false, another.
+; Yielding lets the awaited thread run, should it share this core.
+define internal i1 @spin_until(ptr %flag, i32 %wanted, i1 %equal) #0 {{
 entry:
   br label %look
 look:
@@ -74,7 +72,8 @@ look:
   %began = phi i64 [0, %entry], [%began, %pause], [%start, %clock], [%start, %yield]
   %yielded = phi i64 [0, %entry], [%yielded, %pause], [%yielded, %clock], [%waited, %yield]
   %value = load atomic i32, ptr %flag acquire, align 4
-  %arrived = icmp eq i32 %value, %wanted
+  %same = icmp eq i32 %value, %wanted
+  %arrived = icmp eq i1 %same, %equal
   br i1 %arrived, label %done, label %pause
 pause:
   call void @relax()
@@ -97,18 +96,17 @@ done:
   ret i1 %arrived
 }}
 
-; The worker sets `asleep` and then reads the mailbox, and `post` does the reverse, so at least
+; The worker sets `asleep` and then reads the epoch, and its waker does the reverse, so at least
 ; one of them sees the other.
-define internal void @doze(i64 %thread) #0 {{
-  %mailbox = {_slot("mailbox", "%thread")}
-  %asleep = {_slot("asleep", "%thread")}
-  %mutex = {_slot("mutex", "%thread")}
-  %condition = {_slot("condition", "%thread")}
+define internal void @doze(i64 %thread, i64 %seen) #0 {{
+  %asleep = {slot("asleep", "%thread")}
+  %mutex = {slot("mutex", "%thread")}
+  %condition = {slot("condition", "%thread")}
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i32 1, ptr %asleep seq_cst, align 4
-  %state = load atomic i32, ptr %mailbox seq_cst, align 4
-  %posted = icmp eq i32 %state, {_POSTED}
-  br i1 %posted, label %awake, label %wait
+  %epoch = load atomic i64, ptr @loop seq_cst, align 8
+  %same = icmp eq i64 %epoch, %seen
+  br i1 %same, label %wait, label %awake
 wait:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   br label %awake
@@ -118,133 +116,71 @@ awake:
   ret void
 }}
 
-define internal void @post(i64 %thread) #0 {{
-  %mailbox = {_slot("mailbox", "%thread")}
-  %asleep = {_slot("asleep", "%thread")}
-  %mutex = {_slot("mutex", "%thread")}
-  %condition = {_slot("condition", "%thread")}
-  store atomic i32 {_POSTED}, ptr %mailbox seq_cst, align 4
+define internal void @wake_children(i64 %parent, i64 %threads) #0 {{
+entry:
+  %before = mul i64 %parent, {_WAKES}
+  %far = add i64 %before, {_WAKES + 1}
+  %end = call i64 @llvm.smin.i64(i64 %far, i64 %threads)
+  br label %next
+next:
+  %last = phi i64 [%before, %entry], [%thread, %look], [%thread, %wake]
+  %thread = add i64 %last, 1
+  %more = icmp slt i64 %thread, %end
+  br i1 %more, label %look, label %done
+look:
+  %asleep = {slot("asleep", "%thread")}
   %flag = load atomic i32, ptr %asleep seq_cst, align 4
   %sleeps = icmp ne i32 %flag, 0
-  br i1 %sleeps, label %wake, label %done
+  br i1 %sleeps, label %wake, label %next
 wake:
+  %mutex = {slot("mutex", "%thread")}
+  %condition = {slot("condition", "%thread")}
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i32 0, ptr %asleep seq_cst, align 4  ; one signal is enough, however slow the waking
   call i32 @pthread_mutex_unlock(ptr %mutex)
   call i32 @pthread_cond_signal(ptr %condition)
-  br label %done
+  br label %next
 done:
   ret void
 }}
 
-define internal void @revoke_or_await(i64 %thread) #0 {{
-  %mailbox = {_slot("mailbox", "%thread")}
-  %swap = cmpxchg ptr %mailbox, i32 {_POSTED}, i32 {_IDLE} acquire acquire
-  br label %wait
-wait:
-  %idle = call i1 @spin_until(ptr %mailbox, i32 {_IDLE})
-  br i1 %idle, label %done, label %wait
-done:
-  ret void
-}}
-"""
-
-_WORKING = f"""
-; Where part `index` starts when `total` is cut into `parts`. Rounding up favours the caller,
-; who starts first.
-define internal i64 @boundary(i64 %index, i64 %total, i64 %parts) #0 {{
-  %scaled = mul i64 %index, %total
-  %slack = sub i64 %parts, 1
-  %raised = add i64 %scaled, %slack
-  %start = udiv i64 %raised, %parts
-  ret i64 %start
-}}
-
-; A range is one word: its first grain in the low half, and its end in the high half.
-define internal void @deal(i64 %thread, i64 %grains, i64 %threads) #0 {{
-  %range = {_slot("range", "%thread")}
-  %next = add i64 %thread, 1
-  %front = call i64 @boundary(i64 %thread, i64 %grains, i64 %threads)
-  %back = call i64 @boundary(i64 %next, i64 %grains, i64 %threads)
-  %high = shl i64 %back, 32
-  %word = or i64 %high, %front
-  store atomic i64 %word, ptr %range monotonic, align 8
-  ret void
-}}
-
-; Runs grains until every range is empty. Each bite is a quarter of what is left, so there are few
-; of them, and the last are small enough for the threads to end together.
-define internal void @work(i64 %thread) #0 {{
-entry:
-  %loop = load %Loop, ptr @loop
-  %task = extractvalue %Loop %loop, 0
-  %closure = extractvalue %Loop %loop, 1
-  %count = extractvalue %Loop %loop, 2
-  %grains = extractvalue %Loop %loop, 3
-  %threads = extractvalue %Loop %loop, 4
-  br label %look
-look:
-  %owner = phi i64 [%thread, %entry], [%owner, %bite], [%owner, %run], [%neighbour, %move]
-  %range = {_slot("range", "%owner")}
-  %word = load atomic i64, ptr %range monotonic, align 8
-  %front = and i64 %word, u0xFFFFFFFF
-  %back = lshr i64 %word, 32
-  %left = sub i64 %back, %front
-  %empty = icmp eq i64 %left, 0
-  br i1 %empty, label %move, label %bite
-bite:
-  %raised = add i64 %left, 3
-  %size = lshr i64 %raised, 2
-  %size.high = shl i64 %size, 32
-  %without.front = add i64 %word, %size
-  %without.back = sub i64 %word, %size.high
-  %own = icmp eq i64 %owner, %thread
-  %rest = select i1 %own, i64 %without.front, i64 %without.back
-  %swap = cmpxchg ptr %range, i64 %word, i64 %rest monotonic monotonic
-  %won = extractvalue {{i64, i1}} %swap, 1
-  br i1 %won, label %run, label %look
-run:
-  %stolen = sub i64 %back, %size
-  %first = select i1 %own, i64 %front, i64 %stolen
-  %last = add i64 %first, %size
-  %begin = call i64 @boundary(i64 %first, i64 %count, i64 %grains)
-  %end = call i64 @boundary(i64 %last, i64 %count, i64 %grains)
-  call void %task(ptr %closure, i64 %begin, i64 %end, i64 %thread)
-  br label %look
-move:
-  %after = add i64 %owner, 1
-  %neighbour = urem i64 %after, %threads
-  %round = icmp eq i64 %neighbour, %thread
-  br i1 %round, label %done, label %look
-done:
-  ret void
-}}
-
+; A worker that the running program may not use sleeps at once.
 define internal ptr @worker(ptr %argument) #0 {{
   %thread = ptrtoint ptr %argument to i64
-  %mailbox = {_slot("mailbox", "%thread")}
   call i64 @enter_float_mode()
-  br label %wait
-wait:
-  %posted = call i1 @spin_until(ptr %mailbox, i32 {_POSTED})
-  br i1 %posted, label %accept, label %rest
-rest:
-  call void @doze(i64 %thread)
-  br label %wait
-accept:
-  %swap = cmpxchg ptr %mailbox, i32 {_POSTED}, i32 {_RUNNING} acquire monotonic
-  %accepted = extractvalue {{i32, i1}} %swap, 1
-  br i1 %accepted, label %read, label %wait
+  br label %read
 read:
-  %task = load ptr, ptr @loop
+  %epoch = load atomic i64, ptr @loop seq_cst, align 8
+  {_LOADS}
+  fence acquire
+  %again = load atomic i64, ptr @loop monotonic, align 8
+  %settled = icmp eq i64 %again, %epoch
+  br i1 %settled, label %check, label %read
+check:
+  %odd = trunc i64 %epoch to i1
+  br i1 %odd, label %wait, label %choose
+choose:
+  %needed = icmp slt i64 %thread, %threads
+  br i1 %needed, label %accept, label %idle
+idle:
+  %soon = icmp slt i64 %thread, %allowed
+  br i1 %soon, label %wait, label %rest
+accept:
+  call void @wake_children(i64 %thread, i64 %threads)
   %ends = icmp eq ptr %task, null
   br i1 %ends, label %end, label %run
+run:
+  call void @work(i64 %thread, ptr %task, ptr %closure, i64 %count, i64 %threads, i64 %epoch)
+  br label %wait
+wait:
+  %low = trunc i64 %epoch to i32
+  %changed = call i1 @spin_until(ptr @loop, i32 %low, i1 false)
+  br i1 %changed, label %read, label %rest
+rest:
+  call void @doze(i64 %thread, i64 %epoch)
+  br label %read
 end:
   ret ptr null
-run:
-  call void @work(i64 %thread)
-  store atomic i32 {_IDLE}, ptr %mailbox release, align 4
-  br label %wait
 }}
 """
 
@@ -259,13 +195,9 @@ check:
   %enough = icmp sge i64 %thread, %wanted
   br i1 %enough, label %done, label %start
 start:
-  %mailbox = {_slot("mailbox", "%thread")}
-  %asleep = {_slot("asleep", "%thread")}
-  %mutex = {_slot("mutex", "%thread")}
-  %condition = {_slot("condition", "%thread")}
-  %handle = {_slot("handle", "%thread")}
-  store i32 {_IDLE}, ptr %mailbox
-  store i32 0, ptr %asleep
+  %mutex = {slot("mutex", "%thread")}
+  %condition = {slot("condition", "%thread")}
+  %handle = {slot("handle", "%thread")}
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
   call i32 @pthread_attr_init(ptr %attributes)
@@ -284,6 +216,24 @@ done:
   ret i64 %threads
 }}
 
+define internal void @withdraw() #0 {{
+  %last = load atomic i64, ptr @loop monotonic, align 8
+  %odd = or i64 %last, 1
+  store atomic i64 %odd, ptr @loop monotonic, align 8
+  fence release
+  ret void
+}}
+
+; It follows `withdraw`, and gives the new epoch.
+define internal i64 @announce({_PARAMETERS}) #0 {{
+  {_STORES}
+  %odd = load atomic i64, ptr @loop monotonic, align 8
+  %epoch = add i64 %odd, 1
+  store atomic i64 %epoch, ptr @loop seq_cst, align 8
+  call void @wake_children(i64 0, i64 %threads)
+  ret i64 %epoch
+}}
+
 define void @tunewell_parallel(ptr %context, ptr %task, ptr %closure, i64 %count) #0 {{
   %allowed.at = {field("threads")}
   %allowed = load i64, ptr %allowed.at
@@ -293,34 +243,24 @@ define void @tunewell_parallel(ptr %context, ptr %task, ptr %closure, i64 %count
 claim:
   %swap = cmpxchg ptr @busy, i32 0, i32 1 acquire monotonic
   %claimed = extractvalue {{i32, i1}} %swap, 1
-  br i1 %claimed, label %describe, label %alone
+  br i1 %claimed, label %share, label %alone
 alone:
   %some = icmp sgt i64 %count, 0
   br i1 %some, label %serial, label %done
 serial:
   call void %task(ptr %closure, i64 0, i64 %count, i64 0)
   br label %done
-describe:
+share:
+  call void @withdraw()  ; New workers must not take the last loop for theirs.
   %threads = call i64 @grow(i64 %wanted)
-  %finest = mul i64 %threads, {_GRAINS_PER_THREAD}
-  %grains = call i64 @llvm.smin.i64(i64 %finest, i64 %count)
-  %loop.0 = insertvalue %Loop poison, ptr %task, 0
-  %loop.1 = insertvalue %Loop %loop.0, ptr %closure, 1
-  %loop.2 = insertvalue %Loop %loop.1, i64 %count, 2
-  %loop.3 = insertvalue %Loop %loop.2, i64 %grains, 3
-  %loop.4 = insertvalue %Loop %loop.3, i64 %threads, 4
-  store %Loop %loop.4, ptr @loop
-  br label %deal
-deal:
-  %dealt = phi i64 [0, %describe], [%dealt.next, %deal]
-  call void @deal(i64 %dealt, i64 %grains, i64 %threads)
-  %dealt.next = add i64 %dealt, 1
-  %all = icmp eq i64 %dealt.next, %threads
-  br i1 %all, label %workers, label %deal
-workers:
-  call void @each_worker(ptr @post, i64 %threads)
-  call void @work(i64 0)
-  call void @each_worker(ptr @revoke_or_await, i64 %threads)
+  %epoch = call i64 @announce({_PARAMETERS})
+  call void @work(i64 0, ptr %task, ptr %closure, i64 %count, i64 %threads, i64 %epoch)
+  %low = trunc i64 %epoch to i32
+  br label %wait
+wait:
+  %ended = call i1 @spin_until(ptr @finished, i32 %low, i1 true)
+  br i1 %ended, label %release, label %wait
+release:
   store atomic i32 0, ptr @busy release, align 4
   br label %done
 done:
@@ -337,35 +277,24 @@ claim:
   br i1 %claimed, label %stop, label %claim
 stop:
   %threads = load i64, ptr @started
-  store ptr null, ptr @loop
-  call void @each_worker(ptr @post, i64 %threads)
-  call void @each_worker(ptr @join, i64 %threads)
+  call void @withdraw()
+  call i64 @announce(ptr null, ptr null, i64 0, i64 %threads, i64 %threads)
+  br label %check
+check:
+  %thread = phi i64 [1, %stop], [%next, %join]
+  %more = icmp slt i64 %thread, %threads
+  br i1 %more, label %join, label %done
+join:
+  %handle.at = {slot("handle", "%thread")}
+  %handle = load i64, ptr %handle.at
+  call i32 @pthread_join(i64 %handle, ptr null)
+  %next = add i64 %thread, 1
+  br label %check
+done:
   store i64 1, ptr @started
   store atomic i32 0, ptr @busy release, align 4
   ret void
 }}
-
-define internal void @join(i64 %thread) #0 {{
-  %handle.at = {_slot("handle", "%thread")}
-  %handle = load i64, ptr %handle.at
-  call i32 @pthread_join(i64 %handle, ptr null)
-  ret void
-}}
-
-define internal void @each_worker(ptr %action, i64 %threads) #0 {{
-entry:
-  br label %check
-check:
-  %thread = phi i64 [1, %entry], [%next, %act]
-  %more = icmp slt i64 %thread, %threads
-  br i1 %more, label %act, label %done
-act:
-  call void %action(i64 %thread)
-  %next = add i64 %thread, 1
-  br label %check
-done:
-  ret void
-}}
 """
 
-POOL = _STATE + _WAITING + _WORKING + _CALLING
+POOL = _STATE + STEALING + _WAITING + _CALLING

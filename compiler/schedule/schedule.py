@@ -102,6 +102,7 @@ class Schedule:
     cache_read = _recorded(staging.cache_read)
     cache_write = _recorded(staging.cache_write)
     rfactor = _recorded(staging.rfactor)
+    split_reduction = _recorded(staging.split_reduction)
     transform_layout = _recorded(staging.transform_layout)
     pad = _recorded(staging.pad)
     loops = _recorded(_loops)

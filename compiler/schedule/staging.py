@@ -11,7 +11,7 @@ from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.bounds import out_of_bounds
 from tunewell.compiler.tir.expr import Buffer, Load
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Var, ceil_div, index
+from tunewell.compiler.tir.index import MAX_DIMENSION, Var, ceil_div, index
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block
 
@@ -98,6 +98,41 @@ def rfactor(state: State, stage: Stage, axis: int, factor: int) -> Stage:
     values = tuple(Load(part, tuple(map(index, partial.axes))) for part in parts)
     stage.domain = ()
     stage.define(replace(block, reduce_axes=(lane,), values=values, intrinsic=None))
+    state.stages.insert(state.stages.index(stage), added)
+    return added
+
+
+def split_reduction(state: State, stage: Stage, axis: int, size: int) -> Stage:
+    """`c[i] += a[i, k]` becomes `part[b, i] += a[i, b * size + k1]; c[i] += part[b, i]`.
+
+    `axis` numbers the reduction axes. Gives the first block. Computed inside the loop over `b`, it
+    stays in registers, while `c` is the partial accumulator. Computed on its own, threads share it.
+    """
+    state.require(stage, fresh=True)
+    block = stage.block
+    if not (0 <= axis < len(block.reduce_axes) and 1 <= size <= MAX_DIMENSION):
+        raise ScheduleError(f"{block.name!r} has no reduction axis {axis} with blocks of {size}")
+    if len(block.axes) > MAX_RANK:
+        raise ScheduleError(f"{block.name!r} has too many axes to gain another")
+    whole = block.reduce_axes[axis]
+    size = min(size, whole.extent or 1) if isinstance(whole.extent, int) else size
+    blocks, inner = Var(f"{whole.name}0", ceil_div(whole.extent, size)), Var(f"{whole.name}1", size)
+    position = {whole: index(blocks) * size + index(inner)}
+    axes = (blocks, *block.axes)
+    parts = tuple(_buffer(f"{b.name}_block", axes, b.dtype) for b in block.writes)
+    partial = replace(
+        block,
+        name=f"{block.name}_block",
+        axes=axes,
+        reduce_axes=tuple(inner if each is whole else each for each in block.reduce_axes),
+        writes=parts,
+        values=ex.substitute(block.values, position),
+    )
+    domain = [condition.substitute(position) for condition in stage.domain]
+    added = Stage(partial, (*domain, whole.extent - 1 - position[whole]))
+    values = tuple(Load(part, tuple(map(index, axes))) for part in parts)
+    stage.domain = ()
+    stage.define(replace(block, reduce_axes=(blocks,), values=values, intrinsic=None))
     state.stages.insert(state.stages.index(stage), added)
     return added
 

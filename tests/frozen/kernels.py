@@ -43,3 +43,13 @@ def imported_otherwise_since_the_first_release():
         np.array(10), "", [m.input()], lambda n, go, y: (m.Less(y, 3.0), m.Add(y, y)), [0]
     )
     return m, [m.Tanh(m.MatMul(normal(3, 3), x)), doubled]
+
+
+def with_other_algorithms_since_the_first_release():
+    """Its stored locks have an attention in three kernels, a TopK that sorts, and scalar boxes."""
+    m = Dynamic(23)
+    q, k, v = (m.input(1, heads, "s", 8) for heads in (4, 2, 2))
+    y = m.Reshape(m.Attention(q, k, v, is_causal=1), np.array([1, 8, -1]))
+    boxes, scores = m.input(1, 30, 4), m.input(1, 2, 30)
+    kept = m.NonMaxSuppression(boxes, scores, np.array([5]), np.float32([0.3]))
+    return m, [m.Tanh(m.MatMul(normal(3, 8), y)), m.TopK(scores, np.array([3]), outputs=2)[1], kept]

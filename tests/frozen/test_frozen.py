@@ -20,6 +20,7 @@ from tests.frozen.kernels import (
     changed_since_the_first_release,
     imported_otherwise_since_the_first_release,
     pinned_hashes,
+    with_other_algorithms_since_the_first_release,
 )
 from tests.onnx_graphs import run_onnxruntime
 from tunewell.compiler.lockfile.file import LOCK_VERSION
@@ -145,3 +146,11 @@ def test_an_old_lock_builds_a_graph_that_is_now_imported_otherwise():
             lock=lock,
             db=None,
         )
+
+
+def test_an_old_lock_builds_operators_that_have_other_algorithms_now():
+    m, outputs = with_other_algorithms_since_the_first_release()
+    lock = SAMPLES / f"algorithms-{platform.machine()}.lock"
+    with pytest.warns(UserWarning, match="computed otherwise.*attention") as caught:
+        m.check(outputs, [{"s": 5}, {"s": 300}], lock=lock, db=None)
+    assert not any("tanh" in str(w.message) for w in caught if "otherwise" in str(w.message))

@@ -13,6 +13,7 @@ from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.attention import by_group
 from tunewell.compiler.ops.checks import check_broadcasts_to
 from tunewell.compiler.tir.index import Dim
 
@@ -100,14 +101,7 @@ def _attention(op: OnnxNode) -> list[Node]:
     (batch, heads, length, _), (_, shared, total, _) = shape_of(q), shape_of(k)
     whole = (batch, heads, length, total)
 
-    def grouped(x: Node) -> Node:
-        """An axis more for the heads that share a key, which then broadcasts and is not copied."""
-        if heads == shared:
-            return x
-        first, own, *rest = (1,) * (4 - len(shape_of(x))) + shape_of(x)
-        split = (shared, heads // shared) if own == heads else (own, 1)
-        return call("reshape", x, shape=(first, *split, *rest))
-
+    grouped = partial(by_group, heads=heads, shared=shared)
     if not shared:
         raise Error("its keys have no heads; export the model again")
     stages: list[Node] = [_scores(op, grouped(q), grouped(k))]

@@ -32,6 +32,7 @@ from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.attention import by_group
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.tir.index import Dim
 
@@ -257,18 +258,16 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
 def _grouped_attention(
     op: OnnxNode, q: Node, k: Node, v: Node, seen: Node, bias: Node | None
 ) -> Node:
-    """The queries that share a key are the rows of one product, so that no key is copied."""
-    (batch, heads, length, size), (_, shared, total, _) = shape_of(q), shape_of(k)
-    rows = (batch, shared, heads // shared * length)
-    scores = _scores(op, call("reshape", q, shape=(*rows, size)), k)
-    scores = soft_capped(op, call("reshape", scores, shape=(batch, heads, length, total)))
-    scores = _where(seen, plus(scores, bias), op.like(-np.inf))
+    heads, (_, shared, total, _) = shape_of(q)[1], shape_of(k)
+    grouped = partial(by_group, heads=heads, shared=shared)
+    scores = soft_capped(op, _scores(op, grouped(q), grouped(k)))
+    scores = _where(grouped(seen), plus(scores, bias and grouped(bias)), op.like(-np.inf))
     if (op.attr("smooth_softmax") == 1) | bool(op.optional(11)):
-        sink = spread(expected(op[11], [heads]), 1, 4) if op.optional(11) else op.like(0)
-        sink = call("broadcast_to", sink, shape=(batch, heads, length, 1))
-        weights = call("softmax", call("concat", scores, sink, axis=3))
-        weights = call("slice", weights, axis=3, stop=total)
+        sink = grouped(spread(expected(op[11], [heads]), 1, 4)) if op.optional(11) else op.like(0)
+        sink = call("broadcast_to", sink, shape=(*shape_of(scores)[:-1], 1))
+        weights = call("softmax", call("concat", scores, sink, axis=-1))
+        weights = call("slice", weights, axis=-1, stop=total)
     else:
         weights = call("softmax", scores)
-    y = call("matmul", call("reshape", weights, shape=(*rows, total)), v)
+    y = call("matmul", weights, grouped(v))
     return merge_heads(call("reshape", y, shape=shape_of(q)))

@@ -8,8 +8,11 @@ from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node, Projection
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import least
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.index import MAX_DIMENSION, volume
+
+_WORTH_SORTING = 2  # A TopK of more than one in so many sorts its whole axis.
 
 
 def _flat(node: Node) -> Node:
@@ -26,13 +29,20 @@ def _along(op: OnnxNode) -> tuple[Node, int]:
 def _top_k(op: OnnxNode) -> list[Node]:
     op.attr("sorted")  # Sorted is one of the orders that are allowed.
     x, axis = _along(op)
-    order = call("argsort", x, axis=axis, descending=bool(op.attr("largest", 1)))
     counts = op.sizes(1, "K") if op.version >= 10 else [op.attr("k")]
     if not counts or len(counts) != 1 or (isinstance(counts[0], int) and counts[0] < 0):
         raise Error("its K must be one number, 0 or more")
-    count = op.vector(1) if counts[0] is None else integer(0)
-    known = replaced(op.shape, axis, counts[0])
-    indices = op.with_shape("take_first", known, order, count, axis=axis)
+    [k], length = counts, op.shape[axis]
+    how = {"axis": axis, "descending": bool(op.attr("largest", 1))}
+    count = call("reshape", op.vector(1), shape=()) if op.version >= 10 else integer(op.attr("k"))
+    if isinstance(k, int) and isinstance(length, int) and _WORTH_SORTING * k > length:
+        order = call("argsort", x, **how)
+    else:
+        order = call(
+            "argsort_first", x, count, room=length if k is None else least(k, length), **how
+        )
+    given = op.vector(1) if k is None else integer(0)
+    indices = op.with_shape("take_first", replaced(op.shape, axis, k), order, given, axis=axis)
     return [call("gather_elements", x, indices, axis=axis), indices]
 
 

@@ -15,6 +15,7 @@ from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import index
 
 _CHOICES = 7
+_MOST_IDLE = 1.3
 _LEAST_ROWS = 8  # Fewer positions than this in a band cannot fill a register tile.
 
 
@@ -25,7 +26,7 @@ def split_bands(
     each. `own` is the reduction that the stage computes anyway, tile by tile."""
     loops = list(loops)
     upstream = _upstream(ctx, stage)
-    heavy = [each for each in upstream if each is not own and _is_contraction(each)]
+    heavy = [each for each in upstream if each is not own and is_contraction(each)]
     if stage.at or not heavy or len(loops) < 2:
         return loops
     sch, (*rows, channels) = ctx.sch, loops
@@ -37,9 +38,13 @@ def split_bands(
     streaming = weights > ctx.l2_bytes * 3 // 4
     wanted = passing / (ctx.l2_bytes * (4 if streaming else 0.5))
     panel_sizes = _panel_sizes(ctx, stage, own, channels.typical, streaming)
-    if not (streaming and len(panel_sizes) > 1):
-        wanted = max(wanted, ctx.target.threads)
-    options = sorted(_bandings(rows), key=lambda option: _misfit(ctx, rows, option, wanted))
+    threads, across = ctx.target.threads, -(-channels.typical // panel_sizes[0])
+    wanted = max(wanted, threads / across)
+    options = sorted(_bandings(rows), key=lambda cut: _misfit(ctx, rows, cut, wanted, across))
+    # With too few pieces for the threads, each block had better be shared out on its own.
+    are_few = _idle(_count(rows, options[0]) * across, threads) > _MOST_IDLE
+    if threads > 2 and not ctx.decide("bands", (0, 1) if are_few and streaming else (1, 0)):
+        return loops
     depth = ctx.decide("band_axis", (depth for depth, _ in options[:_CHOICES]))
     size = ctx.decide("band_size", [size for at, size in options if at == depth][:_CHOICES])
     panel = ctx.decide("band_channels", panel_sizes)
@@ -50,7 +55,11 @@ def split_bands(
         outer.append(band)
     panels, loops[-1] = sch.split(channels, panel)
     sch.reorder([*outer, panels, *loops])
-    if prod(loop.typical for loop in outer) == 1:
+    count = prod(loop.typical for loop in outer)
+    # What a band's panels have in common is then computed beforehand, for all bands.
+    pays = _idle(count, threads) > 1.1 * _idle(count * panels.typical, threads)
+    ways = (1, 0) if pays else (0, 1) if threads > 1 and panels.typical > 1 else (0,)
+    if count == 1 or ctx.decide("share_panels", ways):
         bands = [sch.fuse([*outer, panels])]
     else:
         bands = [sch.fuse(outer), panels]
@@ -74,9 +83,10 @@ def _may_move(ctx: RuleContext, producer: Stage, stage: Stage) -> bool:
     return producer.block.time is stage.block.time and not ctx.state.is_output(producer)
 
 
-def _is_contraction(stage: Stage) -> bool:
-    reduced = stage.block.reduce_axes
-    return sum(any(map(access.uses, reduced)) for access in accesses(stage.block)) > 1
+def is_contraction(stage: Stage) -> bool:
+    reduced, reducer = stage.block.reduce_axes, stage.block.reducer
+    operands = sum(any(map(access.uses, reduced)) for access in accesses(stage.block))
+    return bool(reducer and reducer.op == "add") and operands > 1
 
 
 def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
@@ -89,11 +99,22 @@ def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
     return found
 
 
-def _misfit(ctx: RuleContext, rows: Sequence[Loop], cut: tuple[int, int], wanted: float) -> float:
+def _count(rows: Sequence[Loop], cut: tuple[int, int]) -> int:
+    depth, size = cut
+    return prod(loop.typical for loop in rows[:depth]) * -(-rows[depth].typical // size)
+
+
+def _idle(tasks: int, threads: int) -> float:
+    """How many times longer equal tasks take than if they could be cut finer."""
+    return -(-tasks // threads) * threads / tasks
+
+
+def _misfit(
+    ctx: RuleContext, rows: Sequence[Loop], cut: tuple[int, int], wanted: float, panels: int
+) -> float:
     """How far a cut is from the wanted number of bands, with what unevenness would cost."""
-    (depth, size), extents = cut, [loop.typical for loop in rows]
-    count = prod(extents[:depth]) * -(-extents[depth] // size)
-    turns = -(-count // ctx.target.threads) * ctx.target.threads if count > 1 else 1
+    (depth, size), extents, count = cut, [loop.typical for loop in rows], _count(rows, cut)
+    turns = count * _idle(count * panels, ctx.target.threads)
     waste = turns * size / prod(extents[: depth + 1]) - 1
     thin = size * prod(extents[depth + 1 :]) < _LEAST_ROWS
     return abs(log(count / max(wanted, 1))) + 4 * waste + thin
@@ -110,4 +131,6 @@ def _panel_sizes(
     sizes = [n * ctx.lanes(stage) for n in (4, 2, 3, 1, 8) if n * ctx.lanes(stage) < extent]
     if extent < 16 * ctx.lanes(stage):
         sizes.sort(key=lambda size: size * 4 > extent)
+    # A narrower panel costs less than a band more, which reads the weights again.
+    sizes.sort(key=lambda size: size * ctx.target.threads > extent and size != 2 * ctx.lanes(stage))
     return [*sizes, extent] if streaming else [extent, *sizes]

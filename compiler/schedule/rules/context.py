@@ -8,14 +8,16 @@ from typing import TypeAlias
 
 from tunewell.compiler.schedule.schedule import Schedule
 from tunewell.compiler.schedule.state import Loop, Stage, State
+from tunewell.compiler.target.caches import caches_of
 from tunewell.compiler.target.target import Target
+from tunewell.compiler.tir.expr import Buffer
 
 Chooser: TypeAlias = Callable[[str, tuple[int, ...]], int]
 
-L1_BYTES = 32 << 10
 # Handing a loop to other threads costs about a microsecond, and moves its data between cores.
 _MIN_PARALLEL_POINTS = 16384
 _TASKS_PER_THREAD = 16
+PART_POINTS = 32768  # The least in a part of one row or one sum that is a task of its own.
 # A symbolic dimension may well be this much larger or smaller than it was when tuned.
 _ROOM_TO_GROW = 4
 
@@ -26,6 +28,8 @@ class RuleContext:
     target: Target
     chooser: Chooser
     bands: list[Loop] = field(default_factory=list)  # Loops made for producers to be computed at.
+    strips: list[Loop] = field(default_factory=list)  # No producer goes deeper than these.
+    at_root: list[Buffer] = field(default_factory=list)  # Parts that threads compute, kept whole.
     _uses: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -34,8 +38,16 @@ class RuleContext:
 
     @property
     def l2_bytes(self) -> int:
-        """The least that processors with these vectors have for each core."""
-        return 1 << 20 if self.target.vector_bytes == 64 else 1 << 19
+        return caches_of(self.target).l2
+
+    @property
+    def l1_bytes(self) -> int:
+        return caches_of(self.target).l1
+
+    @property
+    def threads(self) -> int:
+        """A schedule for one thread has work for two, since its program may be loaded with more."""
+        return max(self.target.threads, 2)
 
     @property
     def is_dynamic(self) -> bool:
@@ -57,26 +69,29 @@ class RuleContext:
         name = what if self._uses[what] == 1 else f"{what}.{self._uses[what]}"
         return self.sch.sample(name, options, self.chooser(name, options))
 
-    def parallelize(self, stage: Stage, loops: Sequence[Loop], points: int) -> None:
-        """Share out enough of a stage's leading loops to keep threads evenly busy.
-
-        A schedule for one thread does so too, since its program may be loaded with more.
-        """
-        count = prod(loop.typical for loop in loops)
+    def parallelize(
+        self, stage: Stage, loops: Sequence[Loop], points: int, tasks: int = _TASKS_PER_THREAD
+    ) -> None:
+        """Share out enough of a stage's leading loops to keep threads evenly busy."""
         if any(not isinstance(loop.extent, int) for loop in loops):
             points *= _ROOM_TO_GROW
         if (
             stage.at
             or points < _MIN_PARALLEL_POINTS
-            or count == 1
+            or prod(loop.typical for loop in loops) == 1
             or loops[0] is not stage.loops[0]
         ):
             return
-        wanted = _TASKS_PER_THREAD * max(self.target.threads, 2)
         count = 1
-        while count < len(loops) and prod(map(_assured, loops[:count])) < wanted:
+        while count < len(loops) and prod(map(_assured, loops[:count])) < tasks * self.threads:
             count += 1
-        self.sch.parallel(self.sch.fuse(loops[:count]) if count > 1 else loops[0])
+        if self.target.threads > 1:
+            others = (n for n in (count + 1, count - 1) if 0 < n <= len(loops))
+            others = (n for n in others if loops[max(n, count) - 1].typical > 1)
+            alone = [0] * (points < _MIN_PARALLEL_POINTS * self.target.threads * 4)
+            count = self.decide("parallel_loops", (count, *others, *alone))
+        if count:
+            self.sch.parallel(self.sch.fuse(loops[:count]) if count > 1 else loops[0])
 
 
 def _assured(loop: Loop) -> int:

@@ -1,12 +1,15 @@
 """Blocks with no reduction: one vector loop, under loops that threads share."""
 
+from math import prod
+
 from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
-from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.context import PART_POINTS, RuleContext
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import Var, dim
 from tunewell.compiler.tir.nodes import Block
 
-_MAX_LINE_OPERATIONS = 200
+_MAX_VECTOR_OPERATIONS, _MAX_LINE_OPERATIONS = 80, 200
+_STRIP_ELEMENTS = 2048
 
 
 def schedule_elementwise(ctx: RuleContext, stage: Stage) -> None:
@@ -27,7 +30,9 @@ def schedule_elementwise(ctx: RuleContext, stage: Stage) -> None:
     gathers = [access for access in reads if access.stride(last) not in (0, 1, None)]
     across = [loop for loop in outer if any(access.stride(axes[loop]) == 1 for access in gathers)]
     lanes = ctx.lanes(stage)
-    cheap = operations(block) <= 30 and all(access.stride(last) in (0, 1) for access in reads)
+    cheap = operations(block) <= _MAX_VECTOR_OPERATIONS and all(
+        access.stride(last) in (0, 1) for access in reads
+    )
     vectors = ctx.decide("vectors", (4, 2, 1, 8) if cheap and not few else (1, 2))
     lines = []
     units = [loop for loop in stage.loops if loop.extent == 1]
@@ -48,8 +53,26 @@ def schedule_elementwise(ctx: RuleContext, stage: Stage) -> None:
 
     # Whole rows stay together where other blocks may be computed for each of them.
     feeds = any(ctx.state.producer(buffer) for buffer in block.reads)
-    shared = outer[:-1] if feeds and len(outer) > 1 else outer
+    rows = prod(loop.typical for loop in outer[:-1])
+    are_few = rows < ctx.threads and points(block) >= 4 * PART_POINTS
+    shared = outer[:-1] if feeds and len(outer) > 1 and not are_few else outer
+    height = _strip_rows(ctx, stage, shared[-1]) if shared != outer and not across else 1
+    if height > 1:
+        shared[-1], line = sch.split(shared[-1], height)
     ctx.parallelize(stage, [*units, *shared], points(block) * max(operations(block) // 4, 1))
+    if height > 1:
+        ctx.strips.append(stage.loops[stage.loops.index(line) - 1])
+
+
+def _strip_rows(ctx: RuleContext, stage: Stage, rows: Loop) -> int:
+    """Each pass over a short row waits for the last one's result, unless rows take turns."""
+    block, stages = stage.block, ctx.state.stages
+    outer = tuple(axis.extent for axis in block.axes[:-1])
+    by_row = (tuple(axis.extent for axis in s.block.axes) for s in stages if s.block.reducer)
+    if stage.at or outer not in by_row or not outer or rows.extent != outer[-1]:
+        return 1
+    most = min(_STRIP_ELEMENTS // block.axes[-1].typical, rows.typical // (2 * ctx.threads))
+    return ctx.decide("strip_rows", (*(n for n in (8, 4, 2) if n <= most), 1))
 
 
 def split_line(ctx: RuleContext, loop: Loop, cost: int) -> list[Loop]:

@@ -3,8 +3,10 @@
 from contextlib import suppress
 
 from tunewell.compiler.errors import ScheduleError
-from tunewell.compiler.schedule.rules.access import accesses, operations, points
+from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
+from tunewell.compiler.schedule.rules.bands import is_contraction
 from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.locality import grown_volume
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.dots import find_dot
@@ -12,7 +14,12 @@ from tunewell.compiler.tir.index import Index
 from tunewell.compiler.tir.nodes import Block
 
 _MAX_OPERATIONS = 400
-_MANY_CHANNELS = 16
+_MANY_CHANNELS, _FEW_ROWS = 16, 8
+_CHEAP_OPERATIONS = 48
+_LARGE, _LARGE_ELEMENTS = (
+    1024,
+    4096,
+)  # What a symbolic size counts as, and what is worth not storing.
 
 
 def inline_blocks(ctx: RuleContext) -> None:
@@ -38,10 +45,36 @@ def _should_inline(ctx: RuleContext, stage: Stage) -> bool:
         if repeats and block.axes and any(_needs_dense(consumer, stage) for consumer in reads):
             return all(access.stride(block.axes[-1]) == 1 for access in accesses(block))
         return not (repeats and any(access.scattered for access in accesses(block)))
+    if all(_is_barely_reused(consumer, stage) for consumer in reads):
+        return True
     if _is_border(stage) and (repeats or any(consumer.block.reduce_axes for consumer in reads)):
         # A test for each load is cheap beside a vector of work, and dear beside one element.
         return all(_slides(c, stage) for c in reads) and bool(ctx.decide("inline_border", (1, 0)))
-    return not repeats
+    return not repeats or (_expands(ctx, stage) and not any(map(is_contraction, reads)))
+
+
+def _is_barely_reused(consumer: Stage, producer: Stage) -> bool:
+    """A padded or scaled copy does not pay for the few rows of a contraction, as in decoding."""
+    block, positions = producer.block, (ex.indices(x) for x in consumer.loads_of(producer))
+    return (
+        is_contraction(consumer)
+        and len(block.loads) == 1
+        and operations(block) <= 8
+        and points(consumer.block) <= _FEW_ROWS * points(block)
+        and all(len(at.leaves) <= 1 for element in positions for at in element)
+        and tested_axes(block).isdisjoint(block.axes[-1:])
+    )
+
+
+def _expands(ctx: RuleContext, stage: Stage) -> bool:
+    """Whether it is cheap, and far larger than all that it is made from, as a causal mask is."""
+    sources, work = set(stage.block.reads), operations(stage.block)
+    for each in ctx.state.stages[::-1]:
+        if not (sources.isdisjoint(each.block.writes) or each.block.reducer or each.block.routine):
+            sources = sources.difference(each.block.writes).union(each.block.reads)
+            work += operations(each.block)
+    size, *given = (grown_volume(b.shape, _LARGE) for b in (stage.block.writes[0], *sources))
+    return work <= _CHEAP_OPERATIONS and size >= _LARGE_ELEMENTS and size >= 16 * sum(given)
 
 
 def _needs_dense(consumer: Stage, producer: Stage) -> bool:

@@ -23,13 +23,17 @@ def place(ctx: RuleContext, stage: Stage, *, coarse: bool = False) -> None:
     consumers = state.consumers(stage)
     if state.is_output(stage) or {each.block.time for each in consumers} != {block.time}:
         return
+    if not set(ctx.at_root).isdisjoint(block.reads + block.writes):
+        return
     nests = [state.around(consumer) for consumer in consumers]
     shared = [loop for loop in nests[0][:_MAX_DEPTH] if all(loop in nest for nest in nests)]
     least = case_periods(state, stage)
 
     bands, free, bearable = list[int](), list[int](), list[int]()
     for depth, loop in enumerate(shared, 1):
-        if loop.kind in ("vector", "unrolled", "tensorized") or loop.reduces or not loop.typical:
+        if loop.kind in ("vector", "unrolled", "tensorized") or not loop.typical:
+            break
+        if (loop.reduces and loop not in ctx.bands) or set(shared[: depth - 1]) & set(ctx.strips):
             break
         if loop.typical == 1:
             continue
@@ -51,15 +55,17 @@ def _repeats(ctx: RuleContext, stage: Stage, loops: Sequence[Loop], region: Sequ
     spatial = [each.extent for each in ctx.state.around(owner) if not each.reduces]
 
     def at(least: int) -> float:
-        done = _volume([*(loop.extent for loop in loops), *region], least)
+        done = grown_volume([*(loop.extent for loop in loops), *region], least)
         # A ragged last iteration does less than the others, so it is not counted in full.
-        slack = max(_volume(spatial, least) / _volume(owner.block.writes[0].shape, least), 1)
-        return done / _volume(stage.block.writes[0].shape, least) / slack
+        slack = max(
+            grown_volume(spatial, least) / grown_volume(owner.block.writes[0].shape, least), 1
+        )
+        return done / grown_volume(stage.block.writes[0].shape, least) / slack
 
     return max(map(at, _LEAST_SIZES if ctx.is_dynamic else _LEAST_SIZES[:1]))
 
 
-def _volume(sizes: Iterable[Dim], least: int) -> int:
+def grown_volume(sizes: Iterable[Dim], least: int) -> int:
     """Unlike `typical`, it is the same for a fused loop as for the loops that it was made of."""
     sizes = list(sizes)
     grown = {symbol: index(max(symbol.size, least)) for symbol in symbols(sizes)}

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.loops import MAX_PREFETCH_TURNS
 from tunewell.compiler.schedule.rules.access import Access, accesses, points
-from tunewell.compiler.schedule.rules.context import L1_BYTES, RuleContext
-from tunewell.compiler.schedule.rules.elementwise import split_line
+from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise, split_line
+from tunewell.compiler.schedule.rules.locality import place
 from tunewell.compiler.schedule.rules.register_model import is_packed_weight
 from tunewell.compiler.schedule.staging import MAX_TILE, can_cache, used_axes
-from tunewell.compiler.schedule.state import Stage
+from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir import expr as ex
-from tunewell.compiler.tir.index import Var
+from tunewell.compiler.tir.index import Index, Var, index
 
 _PREFETCH_BYTES = (4160, 0, 16448)  # Whole lines, and an odd number of them, unlike most panels.
 _MIN_REUSE = 32  # How often a copy must be read to pay for itself, when the original would do.
@@ -22,11 +23,12 @@ _MIN_REUSE = 32  # How often a copy must be read to pay for itself, when the ori
 class Sweep(NamedTuple):
     """How tiles pass over a reduction: `turns` of them in a row use one panel, and a `band` of
     the vector axis is finished before the next begins. An instruction takes `depth` steps
-    of the innermost reduction axis."""
+    of the innermost reduction axis. `blocks` are the axis and the loop of a sum in blocks."""
 
     turns: int
     band: int
     depth: int
+    blocks: tuple[Var, Loop] | None = None
 
 
 def pack_operands(
@@ -42,19 +44,32 @@ def pack_operands(
             continue
         depth = sweep.depth if tiled is vector_axis else 1
         if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
-            dimensions = [at.leaves for at in ex.indices(access.load)]
             where = (stage.block.writes + stage.block.reads).index(buffer)
-            band = sweep.band if tiled is vector_axis and not ctx.is_dynamic else tiled.typical
-            _tile(ctx, stage, where, dimensions, tiled, (band, sizes[tiled], depth), reducing)
-            if tiled is vector_axis and buffer.nbytes > L1_BYTES:
+            banded = tiled is vector_axis and (sweep.blocks or not ctx.is_dynamic)
+            cuts = sweep.band if banded else tiled.typical, sizes[tiled], depth
+            blocks = sweep.blocks and sweep.blocks[0]
+            _tile(ctx, stage, where, ex.indices(access.load), tiled, cuts, reducing, blocks)
+            if tiled is vector_axis and buffer.nbytes > ctx.l1_bytes:
                 panel = prod(axis.typical for axis in reducing if access.uses(axis)) * sizes[tiled]
                 _prefetch_weights(ctx, stage, panel * ITEMSIZE[buffer.dtype], sweep.turns)
+        elif sweep.blocks and tiled is not vector_axis and access.stride(reducing[-1]) == 1:
+            _pack_rows(ctx, stage, access, sweep.blocks[1])
         elif (
             not suits_dot(access, tiled, reducing[-1], depth)
             if depth > 1
             else _should_copy(ctx, stage, access, tiled, tiled is vector_axis, reducing)
         ):
             _copy(ctx, stage, access, tiled, (sizes[tiled], depth), reducing)
+
+
+def _pack_rows(ctx: RuleContext, stage: Stage, access: Access, block: Loop) -> None:
+    """A dense copy of a block's rows spreads over the cache's sets, wherever the rows lie."""
+    if can_cache(ctx.state, access.load) and ctx.decide("pack_rows", (0, 1)):
+        copy = ctx.sch.cache_read(stage, access.number)
+        ctx.sch.compute_at(copy, block)
+        *_, depth = copy.typical_extents
+        ctx.sch.pad(copy, 0, len(copy.extents) - 1, depth + 16)
+        schedule_elementwise(ctx, copy)
 
 
 def suits_dot(access: Access, lanes: Var, summed: Var, depth: int) -> bool:
@@ -79,7 +94,7 @@ def pack_panels(ctx: RuleContext, stage: Stage) -> None:
         if (
             width < min(axis.typical, MAX_TILE)
             and not ctx.is_dynamic
-            and buffer.nbytes > L1_BYTES
+            and buffer.nbytes > ctx.l1_bytes
             and buffer not in ctx.state.layouts
             and all(is_packed_weight(ctx, a, axis) and a.stride(axis) == 1 for a in reads)
         ):
@@ -110,11 +125,11 @@ def _should_copy(
     if ctx.state.producer(access.load.buffer):
         return False
     nbytes = size * ITEMSIZE[access.load.dtype]
-    if nbytes <= L1_BYTES or reuse < _MIN_REUSE // 4:
+    if nbytes <= ctx.l1_bytes or reuse < _MIN_REUSE // 4:
         return False
     if not as_vector and access.stride(reducing[-1]) == 1:
         return False
-    pays = reuse >= _MIN_REUSE * (1 if as_vector else 4) and nbytes > 8 * L1_BYTES
+    pays = reuse >= _MIN_REUSE * (1 if as_vector else 4) and nbytes > 8 * ctx.l1_bytes
     return bool(ctx.decide("copy_operand", (1, 0) if pays else (0, 1)))
 
 
@@ -129,9 +144,8 @@ def _copy(
     sch, size = ctx.sch, sizes[0]
     axes = used_axes(stage.block, access.load)
     copy = sch.cache_read(stage, access.number)
-    _tile(
-        ctx, copy, 0, [frozenset([axis]) for axis in axes], tiled, (tiled.typical, *sizes), reducing
-    )
+    place(ctx, copy, coarse=True)
+    _tile(ctx, copy, 0, list(map(index, axes)), tiled, (tiled.typical, *sizes), reducing)
     loops = dict(zip(axes, copy.loops, strict=True))
     loops[tiled], inner = sch.split(loops[tiled], size)
 
@@ -155,26 +169,37 @@ def _tile(
     ctx: RuleContext,
     stage: Stage,
     buffer: int,
-    dimensions: Sequence[frozenset[object]],
+    element: Sequence[Index],
     tiled: Var,
     sizes: tuple[int, int, int],
     reducing: Sequence[Var],
+    blocks: Var | None = None,
 ) -> None:
-    """Lay a buffer out as `[band][others][panel][reduction axes][lanes][steps]`, given each
-    dimension's axes, the sizes of a band and a panel, and the steps of one instruction."""
+    """Lay a buffer out as `[band][others][panel][reduction axes][lanes][steps]`, given the element
+    that is read, the sizes of a band and a panel, and the steps of one instruction. The blocks of
+    a sum count among the others."""
+    dimensions = [at.leaves for at in element]
 
     def depth(dimension: int) -> int:
         inside = [n for n, axis in enumerate(reducing, 2) if axis in dimensions[dimension]]
         return 1 if tiled in dimensions[dimension] else max(inside, default=0)
 
+    def cut(dimension: int, size: int) -> int:
+        tiles.extend((dimension, size))
+        return len(element) + len(tiles) // 2 - 1
+
     along = next(n for n, axes in enumerate(dimensions) if tiled in axes)
-    (band, size, steps), rank = sizes, len(dimensions)
-    order, tiles = sorted(range(rank), key=depth), [along, size]
-    if band < min(tiled.typical, MAX_TILE) and band % size == 0:
-        order = [along, *(rank if dimension == along else dimension for dimension in order)]
-        tiles = [along, band, rank, size]
-    order.append(len(order))
+    (band, size, steps), tiles = sizes, list[int]()
+    order = sorted(range(len(element)), key=depth)
+    summed = next((n for n, axes in enumerate(dimensions) if reducing[-1] in axes), 0)
+    for dimension, at in enumerate(element):
+        if blocks and (rows := at.terms.get(blocks, 0)) > 1:
+            order[order.index(dimension)] = inner = cut(dimension, rows)
+            order, summed = [dimension, *order], inner if summed == dimension else summed
+    if band < min(tiled.typical, MAX_TILE + 1) and band % size == 0:
+        order[order.index(along)] = inner = cut(along, band)
+        order, along = [along, *order], inner
+    order.append(cut(along, size))
     if steps > 1:
-        tiles += [next(n for n, axes in enumerate(dimensions) if reducing[-1] in axes), steps]
-        order.append(len(order))
+        order.append(cut(summed, steps))
     ctx.sch.transform_layout(stage, buffer, tiles, order)

@@ -3,16 +3,17 @@
 from tunewell.compiler.schedule.loops import MAX_VECTOR_EXTENT
 from tunewell.compiler.schedule.rules.access import accesses, operations, points
 from tunewell.compiler.schedule.rules.bands import split_bands
-from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.context import PART_POINTS, RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
+from tunewell.compiler.schedule.rules.merging import merges_blocks, schedule_merge
 from tunewell.compiler.schedule.rules.register_model import cost_across, is_packed_weight
 from tunewell.compiler.schedule.rules.register_tile import schedule_tiles
 from tunewell.compiler.schedule.state import Stage, reads_in_place
 from tunewell.compiler.tir.index import Var
 
 _HORIZONTAL_CYCLES = 20
-_WORTH_TRYING = 1.5  # Times the best estimate.
+_WORTH_TRYING = 2  # Times the best estimate.
 
 
 def trailed_reduction(ctx: RuleContext, epilogue: Stage) -> Stage | None:
@@ -30,9 +31,14 @@ def trailed_reduction(ctx: RuleContext, epilogue: Stage) -> Stage | None:
     return max(candidates, key=lambda stage: points(stage.block), default=None)
 
 
-def schedule_reduction(ctx: RuleContext, stage: Stage, epilogue: Stage | None) -> None:
+def schedule_reduction(
+    ctx: RuleContext, stage: Stage, epilogue: Stage | None, *, may_split: bool = True
+) -> None:
     """Vectors run across neighbouring outputs, or along a reduction axis."""
     block = stage.block
+    if merges_blocks(ctx, stage):
+        schedule_merge(ctx, stage, epilogue or ctx.sch.cache_write(stage))
+        return
     costs = {
         number: cost_along(ctx, stage, axis)
         if axis in block.reduce_axes
@@ -51,6 +57,11 @@ def schedule_reduction(ctx: RuleContext, stage: Stage, epilogue: Stage | None) -
     worthy = (n for n in ranked if costs[n] <= best * _WORTH_TRYING)
     choices = [n for n in worthy if n >= last or ranked[0] != last]
     chosen = ctx.decide("vector_axis", [last] if _must_take(ctx, stage, last) else choices)
+    tasks = block.writes[0].size // (ctx.lanes(stage) if chosen < len(block.axes) else 1)
+    if tasks < ctx.threads and may_split and (part := _split_among_threads(ctx, stage)):
+        schedule_reduction(ctx, stage, epilogue, may_split=False)
+        schedule_reduction(ctx, part, None, may_split=False)
+        return
     if chosen < len(block.axes):
         epilogue = epilogue or ctx.sch.cache_write(stage)
         place(ctx, epilogue, coarse=True)
@@ -61,6 +72,23 @@ def schedule_reduction(ctx: RuleContext, stage: Stage, epilogue: Stage | None) -
         place(ctx, epilogue)
         schedule_elementwise(ctx, epilogue)
     _schedule_along(ctx, stage, chosen - len(block.axes))
+
+
+def _split_among_threads(ctx: RuleContext, stage: Stage) -> Stage | None:
+    """A long reduction with few results is taken in parts. Their size is in the schedule and they
+    are combined in order, so the result does not depend on which thread took which."""
+    block = stage.block
+    long = next((axis for axis in block.reduce_axes if axis.typical > 1), None)
+    if not long or block.intrinsic or points(block) < 4 * PART_POINTS or ctx.bands:
+        return None
+    least = -(-PART_POINTS * long.typical // points(block))
+    sizes = (max(least, -(-long.typical // parts)) for parts in (64, 16, 256))
+    whole = [-(-size // 64) * 64 if size > 16 else size for size in sizes]
+    if size := ctx.decide("part_size", (*(n for n in whole if n < long.typical), 0)):
+        part = ctx.sch.split_reduction(stage, block.reduce_axes.index(long), size)
+        ctx.at_root += part.block.writes
+        return part
+    return None
 
 
 def _must_take(ctx: RuleContext, stage: Stage, number: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import gcd, prod
 
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -71,9 +72,14 @@ def accumulators(ctx: RuleContext, stage: Stage, extra_operations: int) -> int:
 
 
 def ranked_tiles(
-    ctx: RuleContext, stage: Stage, axis: Var, extents: dict[Var, int], extra_operations: int
+    ctx: RuleContext,
+    stage: Stage,
+    axis: Var,
+    extents: dict[Var, int],
+    extra_operations: int,
+    threads: int = 1,
 ) -> list[Tile]:
-    """The tiles that fit the registers, fastest first."""
+    """The tiles that fit the registers, fastest first if so many threads share them."""
     block, reads = stage.block, accesses(stage.block)
     total_vectors = -(-extents[axis] // ctx.lanes(stage))
     others = [each for each in block.axes if each is not axis and extents[each] > 1]
@@ -89,6 +95,10 @@ def ranked_tiles(
         spare -= 0 if ctx.target.has_dot(dot[0].left, dot[0].right) else _WIDENING_REGISTERS
 
     fixed = [read for read in reads if not _is_staggered(ctx, read)]
+
+    # A window's tile shares its loads along the rows, so it is best tall, if no row needs memory.
+    is_near = is_window(reads, axis) and sum(r.load.buffer.nbytes for r in reads) <= ctx.l2_bytes
+    cycles_of = partial(_cycles, steps=steps, each_row=1 if is_near else _ROW_CYCLES)
 
     tiles = []
     for preference, row_axis in enumerate(row_axes):
@@ -107,9 +117,9 @@ def ranked_tiles(
                 0 if isinstance(axis.extent, int) else -total_vectors % vectors
             )
             for rows in range(1, max(most, 1) + 1):
-                cycles = _cycles(total_rows, rows, width, vectors, steps, uses)
+                cycles = cycles_of(total_rows, rows, width, vectors, uses)
                 if varying:
-                    others_too = _cycles(NOMINAL, rows, width, vectors, steps, uses) / NOMINAL
+                    others_too = cycles_of(NOMINAL, rows, width, vectors, uses) / NOMINAL
                     cycles += _OTHER_SIZES * (others_too * total_rows - cycles)
                 # Later axes lie closer in memory, and a remainder costs code.
                 ragged = bool(total_rows % rows) + bool(total_vectors % vectors)
@@ -118,6 +128,8 @@ def ranked_tiles(
                     bias *= 1.5
                 if is_window(reads, axis) and rows * vectors > _IN_FLIGHT:
                     bias *= 1.3  # The registers are better spent on loads that steps share.
+                count = repeats * -(-total_rows // rows) * -(-total_vectors // vectors)
+                bias *= -(-count // threads) * threads / count  # Some threads are left idle.
                 tiles.append(Tile(row_axis, rows, vectors, cycles * repeats * bias))
     return sorted(tiles, key=lambda tile: tile.cycles)
 
@@ -136,10 +148,16 @@ def _crowding(reads: list[Access], row_axis: Var) -> float:
 
 
 def _cycles(
-    total_rows: int, rows: int, width: int, vectors: int, steps: int, uses: list[tuple[bool, bool]]
+    total_rows: int,
+    rows: int,
+    width: int,
+    vectors: int,
+    uses: list[tuple[bool, bool]],
+    steps: int,
+    each_row: int,
 ) -> float:
     return sum(
-        row_count * count * (steps * _step_cycles(m, n, uses) + m * (n + _ROW_CYCLES))
+        row_count * count * (steps * _step_cycles(m, n, uses) + m * (n + each_row))
         for m, row_count in _pieces(total_rows, rows)
         for n, count in _pieces(width, vectors)
     )

@@ -13,6 +13,7 @@ from math import prod
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.loops import MAX_PREFETCH_BYTES
 from tunewell.compiler.schedule.rules.access import Access, accesses, operations, points
+from tunewell.compiler.schedule.rules.blocking import block_tiles, choose_sum_block
 from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.packing import Sweep, pack_operands, suits_dot
 from tunewell.compiler.schedule.rules.register_model import (
@@ -28,8 +29,8 @@ from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.dots import Dot, find_dot
 from tunewell.compiler.tir.index import Var
 
-_WORTH_TRYING = 1.4  # Times the best tile's estimate.
-_MAX_BODY_OPERATIONS = 1600
+_WORTH_TRYING = 2  # Times the best tile's estimate.
+_USUAL_BODY_OPERATIONS, _MAX_BODY_OPERATIONS = 256, 1600
 _MAX_WINDOW = 49
 
 
@@ -38,11 +39,16 @@ def schedule_tiles(
 ) -> None:
     """Tile `loops`, the epilogue's for each axis, and compute the reduction `stage` for each tile,
     in vectors along `axis`."""
-    sch, block, lanes = ctx.sch, stage.block, ctx.lanes(stage)
-    reads = accesses(block)
+    sch, block, reads = ctx.sch, stage.block, accesses(stage.block)
     outer = dict(zip(block.axes, loops, strict=True))
     extents = {each: loop.typical for each, loop in outer.items()}
-    sizes = _choose_sizes(ctx, stage, operations(epilogue.block), extents, axis)
+    threads = 1 if epilogue.at or loops[0] is not epilogue.loops[0] else ctx.target.threads
+    sizes = _choose_sizes(ctx, stage, operations(epilogue.block), extents, axis, threads)
+
+    if steps := choose_sum_block(ctx, stage, epilogue, sizes):
+        stage, at, sweep = block_tiles(ctx, stage, epilogue, sizes, steps)
+        _sum_in_registers(ctx, stage, at, sizes, sweep)
+        return
 
     inner = []
     for each, size in sizes.items():
@@ -66,8 +72,17 @@ def schedule_tiles(
     _spread(ctx, inner)
     _prefetch_results(ctx, epilogue, stage, sizes)
     ctx.parallelize(epilogue, [*batch, *ordered], points(block) // 4 + block.writes[0].size)
+    at = epilogue.loops[-len(inner) - 1]
+    _sum_in_registers(ctx, stage, at, sizes, Sweep(turns, extents[axis], 1))
 
-    sch.compute_at(stage, epilogue.loops[-len(inner) - 1])
+
+def _sum_in_registers(
+    ctx: RuleContext, stage: Stage, at: Loop, sizes: Mapping[Var, int], sweep: Sweep
+) -> None:
+    """Compute one tile of a reduction at a loop, and lay its operands out for that."""
+    sch, block, lanes, (*_, axis) = ctx.sch, stage.block, ctx.lanes(stage), sizes
+    reads = accesses(block)
+    sch.compute_at(stage, at)
     own = dict(zip(block.all_axes, stage.loops, strict=True))
     reducing = _reduction_order(block.reduce_axes, axis, reads)
     rest = [each for each in block.axes if each not in sizes]
@@ -92,16 +107,16 @@ def schedule_tiles(
         body *= own[each].typical
         sch.unroll(own[each])
     free = [own[each] for each in reducing if each not in given]
-    _unroll_reduction(ctx, free, body, is_window(reads, axis))
-    pack_operands(ctx, stage, sizes, reducing, Sweep(turns, extents[axis], dot.depth if dot else 1))
+    _unroll_reduction(ctx, free, body, is_window(reads, axis), bool(find_dot(block)))
+    pack_operands(ctx, stage, sizes, reducing, sweep._replace(depth=dot.depth if dot else 1))
 
 
 def _choose_sizes(
-    ctx: RuleContext, stage: Stage, extra: int, extents: dict[Var, int], axis: Var
+    ctx: RuleContext, stage: Stage, extra: int, extents: dict[Var, int], axis: Var, threads: int
 ) -> dict[Var, int]:
     """The register tile's size along each of its axes. The vector axis comes last."""
     block, reads = stage.block, accesses(stage.block)
-    ranked = ranked_tiles(ctx, stage, axis, extents, extra)
+    ranked = ranked_tiles(ctx, stage, axis, extents, extra, threads)
     if block.intrinsic and block.intrinsic[0]:
         return _around_intrinsic(ctx, stage, block.intrinsic[0], extra)
     if ctx.is_dynamic and any(is_packed_weight(ctx, read, axis) for read in reads):
@@ -237,7 +252,9 @@ def _reduction_order(axes: Sequence[Var], axis: Var, reads: list[Access]) -> lis
     return sorted(axes, key=lambda each: (each.typical > 1, -abs(leader.stride(each) or 1 << 40)))
 
 
-def _unroll_reduction(ctx: RuleContext, loops: Sequence[Loop], body: int, window: bool) -> None:
+def _unroll_reduction(
+    ctx: RuleContext, loops: Sequence[Loop], body: int, window: bool, dot: bool
+) -> None:
     """Unroll short loops whole, from the inside. A window's steps then share their loads."""
     loops = list(takewhile(lambda loop: isinstance(loop.extent, int), loops[::-1]))[::-1]
     loops = [loop for loop in loops if loop.typical > 1]
@@ -246,8 +263,14 @@ def _unroll_reduction(ctx: RuleContext, loops: Sequence[Loop], body: int, window
     last = loops[-1].typical
     whole = [prod(loop.typical for loop in loops[start:]) for start in range(len(loops))]
     whole = [n for n in whole if n <= _MAX_WINDOW and n * body <= _MAX_BODY_OPERATIONS]
-    partly = [n for n in (2, 4) if last % n == 0 and n < last and n * body <= _MAX_BODY_OPERATIONS]
+    partly = [
+        n for n in (2, 4, 8) if last % n == 0 and n < last and n * body <= _MAX_BODY_OPERATIONS
+    ]
     first = whole if window else [n for n in whole if n <= 4]
+    # Counting steps takes slots that a core's other thread competes for. But a dynamic kernel has
+    # a loop for each number of rows, and would be slow to build.
+    if not (window or dot or ctx.is_dynamic):
+        first += [n for n in (4, 2) if n in partly and n * body <= _USUAL_BODY_OPERATIONS]
     steps = ctx.decide("unroll", (*first, 1, *partly, *whole))
     if 1 < steps < last:
         ctx.sch.unroll(ctx.sch.split(loops[-1], steps)[1])

@@ -156,3 +156,33 @@ def test_non_max_suppression():
         {"limit": np.int64([0])},
         {"boxes": normal(1, 0, 4), "scores": normal(1, 3, 0)},
     )
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", "float64", "uint8", "int32", "uint32", "int64", "uint64"]
+)
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_first_few_of_a_long_axis_are_those_of_a_stable_sort(dtype, largest):
+    if dtype.startswith("float"):
+        ordered = np.array([-np.inf, -2, -1e-45, 0, 1e-45, 3, np.inf, np.nan], dtype)
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        ordered = np.array([low, low + 1, 5, 6, 7, 100, high - 1, high], dtype)
+    rng = np.random.default_rng(0)
+    ranks = rng.choice(8, (3, 333, 2), p=[0.01, 0.02, 0.2, 0.27, 0.27, 0.2, 0.02, 0.01])
+    ranks[1, :, 0], ranks[1, :, 1], ranks[2] = 0, 7, np.sort(ranks[2], axis=0)
+    x, m = ordered[ranks], Model()
+    x[(x == 0) & (rng.random(x.shape) < 0.5)] *= np.array(-1).astype(dtype)
+    data, count = m.input(x, shape=[3, "n", 2]), m.input(np.int64([0]))
+    outputs = [
+        m.TopK(data, k, axis=1, largest=largest, outputs=2)[1] for k in (count, np.int64([9]))
+    ]
+    program, order = (
+        compiled(m.build(*outputs)),
+        np.argsort(-ranks if largest else ranks, 1, "stable"),
+    )
+    assert not any(kernel["anchor"] == "argsort" for kernel in program.report["kernels"])
+    for k in 0, 1, 40, 333:
+        given, fixed = program.run(m.feeds | {count: np.int64([k])}).values()
+        np.testing.assert_array_equal(given, order[:, :k])
+        np.testing.assert_array_equal(fixed, order[:, :9])

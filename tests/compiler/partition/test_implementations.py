@@ -99,8 +99,9 @@ def test_a_pointwise_convolution_is_a_matmul_unless_its_epilogue_varies_by_image
 @pytest.mark.parametrize("scaled_first", [False, True])
 def test_attention_is_two_kernels_and_holds_no_whole_score_matrix(scaled_first):
     length = 600
-    program = nets.preferring(nets.attention(length, scaled_first), "attention")
-    assert nets.implementations(program) == ["matmul", "attention"]
+    network = m, output = nets.attention(length, scaled_first)
+    nets.check(program := compiled(m.build(output)), network)
+    assert [kernel["anchor"] for kernel in program.report["kernels"]] == ["matmul", "attention"]
     executable = program._executable
     assert (
         executable.arena_bytes + executable.entry.scratch_bytes(1) < 2 * 3 * length * length * 4 / 3

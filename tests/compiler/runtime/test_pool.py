@@ -37,6 +37,23 @@ def test_many_short_loops_lose_no_iteration():
     census(5, 3, calls=100_000)
 
 
+def test_loops_of_changing_sizes_lose_no_iteration_to_workers_that_come_late():
+    rng, counts = np.random.default_rng(0), (2, 3, 5, 16, 70, 3000)
+    pairs = [(count, threads) for count in counts for threads in (2, 3, 6, 23)]
+    loaded = [LoadedKernel(census_kernel(count), threads) for count, threads in pairs]
+    visits, picks = np.zeros((len(pairs), 2, 3001), "int64"), rng.integers(len(pairs), size=1000)
+    for pick in picks:
+        loaded[pick].time([list(visits[pick])], 3)
+    for (count, threads), own, calls in zip(pairs, visits, np.bincount(picks), strict=True):
+        assert (own[0, :count] == 3 * calls).all() and not own[0, count:].any()
+        assert own[1].max() < threads
+
+
+def test_workers_wake_each_other():
+    time.sleep(0.02)
+    assert set(census(240, 24, microseconds=5000)) == set(range(24))
+
+
 def test_sleeping_workers_wake_and_take_part():
     for _ in range(2):
         assert set(census(60, 3, microseconds=5000)) == {0, 1, 2}

@@ -175,6 +175,35 @@ def test_rfactor_leaves_out_what_lies_past_the_axis():
     )
 
 
+def test_split_reduction_stages_a_partial_accumulator():
+    sch, c = product()
+    part = sch.split_reduction(c, 0, 4)
+    sch.reorder([c.loops[2], *c.loops[:2]])
+    sch.compute_at(part, c.loops[1])
+    gives(
+        sch,
+        """
+        for i in range(4):
+            for j in range(5):
+                c[i, j] = 0.0
+        for k0 in range(2):
+            for i in range(4):
+                c_block = allocate(float32[1, 1, 5], origin=[k0, i, 0])
+                for j in range(5):
+                    c_block[k0, i, j] = 0.0
+                    for k1 in range(4):
+                        if k0 * 4 + k1 < 6:
+                            c_block[k0, i, j] += a[i, k0 * 4 + k1] * b[k0 * 4 + k1, j]
+                for j in range(5):
+                    c[i, j] += c_block[k0, i, j]
+        """,
+    )
+    refused("already scheduled", sch.split_reduction, c, 0, 2)
+    sch, c = product()
+    for axis, size in (1, 2), (0, 0):
+        refused("no reduction axis", sch.split_reduction, c, axis, size)
+
+
 def test_transform_layout_takes_a_weight_packed():
     sch, c = product(weight=True)
     sch.transform_layout(c, 2, [1, 2], [1, 0, 2])

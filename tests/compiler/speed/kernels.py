@@ -43,6 +43,7 @@ def _bytes(x):
 # Each has the start of its implementation's name, its function, and its inputs' shapes.
 KINDS = {
     "matmul": ("direct", _dense, (128, 384)),
+    "deep-matmul": ("direct", lambda x: call("matmul", x, _weights(4096, 768)), (128, 4096)),
     "matrix-vector": ("direct", _dense, (1, 384)),
     "convolution": (
         "direct",
@@ -60,7 +61,7 @@ KINDS = {
         lambda x: call("max_pool", x, kernel=(3, 3), strides=(2, 2), **_SAME),
         (1, 112, 112, 64),
     ),
-    "attention": ("attention", _attention, *[(12, 512, 64)] * 3),
+    "attention": ("direct", _attention, *[(6, 1500, 64)] * 3),
     "softmax": ("direct", lambda x: call("softmax", x), (128, 1024)),
     "layer-norm": (
         "direct",

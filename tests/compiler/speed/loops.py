@@ -19,6 +19,6 @@ def count(loop, pattern):
 
 
 def spills(loop):
-    """The instructions that move a vector register to or from the stack."""
-    vector, stack = r"%[xyz]mm\d|\b[qv]\d+\b", r"\(%rsp[,)]|\[sp[,\]]"
+    """The instructions that move a vector register to or from a fixed place on the stack."""
+    vector, stack = r"%[xyz]mm\d|\b[qv]\d+\b", r"\(%rsp\)|\[sp[,\]]"
     return [line for line in loop if re.search(vector, line) and re.search(stack, line)]

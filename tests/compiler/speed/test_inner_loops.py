@@ -26,7 +26,7 @@ def densest(kind, isa, pattern):
     return loop
 
 
-@pytest.mark.parametrize("kind", ["matmul", "convolution", "winograd", "attention"])
+@pytest.mark.parametrize("kind", ["matmul", "deep-matmul", "convolution", "winograd", "attention"])
 def test_a_register_tile_keeps_both_fma_ports_busy(kind, isa):
     loop = densest(kind, isa, _FMA[isa])
     assert count(loop, _FMA[isa]) >= target(isa).vector_registers * 3 // 4
@@ -41,7 +41,7 @@ def test_a_matrix_vector_product_streams_and_prefetches_its_weights(isa):
 
 def test_a_depthwise_window_is_unrolled_in_registers(isa):
     loop = densest("depthwise", isa, _FMA[isa])
-    assert count(loop, _FMA[isa]) >= max(64, len(loop) / 4)
+    assert count(loop, _FMA[isa]) >= max(7 * 9, 0.4 * len(loop))
     assert len(spills(loop)) <= _SPILLS.get(("depthwise", isa), 0)
 
 

@@ -115,7 +115,24 @@ def two_passes(x):
     return out
 
 
+@te.hybrid
+def lanes(x):
+    """The first inner loop is one vector. The others must not be: their steps share elements."""
+    out = te.zeros((4, 8), x.dtype)
+    for r in range(x.shape[0]):
+        for i in range(x.shape[1]):
+            row = x[r, i] % 2
+            for n in range(8):
+                out[row, n] += x[r, (i + n) % x.shape[1]] if x[r, i] > n - 4 else n
+            for n in range(8):
+                out[2, n] = (out[2, (n + 7) % 8] + out[row, n]) % 101
+            for n in range(4):
+                out[3, 0] = (out[3, 0] * 3 + out[2, n]) % 101
+    return out
+
+
 AXES = {
+    lanes: [],
     sorted_rows: ["r"],
     jumps: ["r"],
     histograms: ["r"],

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # What a trial roughly costs. The clock is not asked, so that a seed reproduces a search.
-_BUILD_SECONDS, _SECONDS_PER_OPERATION = 0.05, 1.5e-5
+_BUILD_SECONDS, _SECONDS_PER_BYTE = 0.03, 2e-5
 _CALLS_PER_TRIAL = 8
 _NEAR_LIMIT = 1.02
 _CONVERGED = 192  # trials without a gain
@@ -17,7 +17,7 @@ class TaskStatistics:
     """A kernel that is worth `weight` runs, and takes `seconds` at best after `trials` candidates.
 
     The last `fruitless` of them gained nothing, and `recent` are this tune's own. The hardware
-    needs at least `limit` seconds. Its default schedule's code has about `code` operations.
+    needs at least `limit` seconds. Its default schedule has `code` bytes of machine code.
     """
 
     weight: float
@@ -42,7 +42,7 @@ def priority(statistics: TaskStatistics) -> float:
     """
     seconds = statistics.seconds
     room = min(max(seconds - statistics.limit, _LEAST_GAIN * seconds), _MOST_GAIN * seconds)
-    build_seconds = _BUILD_SECONDS + _SECONDS_PER_OPERATION * statistics.code
+    build_seconds = _BUILD_SECONDS + _SECONDS_PER_BYTE * statistics.code
     trial_seconds = build_seconds + _CALLS_PER_TRIAL * seconds
     spent = (4 + statistics.trials + statistics.fruitless) * trial_seconds
     return statistics.weight * room / spent

@@ -10,7 +10,6 @@ from tunewell.compiler.schedule.generate import Scheduled, following, generate, 
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.process import Message, serve
 from tunewell.compiler.target.codec import target_from_json
-from tunewell.tuner.features import features
 from tunewell.tuner.reference import compute_reference
 from tunewell.tuner.space import Decision, Overrides, overrides_of
 from tunewell.tuner.wire import Binary, encode_arrays, encode_binary
@@ -50,8 +49,7 @@ class Workshop:
                 self._scheduled = replay(function, Trace.from_text(trace))
         except ScheduleError as error:
             return {"path": path, "refused": str(error)}
-        found = features(self._scheduled.function, self._target)
-        reply = {"trace": self._scheduled.trace.to_text(), "features": found}
+        reply = {"trace": self._scheduled.trace.to_text()}
         if trace is None:
             self._recent[self._key(workload, overrides_of(tuple(path)))] = self._scheduled, reply
             if len(self._recent) > _KEPT:

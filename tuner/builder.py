@@ -1,7 +1,7 @@
 """From decisions to machine code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -12,8 +12,7 @@ from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.process import Child, ChildFailure, Pool
 from tunewell.compiler.target.codec import target_to_json
 from tunewell.compiler.target.target import Target
-from tunewell.tuner.features import Features
-from tunewell.tuner.space import Decision, Overrides, Path, overrides_of, path_of
+from tunewell.tuner.space import Decision, Overrides, Path
 from tunewell.tuner.wire import Binary, decode_binary
 
 T = TypeVar("T")
@@ -38,35 +37,16 @@ class Rejected:
 
 
 @dataclass(frozen=True, slots=True)
-class ScheduleCandidate:
-    """A schedule that has no machine code yet."""
-
-    path: Path
-    features: Features = field(compare=False)
-
-    @property
-    def overrides(self) -> Overrides:
-        return overrides_of(self.path)
-
-    @property
-    def fits(self) -> bool:
-        """Whether its sums can stay in registers."""
-        return self.features.get("registers", 0) <= 1
-
-
-@dataclass(frozen=True, slots=True)
 class Broken:
     """A schedule that did not compile."""
 
     trace: Trace
-    features: Features
     error: str
 
 
 @dataclass(frozen=True, slots=True)
 class Built:
     trace: Trace
-    features: Features
     binary: Binary
 
 
@@ -76,9 +56,7 @@ Build: TypeAlias = Rejected | Broken | Built
 class CandidateBuilder(Protocol):
     """Gives what came of each candidate, in order, or raises `OutOfTime` at the deadline."""
 
-    def schedule(
-        self, candidates: Sequence[Proposal], deadline: float
-    ) -> list[Rejected | ScheduleCandidate]:
+    def schedule(self, candidates: Sequence[Proposal], deadline: float) -> list[Rejected | Trace]:
         """Only schedules them, at about a tenth of the cost."""
 
     def build(self, candidates: Sequence[Proposal], deadline: float) -> list[Build]: ...
@@ -91,13 +69,8 @@ class ProcessBuilder:
         self._pool = pool
         self._target = target_to_json(target)
 
-    def schedule(
-        self, candidates: Sequence[Proposal], deadline: float
-    ) -> list[Rejected | ScheduleCandidate]:
-        return [
-            each if isinstance(each, Rejected) else ScheduleCandidate(path_of(each[0]), each[1])
-            for each in self._map(self._apply_rules, candidates, deadline)
-        ]
+    def schedule(self, candidates: Sequence[Proposal], deadline: float) -> list[Rejected | Trace]:
+        return self._map(self._apply_rules, candidates, deadline)
 
     def build(self, candidates: Sequence[Proposal], deadline: float) -> list[Build]:
         return self._map(self._build, candidates, deadline)
@@ -111,11 +84,9 @@ class ProcessBuilder:
         jobs = [self._pool.submit(partial(work, each, deadline)) for each in candidates]
         return [job.result() for job in jobs]
 
-    def _apply_rules(
-        self, candidate: Proposal, deadline: float, child: Child
-    ) -> Rejected | tuple[Trace, Features]:
+    def _apply_rules(self, candidate: Proposal, deadline: float, child: Child) -> Rejected | Trace:
         if candidate.workload.external_code:
-            return Trace(), {}
+            return Trace()
         recipe = candidate.recipe
         request = {
             "workload": encode_workload(candidate.workload),
@@ -129,7 +100,7 @@ class ProcessBuilder:
         if "refused" in reply:
             path = (Decision(name, tuple(among), taken) for name, among, taken in reply["path"])
             return Rejected(tuple(path), reply["refused"])
-        return Trace.from_text(reply["trace"]), reply["features"]
+        return Trace.from_text(reply["trace"])
 
     def _build(self, candidate: Proposal, deadline: float, child: Child) -> Build:
         # Two steps, so that the trace is known even if LLVM takes the child down.
@@ -137,9 +108,9 @@ class ProcessBuilder:
         if isinstance(scheduled, Rejected):
             return scheduled
         if code := candidate.workload.external_code:
-            return Built(*scheduled, Binary(code, {}))
+            return Built(scheduled, Binary(code, {}))
         try:
             reply = child.call("compile", {}, BUILD_SECONDS, deadline)
         except ChildFailure as failure:
-            return Broken(*scheduled, str(failure))
-        return Built(*scheduled, decode_binary(**reply))
+            return Broken(scheduled, str(failure))
+        return Built(scheduled, decode_binary(**reply))

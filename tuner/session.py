@@ -15,7 +15,7 @@ from tunewell.tuner.builder import Built, Rejected
 from tunewell.tuner.guide import Guide
 from tunewell.tuner.progress import Phase, Progress, TuneResult
 from tunewell.tuner.runner import COMPARISON_ROUNDS
-from tunewell.tuner.space import Overrides
+from tunewell.tuner.space import Overrides, overrides_of
 from tunewell.tuner.task_state import TaskState
 from tunewell.tuner.trials import Trials, warn
 from tunewell.tuner.warm_start import WarmStart
@@ -116,7 +116,7 @@ class Session:
             group, waiting = waiting[:size], waiting[size:]
             with self._batch("search", [k for k, _ in group], self.budget.deadline) as records:
                 adapted = [
-                    (k, s.overrides) for k, seeds in group for s in self._guide(k).adapt(seeds)
+                    (k, overrides_of(s)) for k, seeds in group for s in self._guide(k).adapt(seeds)
                 ]
                 self.trials.attempt(adapted, records, self.budget.deadline)
 
@@ -149,20 +149,16 @@ class Session:
     def _propose(self, shares: Mapping[TaskState, int]) -> list[tuple[TaskState, Overrides]]:
         """Kernels breed side by side, which keeps the builders busy. What they share comes first,
         in order, so that a seed still reproduces the search."""
-        trials, hints = self.trials, {}
-        for state, count in shares.items():
-            self.warm_start.study(state, trials.builder, trials.model, self.budget.deadline)
-            hints[state] = self.warm_start.seeds(state, -(-count // 2))
-        trials.model.update()
+        hints = {k: self.warm_start.seeds(k, -(-count // 2)) for k, count in shares.items()}
 
         def breed(state: TaskState) -> list[tuple[TaskState, Overrides]]:
             guide = self._guide(state)
             seeds = guide.adapt(hints[state])
             for seed in seeds:  # so that the search does not propose them again
-                state.space.visit(seed.path)
+                state.space.visit(seed)
             bred = state.propose(guide, shares[state] - len(seeds))
             state.searchable = bool(seeds or bred)
-            return [(state, each) for each in (*(seed.overrides for seed in seeds), *bred)]
+            return [(state, each) for each in (*map(overrides_of, seeds), *bred)]
 
         threads = ThreadPoolExecutor(len(shares))
         try:
@@ -171,10 +167,7 @@ class Session:
             threads.shutdown(wait=False)  # Ctrl-C does not wait for a candidate.
 
     def _guide(self, state: TaskState) -> Guide:
-        trials = self.trials
-        return Guide(
-            state.workload, state.space, trials.builder, trials.model, self.budget.deadline
-        )
+        return Guide(state.workload, state.space, self.trials.builder, self.budget.deadline)
 
     def _reweigh(self) -> None:
         if self.weights:

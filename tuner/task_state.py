@@ -68,7 +68,7 @@ class TaskState:
     ) -> None:
         self.workload, self.count, self.space = workload, count, space
         self.weight: float = count
-        self.history, self._search = history, search
+        self._search = search
         self.limit = 0.0  # the seconds that the hardware needs, once that is known
         self.best: list[Measured] = []
         self.default: Measured | None = None
@@ -108,7 +108,7 @@ class TaskState:
             trials=len(self._tried),
             fruitless=self._fruitless,
             recent=self.trials,
-            code=built.features.get("code", 0) if built else 0,
+            code=len(built.binary.code.object_code) if built else 0,
         )
 
     @property
@@ -181,8 +181,8 @@ class TaskState:
             return min(own, seconds[usual.trace] / usual.seconds)  # Its record may be wrong.
         return None
 
-    def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> float:
-        """Count a new trace, and give its score. `timed` is its build, if that was what ran."""
+    def add_trial(self, trace: Trace, result: Measurement, timed: Built | None) -> None:
+        """Count a new trace. `timed` is its build, if that was what ran."""
         self.trials += 1
         entry = Measured(trace, result.trusted_secs, result.seconds if timed else inf, timed)
         if timed and result.baseline_secs:
@@ -193,7 +193,6 @@ class TaskState:
             if result.status == Status.OK:
                 self.uncompared = True
                 self._enter(entry)
-        return entry.score
 
     def set_default(self, built: Built) -> None:
         """Name the default schedule, once it has been tried."""

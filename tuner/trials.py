@@ -23,10 +23,8 @@ from tunewell.tuner.builder import (
     CandidateBuilder,
     Proposal,
     Rejected,
-    ScheduleCandidate,
 )
 from tunewell.tuner.comparison import ratio, winner
-from tunewell.tuner.cost_model import CostModel
 from tunewell.tuner.measuring_lock import take_turn
 from tunewell.tuner.runner import Measurement, NoReference, Runner
 from tunewell.tuner.space import Overrides, path_of
@@ -44,7 +42,6 @@ class Trials:
     store: Database
     builder: CandidateBuilder
     runner: Runner
-    model: CostModel
     lock: Path
     patience: float
     count: int = 0
@@ -186,10 +183,7 @@ class Trials:
             timed = build
             self.timed += result.status == Status.OK
             self.busy += result.busy
-        score = state.add_trial(build.trace, result, timed)
-        if timed or result.status != Status.OK:
-            candidate = ScheduleCandidate(path_of(build.trace), build.features)
-            self.model.learn(state.workload.key, candidate, score)
+        state.add_trial(build.trace, result, timed)
         self.count += 1
         self.failed += result.status != Status.OK
         return self._record(state, build.trace, result)

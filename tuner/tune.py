@@ -19,7 +19,6 @@ from tunewell.compiler.target.host import host_target, missing_features
 from tunewell.compiler.target.target import Target
 from tunewell.database.store import Database
 from tunewell.tuner.builder import BUILD_MODULE, CandidateBuilder, ProcessBuilder
-from tunewell.tuner.cost_model import BoostedRanker, CostModel
 from tunewell.tuner.measuring_lock import MACHINE_LOCK
 from tunewell.tuner.progress import Progress, TuneResult
 from tunewell.tuner.runner import RUN_MODULE, ProcessRunner, Runner
@@ -47,7 +46,6 @@ class TunerParts:
     """The parts of a tune that can be replaced. Each kernel gets a search of its own."""
 
     search: Callable[[Random], Search] = EvolutionarySearch
-    model: Callable[[], CostModel] = BoostedRanker
     workers: Callable[[Target, float], AbstractContextManager[tuple[CandidateBuilder, Runner]]] = (
         child_processes
     )
@@ -90,7 +88,7 @@ def tune_tasks(
     slowest_reference = budget.seconds / 2 if len(states) > 1 else math.inf
     patience = min(_PATIENCE_SHARE * budget.seconds, _MOST_PATIENCE)
     with parts.workers(target, slowest_reference) as (builder, runner):
-        measuring = Trials(target, store, builder, runner, parts.model(), parts.lock, patience)
+        measuring = Trials(target, store, builder, runner, parts.lock, patience)
         return Session(states, measuring, warm_start, budget, progress, weights).run()
 
 

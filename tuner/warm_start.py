@@ -3,20 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tunewell.compiler.records.ranking import distances, spread
-from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.ranking import distances
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.target.target import Target
 from tunewell.database.store import SimilarWorkload
-from tunewell.tuner.builder import CandidateBuilder, Proposal, ScheduleCandidate
-from tunewell.tuner.cost_model import CostModel
 from tunewell.tuner.space import Overrides, path_of
 from tunewell.tuner.task_state import TaskState
 
 _NEIGHBOURS = 3
-# Each lesson costs a replay, so a kernel studies only this many of its own records.
-_OWN_LESSONS = 32
 
 
 @dataclass(slots=True)
@@ -25,7 +20,6 @@ class WarmStart:
     similar: Sequence[SimilarWorkload]
     target: Target
     _offered: set[tuple[str, Trace]] = field(default_factory=set)
-    _studied: set[str] = field(default_factory=set)
 
     def seeds(self, state: TaskState, count: int, *, stored: bool = False) -> list[Overrides]:
         """From the nearest similar workloads' best traces, or only the `stored` ones. Each comes
@@ -46,26 +40,6 @@ class WarmStart:
                 if overrides := _departures(known[n][2]):
                     seeds.append(overrides)
         return seeds
-
-    def study(
-        self, state: TaskState, builder: CandidateBuilder, model: CostModel, deadline: float
-    ) -> None:
-        """Before a kernel's first search, train on its records and the most similar one's."""
-        if state.searched:
-            return
-        own = state.workload
-        by_time = sorted(state.history, key=lambda record: record.seconds)
-        lessons: list[tuple[Workload, Record]] = [(own, r) for r in spread(by_time, _OWN_LESSONS)]
-        here = [p for p in self.similar if p.target == self.target]
-        for n in self._nearest(own, [(p.workload, p.target) for p in here])[:1]:
-            if here[n].workload.key not in self._studied:
-                self._studied.add(here[n].workload.key)
-                lessons += [(here[n].workload, record) for record in here[n].records]
-        candidates = builder.schedule([Proposal(w, r.trace) for w, r in lessons], deadline)
-        for (workload, record), candidate in zip(lessons, candidates, strict=True):
-            if isinstance(candidate, ScheduleCandidate):
-                # Stored times were not taken in turns with this tune's, so they rank apart.
-                model.learn((workload.key, "stored"), candidate, record.seconds)
 
     def _nearest(self, own: Workload, others: Sequence[tuple[Workload, Target]]) -> list[int]:
         """The positions of those in its family, the nearest first."""

@@ -39,8 +39,8 @@ class FaultyBuilder:
     def __init__(self, builder, faults):
         self._builder, self._faults, self._numbers = builder, faults, {}
 
-    def sketch(self, candidates, deadline):
-        return self._builder.sketch(candidates, deadline)
+    def schedule(self, candidates, deadline):
+        return self._builder.schedule(candidates, deadline)
 
     def build(self, candidates, deadline):
         return list(map(self._spoil, self._builder.build(candidates, deadline)))

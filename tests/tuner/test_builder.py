@@ -8,7 +8,6 @@ from tunewell import Error
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.system.process import Child
 from tunewell.tuner.builder import Broken, Built, Proposal, Rejected
-from tunewell.tuner.space import path_of
 from tunewell.tuner.tune import child_processes
 
 pytestmark = pytest.mark.slow
@@ -28,11 +27,11 @@ def test_a_trace_replays_to_the_same_binary_and_a_bad_one_is_refused():
     assert again == default and again.binary.digest == default.binary.digest
 
 
-def test_a_candidate_has_the_builds_path_and_features():
+def test_scheduling_alone_gives_the_builds_trace():
     with child_processes(TARGET, 60) as (builder, _):
         asked = [Proposal(matmul(), {"tile_vectors": 1})], time.monotonic() + 60
-        [sketch], [built] = builder.sketch(*asked), builder.build(*asked)
-    assert (sketch.path, sketch.features) == (path_of(built.trace), built.features)
+        [trace], [built] = builder.schedule(*asked), builder.build(*asked)
+    assert trace == built.trace and trace.decisions["tile_vectors"] == 1
 
 
 def test_a_failure_in_llvm_keeps_the_trace():

@@ -25,7 +25,6 @@ from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.process import OutOfTime
 from tunewell.database import MemoryStore
 from tunewell.tuner.builder import Rejected
-from tunewell.tuner.cost_model import BoostedRanker
 from tunewell.tuner.runner import NoReference
 
 KERNEL = matmul()
@@ -60,32 +59,20 @@ def test_a_seed_reproduces_a_search(tmp_path):
     assert measured(1) == measured(1) != measured(2)
 
 
-def test_the_cost_model_learns_to_shun_a_ruinous_choice_that_stays_in_the_space(tmp_path):
-    class Untaught(BoostedRanker):
-        def learn(self, *example):
-            pass
+def test_the_search_leaves_the_default_and_its_neighbours(tmp_path):
+    """Only a far corner is faster, and no slope leads there."""
 
-    def seconds(_, decisions):
-        return 1.0 + 8 * (decisions["b"] % 3 == 1)
+    def found(seed):
+        toy = Toy(seconds=lambda _, decisions: 1.0 - 0.5 * (min(decisions.values()) >= 8))
+        tune([Task(KERNEL)], store := MemoryStore(), toy.parts(tmp_path), trials=120, seed=seed)
+        return min(chosen(store).values()) >= 8
 
-    def ruined(model, seed, width=12, trials=120):
-        toy = Toy(width, seconds=seconds)
-        parts = toy.parts(tmp_path, model=model)
-        tune([Task(KERNEL)], MemoryStore(), parts, trials=trials, seed=seed)
-        return [seconds(*each) > 1 for each in toy.measured]
-
-    learned, untaught = (
-        sum(sum(ruined(model, seed)[60:]) for seed in range(3))
-        for model in (BoostedRanker, Untaught)
-    )
-    assert learned < untaught / 2
-    assert len(ruined(BoostedRanker, 0, width=4, trials=1000)) == toy_size(4)
+    assert sum(map(found, range(5))) >= 4
 
 
-def test_a_candidate_that_spills_registers_is_never_measured(store, tmp_path):
-    toy = Toy(width=4, spills=lambda decisions: decisions["a"] == 1)
+def test_a_small_space_is_searched_whole(store, tmp_path):
+    toy = Toy(width=4, refuse=lambda decisions: decisions["a"] == 1)
     assert tune([Task(KERNEL)], store, toy.parts(tmp_path)).trials == toy_size(4) - 16
-    assert all(decisions["a"] != 1 for _, decisions in toy.measured)
 
 
 def test_defaults_come_first_and_the_heaviest_of_them(store, tmp_path):
@@ -159,19 +146,6 @@ def test_a_kernel_gets_the_best_of_a_similar_one_in_the_same_tune(store, tmp_pat
     tune(tasks, store, toy.parts(tmp_path), trials=150)
     assert len(trials_of(store, light)) < 20
     assert chosen(store, light) == OPTIMUM
-
-
-def test_the_cost_model_trains_on_stored_records_before_the_search(store, tmp_path):
-    lessons = Counter()
-
-    class Counting(BoostedRanker):
-        def learn(self, group, sketch, seconds):
-            lessons[group] += 1
-
-    other = matmul(100)
-    tune([Task(KERNEL), Task(other)], store, Toy().parts(tmp_path), trials=300)
-    tune([Task(KERNEL)], store, Toy().parts(tmp_path, model=Counting), trials=4)
-    assert lessons == {(KERNEL.hash, "stored"): 32, (other.hash, "stored"): 12, KERNEL.hash: 4}
 
 
 def test_a_busy_machine_is_measured_again(store, tmp_path):

@@ -16,7 +16,7 @@ from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
-from tunewell.tuner.builder import Broken, Built, Rejected, ScheduleCandidate
+from tunewell.tuner.builder import Broken, Built, Rejected
 from tunewell.tuner.calibration import HardwareLimits
 from tunewell.tuner.runner import Measurement
 from tunewell.tuner.space import path_of
@@ -94,7 +94,6 @@ class Toy:
     breaks: Callable = lambda decisions: False
     seconds: Callable = bowl
     comparison_seconds: Callable | None = None
-    spills: Callable = lambda decisions: False
     busy: Callable = lambda: False
     peak: float = 1e10
     measured: list = field(default_factory=list)
@@ -110,10 +109,7 @@ class Toy:
 
     def schedule(self, candidates, deadline):
         builds = self.build(candidates, deadline)
-        return [
-            b if isinstance(b, Rejected) else ScheduleCandidate(path_of(b.trace), b.features)
-            for b in builds
-        ]
+        return [b if isinstance(b, Rejected) else b.trace for b in builds]
 
     def build(self, candidates, deadline):
         return [self._build(candidate.recipe) for candidate in candidates]
@@ -122,11 +118,10 @@ class Toy:
         trace = recipe if isinstance(recipe, Trace) else toy_trace(following(recipe), self.width)
         if self.refuse(trace.decisions):
             return Rejected(path_of(trace), "refused")
-        features = {**trace.decisions, "registers": 1.5 * self.spills(trace.decisions)}
         if self.breaks(trace.decisions):
-            return Broken(trace, features, "too much code")
+            return Broken(trace, "too much code")
         code = json.dumps({k: v * (k in self.matter) for k, v in trace.decisions.items()})
-        return Built(trace, features, Binary(KernelCode("kernel", code.encode(), 0, 0), {}))
+        return Built(trace, Binary(KernelCode("kernel", code.encode(), 0, 0), {}))
 
     def prepare(self, workloads, deadline):
         pass

@@ -203,7 +203,7 @@ def test_compiling_loads_neither_the_search_nor_its_progress_bar():
     script = "import sys; from tunewell import compile; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "tunewell.compiler.pipeline" in loaded
-    assert not loaded & {"tunewell.tuner.tune", "rich", "xgboost"}
+    assert not loaded & {"tunewell.tuner.tune", "rich"}
 
 
 @pytest.mark.slow

@@ -45,6 +45,7 @@ nav:
       - design/contributing.md
       - design/passes.md
       - design/partitioning.md
+      - design/attention.md
       - design/schedules.md
       - design/runtime.md
       - design/tuner.md

@@ -11,7 +11,7 @@ from tunewell.compiler.codegen.memory import SLACK_BYTES, Storage
 from tunewell.compiler.codegen.skips import Skippable, skip_unread
 from tunewell.compiler.codegen.statement import emit_statement
 from tunewell.compiler.codegen.sums import Span, Total, block_sums
-from tunewell.compiler.codegen.tails import separate_tails
+from tunewell.compiler.codegen.tails import needed_steps, separate_tails
 from tunewell.compiler.codegen.values import CONTEXT, BoundBlock, Frame
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.target import abi
@@ -155,8 +155,9 @@ class _Body:
                     for step in range(size_of(var.extent)):
                         self.emit(inside, {**steps, var: index(step)}, facts)
                 case For(var):
-                    varies = not isinstance(var.extent, int)
-                    turns = b.loop(integer(0), self.value(var.extent), may_be_empty=varies)
+                    extent = needed_steps(stmt)
+                    count = self.value(index(extent).substitute(steps))
+                    turns = b.loop(integer(0), count, may_be_empty=isinstance(extent, Index))
                     self._serial(stmt, turns, steps, facts)
         self.used = used
 

@@ -1,11 +1,12 @@
 """Separate code for whole tiles and for the last one, so that no inner loop holds a test."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from dataclasses import replace
+from functools import reduce
 
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Index, Leaf, atom_leaves
-from tunewell.compiler.tir.nodes import For, If, Realize, Stmt, statements
+from tunewell.compiler.tir.index import Dim, Index, Leaf, Symbol, atom_leaves, dim, index, minimum
+from tunewell.compiler.tir.nodes import Allocate, For, If, Realize, Stmt, statements
 
 _MAX_NESTED_CASES = 8  # Past this, guards are left to be tested where they stand.
 
@@ -48,6 +49,26 @@ def separate_tails(body: tuple[Stmt, ...], symbols: Set[Leaf]) -> tuple[Stmt, ..
         return descend(body, bound, facts)
 
     return descend(body, symbols, Facts(thorough=False))
+
+
+def needed_steps(loop: For) -> Dim:
+    """A tile at a symbolic end may be nearly empty, so its loops stop once nothing more is written
+    outside them."""
+    inside = list(statements(loop.body))
+    inner = {loop.var, *(stmt.var for stmt in inside if isinstance(stmt, For))}
+    own = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
+
+    def ends(stmt: Realize) -> Iterator[Index]:
+        for guard in (guard for guard in stmt.guards if guard.terms.get(loop.var, 0) < 0):
+            step = guard.terms[loop.var]
+            outer, rest = _parts(guard - index(loop.var) * step, guard.leaves - inner)
+            if any(isinstance(x, Symbol) for x in outer.leaves) and rest.leaves <= inner:
+                yield (outer + rest.bounds[1]) // -step + 1
+
+    writers = (s for s in inside if isinstance(s, Realize) and not own.issuperset(s.block.writes))
+    first, *others = [list(ends(stmt)) for stmt in writers] or [[]]
+    shared = (end for end in first if all(end in each for each in others))
+    return dim(reduce(minimum, shared, index(loop.var.extent)))
 
 
 def _guards(body: tuple[Stmt, ...]) -> list[Index]:

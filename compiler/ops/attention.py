@@ -51,9 +51,6 @@ _MOST_BLOCKS = 64  # Each merge rounds, so longer rows get longer blocks.
 _LOWEST = float(np.finfo("float32").min)
 # Exporters write the lowest float for minus infinity. No scores short of overflow bridge this gap.
 _HIDING_GAP = 3e38
-# The weights are normalised only at the end. Until then, this factor on the values keeps sums
-# from overflowing.
-_SHRINK = 2.0**-16
 _EXP2 = (
     1.0,
     0.693146978,
@@ -99,6 +96,11 @@ class _Keys:
     total: Dim
     blocks: tuple[Dim, ...]
     size: Dim
+
+    @property
+    def share(self) -> Value:
+        """The weights are normalised only at the end. This factor keeps sums from overflowing."""
+        return 1 / Value(index(self.total)).astype("float32")
 
     def at(self, place: Sequence[Value], read: Callable[[Value], Value], past_end: float) -> Value:
         """`place` ends in a block and a position in it."""
@@ -155,8 +157,8 @@ def _attention(
         weight = total[row]
         if has_sink:
             sink = read_broadcast(operands[-1], (*element[:-1], Value(index(0))), (*rows, 1))
-            weight += te.exp(sink - top[row])
-        value = sums[element] * (1 / _SHRINK / weight)
+            weight += te.exp(sink - top[row]) * keys.share
+        value = sums[element] * (1 / weight)
         if nan_to_zero:
             return te.select(weight > 0, value, 0)
         return value if isinstance(keys.total, int) else te.select(Value(keys.total) > 0, value, 0)
@@ -200,11 +202,11 @@ def _by_block(result: Shape, scores: Tensor, v: Tensor, keys: _Keys) -> tuple[Te
     """A NaN among the scores need not be the top, since it reaches the sums as a weight."""
     j, shape = te.reduce_axis(keys.size, "key"), scores.shape[:-1]
     top = te.compute(shape, lambda *i: te.reduce(_higher, _LOWEST, scores[*i, j], j), "top")
-    weights = te.compute(scores.shape, lambda *i: _decay(scores[i] - top[i[:-1]]), "exp")
-    total = te.compute(shape, lambda *i: te.sum(weights[*i, j], j), "total")
-    values = keys.rows(
-        (*v.shape[:-2], result[-1]), lambda b, at, d: v[*b, at, d] * _SHRINK, "values"
+    weights = te.compute(
+        scores.shape, lambda *i: _decay(scores[i] - top[i[:-1]], keys.share), "exp"
     )
+    total = te.compute(shape, lambda *i: te.sum(weights[*i, j], j), "total")
+    values = keys.rows((*v.shape[:-2], result[-1]), lambda b, at, d: v[*b, at, d], "values")
     whole = (*result[:-2], *keys.blocks, keys.size, result[-1])
 
     def weighted(*element: Value) -> Any:
@@ -215,15 +217,15 @@ def _by_block(result: Shape, scores: Tensor, v: Tensor, keys: _Keys) -> tuple[Te
     return top, total, te.compute((*shape, result[-1]), weighted, "weighted")
 
 
-def _decay(gap: Value) -> Value:
-    """exp(gap) for a gap of 0 or less, in half the instructions: 2^n * 2^f, with f within a half.
-    Its error is that of rounding the gap. What would be subnormal is 0, which is never slow."""
+def _decay(gap: Value, factor: Value | int) -> Value:
+    """factor * exp(gap) for a gap of 0 or less, in half the instructions: 2^n * 2^f, with f within
+    a half. Its error is that of rounding the gap. Where exp(gap) would be subnormal, it is 0."""
     power = gap * math.log2(math.e)
     power = te.select(power < -127, -127, power)
     biased = power + _ROUNDER
-    fraction, result = power - (biased - _ROUNDER), te.const(_EXP2[-1], "float32")
+    fraction, result = power - (biased - _ROUNDER), te.const(_EXP2[-1], "float32") * factor
     for coefficient in _EXP2[-2::-1]:
-        result = result * fraction + coefficient
+        result = result * fraction + coefficient * factor
     return result * (biased.view("uint32") << 23).view("float32")
 
 
@@ -252,6 +254,8 @@ def _seen(rows: Shape, keys: _Keys, program: _Program) -> Callable[..., Value] |
 
     def seen(row: Sequence[Value], block: Value) -> Value:
         top = read_broadcast(tops, (block, *row), (*keys.blocks, *rows))
+        if any(step in _MASKING for step, _ in program[:start]):  # It may hide the best block.
+            return top != -np.inf
         return (top != -np.inf) & ~(read_broadcast(best, row, rows) - top >= _HIDING_GAP)
 
     return seen
@@ -262,7 +266,7 @@ def _merged(result: Shape, parts: Sequence[Tensor], seen: Callable[..., Value] |
     b = te.reduce_axis(top.shape[-1], "block")
 
     def merge(left: Sequence[Value], right: Sequence[Value]) -> tuple[Value, ...]:
-        rises, fall = right[0] > left[0], _decay(-abs(right[0] - left[0]))
+        rises, fall = right[0] > left[0], _decay(-abs(right[0] - left[0]), 1)
         first, second = te.select(rises, fall, 1), te.select(rises, 1, fall)
         sums = (x * first + y * second for x, y in zip(left[1:], right[1:], strict=True))
         return _higher(left[0], right[0]), *sums

@@ -117,7 +117,8 @@ def _survivors(edges: Any, scores: Any, room: Any, limit: Any, overlap: Any, low
                     bottom, right = edges[2][b, box], edges[3][b, box]
                     area = (bottom - top) * (right - left)
                     hit = te.zeros((8,), "int32")
-                    for m in range((total + 7) // 8):
+                    m, free = 0, True
+                    while free and 8 * m < total:
                         height = te.zeros((8,), scores.dtype)
                         shared = te.zeros((8,), scores.dtype)
                         for n in range(8):
@@ -132,7 +133,11 @@ def _survivors(edges: Any, scores: Any, room: Any, limit: Any, overlap: Any, low
                                 & (shared[n] > 0)
                                 & (shared[n] / (area + taken[m, 4, n] - shared[n]) > overlap[()])
                             ).astype("int32")
-                    if hit[0] | hit[1] | hit[2] | hit[3] | hit[4] | hit[5] | hit[6] | hit[7] == 0:
+                        m += 1
+                        if m % 4 == 0 or 8 * m >= total:
+                            half = hit[0] | hit[1] | hit[2] | hit[3]
+                            free = half | hit[4] | hit[5] | hit[6] | hit[7] == 0
+                    if free:
                         row, lane = total // 8, total % 8
                         taken[row, 0, lane], taken[row, 1, lane] = top, left
                         taken[row, 2, lane], taken[row, 3, lane] = bottom, right

@@ -17,6 +17,7 @@ from tunewell.compiler.graph.nodes import Call, Constant, Function, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.attention import ATTENTION, CHEAP, STEPS, by_group
 from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.tir.index import volume
 
 _MAX_STEPS = 12
 _MAX_MASK_DEPTH = 16
@@ -28,6 +29,7 @@ class _Scores:
     tensor among its operands, since an exporter may fold the heads into the batch in between."""
 
     product: Call
+    is_folded: bool
     steps: list[str] = field(default_factory=list)
     operands: list[Node] = field(default_factory=list)
     batches: set[Shape] = field(default_factory=set)
@@ -42,7 +44,7 @@ def recognise_attention(function: Function) -> Function:
 
 
 def _attention(node: Call, is_shared: IsShared) -> Node | None:
-    weights, v = _behind_views(node.args[0], is_shared), node.args[1]
+    (weights, is_folded), v = _behind_views(node.args[0], is_shared), node.args[1]
     if is_shared(weights) or tensor_type(weights).dtype != "float32":
         return None
     if nan_to_zero := _is_nan_to_zero(weights):  # PyTorch's, for a row that is wholly masked.
@@ -58,11 +60,13 @@ def _attention(node: Call, is_shared: IsShared) -> Node | None:
     if shape_of(k)[-1] != shape_of(v)[-2] or tensor_type(q).dtype != "float32":
         return None
 
-    batch = shape_of(scores.product)[:-2]
-    if is_folded := any(len(each) != len(batch) for each in (*scores.batches, shape_of(node)[:-2])):
-        if len(scores.batches) > 1 or any(shape_of(x)[:-2] != batch for x in (q, k, v)):
+    if is_folded := is_folded or scores.is_folded:
+        # The three batches then stand for each other entry by entry, so none may be broadcast.
+        first, last = shape_of(scores.product)[:-2], shape_of(node.args[0])[:-2]
+        own = [shape_of(x)[:-2] for x in (q, k, v)]
+        if len(scores.batches) > 1 or own != [first, first, last] or volume(first) != volume(last):
             return None
-        batch = next(iter(scores.batches), batch)
+        batch = next(iter(scores.batches), first)
         q, k, v = (call("reshape", x, shape=(*batch, *shape_of(x)[-2:])) for x in (q, k, v))
     operands = [*map(_own_copy, scores.operands), *([sink] if sink else [])]
     attrs = {"steps": tuple(scores.steps), "has_sink": bool(sink), "nan_to_zero": nan_to_zero}
@@ -75,15 +79,15 @@ def _operands(node: Node) -> Sequence[Node]:
     return node.args if isinstance(node, Call) else ()
 
 
-def _behind_views(node: Node, is_shared: IsShared) -> Node:
-    """Past those that change the rank of the batch, or only rename the number of keys."""
+def _behind_views(node: Node, is_shared: IsShared) -> tuple[Node, bool]:
+    """Past those that only rename the number of keys or reshape the batch, and whether one did."""
+    is_folded = False
     while is_call(node, "reshape", "expect_shape") and not is_shared(node):
-        new, old = shape_of(node), shape_of(node.args[0])
-        is_fold = new[-2:] == old[-2:] and len(new) != len(old)
-        if not (is_fold if is_call(node, "reshape") else new[:-1] == old[:-1]):
+        new, old, folds = shape_of(node), shape_of(node.args[0]), is_call(node, "reshape")
+        if not (new[-2:] == old[-2:] if folds else new[:-1] == old[:-1]):
             break
-        node = node.args[0]
-    return node
+        node, is_folded = node.args[0], is_folded or folds
+    return node, is_folded
 
 
 def _is_nan_to_zero(node: Node) -> bool:
@@ -108,16 +112,17 @@ def _before_softmax(weights: Node, is_shared: IsShared) -> tuple[Node | None, No
 
 
 def _scores(node: Node, is_shared: IsShared, room: int = _MAX_STEPS) -> _Scores | None:
-    node = _behind_views(node, is_shared)
+    node, is_folded = _behind_views(node, is_shared)
     if is_shared(node) or not room:
         return None
     if is_call(node, "matmul"):
-        return _Scores(node)
+        return _Scores(node, is_folded)
     for step, source, operands in _readings(node):
         if found := _scores(source, is_shared, room - 1):
             own, whole = shape_of(found.product)[-2:], shape_of(node)[-2:]
             if any(size == 1 != other for size, other in zip(own, whole, strict=True)):
                 return None
+            found.is_folded |= is_folded
             found.steps.append(step)
             found.operands += operands
             found.batches |= {shape_of(node)[:-2]} if any(map(shape_of, operands)) else set()

@@ -34,7 +34,7 @@ def _top_k(op: OnnxNode) -> list[Node]:
         raise Error("its K must be one number, 0 or more")
     [k], length = counts, op.shape[axis]
     how = {"axis": axis, "descending": bool(op.attr("largest", 1))}
-    count = call("reshape", op.vector(1), shape=()) if op.version >= 10 else integer(op.attr("k"))
+    count = call("reshape", op.vector(1), shape=()) if op.version >= 10 else integer(k or 0)
     if isinstance(k, int) and isinstance(length, int) and _WORTH_SORTING * k > length:
         order = call("argsort", x, **how)
     else:

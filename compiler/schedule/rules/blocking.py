@@ -50,6 +50,7 @@ def choose_sum_block(
         epilogue.at
         or ctx.bands
         or block.intrinsic
+        or not 0 < len(weights) < len(accesses(block))
         or [*rows, axis] != [each for each in block.axes if each.extent != 1]
         or len(rows) != 1
         or any(each.typical != each.extent for each in (axis, *block.reduce_axes))

@@ -7,6 +7,7 @@ from tunewell.compiler.schedule.rules.access import accesses, operations, points
 from tunewell.compiler.schedule.rules.bands import is_contraction
 from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.locality import grown_volume
+from tunewell.compiler.schedule.rules.register_model import is_window
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.dots import find_dot
@@ -49,12 +50,15 @@ def _should_inline(ctx: RuleContext, stage: Stage) -> bool:
         return True
     if _is_border(stage) and (repeats or any(consumer.block.reduce_axes for consumer in reads)):
         # A test for each load is cheap beside a vector of work, and dear beside one element.
-        return all(_slides(c, stage) for c in reads) and bool(ctx.decide("inline_border", (1, 0)))
+        order = (
+            (0, 1) if any(_is_much_reused(ctx, consumer, stage) for consumer in reads) else (1, 0)
+        )
+        return all(_slides(c, stage) for c in reads) and bool(ctx.decide("inline_border", order))
     return not repeats or (_expands(ctx, stage) and not any(map(is_contraction, reads)))
 
 
 def _is_barely_reused(consumer: Stage, producer: Stage) -> bool:
-    """A padded or scaled copy does not pay for the few rows of a contraction, as in decoding."""
+    """A padded copy does not pay for the few rows of a contraction, as in decoding."""
     block, positions = producer.block, (ex.indices(x) for x in consumer.loads_of(producer))
     return (
         is_contraction(consumer)
@@ -64,6 +68,13 @@ def _is_barely_reused(consumer: Stage, producer: Stage) -> bool:
         and all(len(at.leaves) <= 1 for element in positions for at in element)
         and tested_axes(block).isdisjoint(block.axes[-1:])
     )
+
+
+def _is_much_reused(ctx: RuleContext, consumer: Stage, producer: Stage) -> bool:
+    """Many rows of a contraction pay for a dense copy. A dynamic kernel may be run on one row."""
+    block, least = consumer.block, _LARGE if ctx.is_dynamic else 2 * _FEW_ROWS
+    is_shared = bool(block.axes) and not is_window(accesses(block), block.axes[-1])
+    return is_shared and points(block) >= least * points(producer.block)
 
 
 def _expands(ctx: RuleContext, stage: Stage) -> bool:
@@ -80,9 +91,8 @@ def _expands(ctx: RuleContext, stage: Stage) -> bool:
 def _needs_dense(consumer: Stage, producer: Stage) -> bool:
     """A dot instruction takes several steps of a sum from one word. And a window's operand is
     never packed, so each of many channels would have a page of its own."""
-    windowed = any(
-        len(at.leaves) > 1 for load in consumer.loads_of(producer) for at in ex.indices(load)
-    )
+    positions = (at.leaves for load in consumer.loads_of(producer) for at in ex.indices(load))
+    windowed = any(len(at) > 1 and at.intersection(consumer.block.reduce_axes) for at in positions)
     many = bool(consumer.block.reduce_axes) and producer.block.axes[-1].typical >= _MANY_CHANNELS
     return bool(find_dot(consumer.block)) or (windowed and many)
 

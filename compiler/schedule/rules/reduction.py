@@ -2,11 +2,11 @@
 
 from tunewell.compiler.schedule.loops import MAX_VECTOR_EXTENT
 from tunewell.compiler.schedule.rules.access import accesses, operations, points
-from tunewell.compiler.schedule.rules.bands import split_bands
+from tunewell.compiler.schedule.rules.bands import is_contraction, split_bands
 from tunewell.compiler.schedule.rules.context import PART_POINTS, RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
-from tunewell.compiler.schedule.rules.merging import merges_blocks, schedule_merge
+from tunewell.compiler.schedule.rules.merging import merged_contraction, schedule_merge
 from tunewell.compiler.schedule.rules.register_model import cost_across, is_packed_weight
 from tunewell.compiler.schedule.rules.register_tile import schedule_tiles
 from tunewell.compiler.schedule.state import Stage, reads_in_place
@@ -36,15 +36,17 @@ def schedule_reduction(
 ) -> None:
     """Vectors run across neighbouring outputs, or along a reduction axis."""
     block = stage.block
-    if merges_blocks(ctx, stage):
-        schedule_merge(ctx, stage, epilogue or ctx.sch.cache_write(stage))
+    if contraction := merged_contraction(ctx, stage):
+        schedule_merge(ctx, stage, epilogue or ctx.sch.cache_write(stage), contraction.block)
         return
+    in_strips = is_contraction(stage) and not set(ctx.strips).isdisjoint(ctx.bands)
     costs = {
         number: cost_along(ctx, stage, axis)
         if axis in block.reduce_axes
         else cost_across(ctx, stage, axis)
         for number, axis in enumerate(block.all_axes)
-        if axis.typical > 1
+        # Strips hold only a few steps of any other spatial axis.
+        if axis.typical > 1 and not (in_strips and axis in block.axes[:-1])
     }
     if not costs:
         if epilogue:

@@ -232,5 +232,5 @@ def test_a_model_from_the_hub():
     dims = {"batch_size": 1, "sequence_length": 16}
     function = load_graph("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", dims)
     names = operators(optimise(function))
-    counts = {name: names.count(name) for name in ("layer_norm", "gelu", "softmax", "concat")}
-    assert counts == {"layer_norm": 13, "gelu": 6, "softmax": 6, "concat": 0}
+    counts = {name: names.count(name) for name in ("layer_norm", "gelu", "attention", "concat")}
+    assert counts == {"layer_norm": 13, "gelu": 6, "attention": 6, "concat": 0}

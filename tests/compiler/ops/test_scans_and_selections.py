@@ -186,3 +186,9 @@ def test_the_first_few_of_a_long_axis_are_those_of_a_stable_sort(dtype, largest)
         given, fixed = program.run(m.feeds | {count: np.int64([k])}).values()
         np.testing.assert_array_equal(given, order[:, :k])
         np.testing.assert_array_equal(fixed, order[:, :9])
+
+
+def test_the_first_top_k_takes_its_count_from_an_attribute():
+    m = Model(9)
+    model = m.build(*m.TopK(m.input(normal(2, 9, 3)), axis=1, k=2, outputs=2))
+    assert_close(list(compiled(model).run(m.feeds).values()), run_onnxruntime(model, m.feeds))

@@ -32,13 +32,19 @@ def inverted_block(size=23, stride=1):
     return m, m.Add(y, x) if stride == 1 else y
 
 
+def widened():
+    """What passes between its two layers is far larger than either end."""
+    m = Model()
+    return m, conv(m, m.Relu(conv(m, m.input(normal(1, 4, 50, 50)), 4, 64, 1)), 64, 6, 1)
+
+
 def stem(size=45):
     m = Model()
     y = m.Relu(conv(m, m.input(normal(2, 3, size, size)), 3, 40, 5, strides=[2, 2]))
     return m, m.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
 
-def attention(length=37, scaled_first=False, heads=3, width=20):
+def attention(length=37, scaled_first=False, heads=3, width=20, constant_values=False):
     """With `scaled_first`, as PyTorch's newer exporter writes it."""
     m, size = Model(), heads * width
     x, mask = m.input(normal(2, length, size)), m.input(normal(2, 1, 1, length))
@@ -55,7 +61,7 @@ def attention(length=37, scaled_first=False, heads=3, width=20):
     weights = m.Softmax(m.Add(scores, mask), axis=-1)
     if scaled_first:
         weights = m.Where(m.IsNaN(weights), 0.0, weights)
-    return m, m.MatMul(weights, v)
+    return m, m.MatMul(weights, normal(2, heads, length, width) if constant_values else v)
 
 
 def candidates(plan):

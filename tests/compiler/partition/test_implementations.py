@@ -1,6 +1,7 @@
 """Every implementation and every fused chain gives ONNX Runtime's values, under any schedule."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,7 +23,8 @@ CASES = [
     ("pointwise and depthwise", nets.inverted_block),
     ("depthwise and pointwise", nets.inverted_block),
     ("pointwise, depthwise and pointwise", nets.inverted_block),
-    ("attention", nets.attention),
+    ("matmul, softmax and matmul", partial(nets.attention, constant_values=True)),
+    ("pointwise and pointwise", nets.widened),
 ]
 
 

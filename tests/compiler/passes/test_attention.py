@@ -60,6 +60,10 @@ FORMS = {
     "causal and padded": lambda m, s, n, t: m.Sub(
         m.Add(s, m.Where(causal(m, n, t), 0.0, -INF)), padding(m, t, 1e9)
     ),
+    "masked twice": lambda m, s, n, t: m.Add(
+        m.Div(m.Where(m.input(np.arange(t) < t // 2), s, -INF), 3.0),
+        m.input(np.where(np.arange(t) < t // 2, LOWEST, 0).astype("float32")),
+    ),
     "capped": lambda m, s, n, t: m.Mul(m.Tanh(m.Div(m.Add(s, padding(m, t, -INF)), 2.0)), 2.0),
     "biased": lambda m, s, n, t: m.Max(m.Add(s, m.input(normal(4, n, t) * 20)), LOWEST),
 }
@@ -80,6 +84,34 @@ def test_heads_that_are_folded_into_the_batch():
     s = m.Reshape(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1])), ints(2, 4, 9, 11))
     s = m.Reshape(m.Add(s, padding(m, 11, LOWEST)), ints(8, 9, 11))
     assert anchors(checked(m, m.MatMul(m.Softmax(s, axis=-1), v))) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "first", "mask", "second", "values"),
+    [
+        ((4,), None, (2, 1), None, (4,)),
+        ((), None, (3,), None, ()),
+        ((4,), (4, 1), (1, 2), None, (4, 2)),
+        ((4,), None, (), (4, 1), (4, 3)),
+        ((3, 1), (3,), (), (1, 3), (3, 3)),
+        ((2, 3), (6,), (6,), (3, 2), (3, 2)),
+    ],
+)
+def test_batches_that_are_reshaped_or_broadcast_on_the_way(batch, first, mask, second, values):
+    def reshaped(x, shape):
+        return m.Reshape(x, ints(*shape, 5, 7)) if shape else x
+
+    m = Model()
+    product = m.MatMul(m.input(normal(*batch, 5, 8)), m.input(normal(*batch, 8, 7)))
+    weights = m.Softmax(m.Add(reshaped(product, first), m.input(normal(*mask, 5, 7))))
+    checked(m, m.MatMul(reshaped(weights, second), m.input(normal(*values, 7, 6))))
+
+
+def test_one_query_copies_no_keys_and_no_values():
+    m = Model()
+    q, k, v = operands(m, 1, 2000, heads=(1, 8), size=64)
+    y = m.MatMul(m.Softmax(scores(m, q, k)), v)
+    assert checked(m, y)._executable.entry.scratch_bytes(1) < 16 << 10
 
 
 @pytest.mark.parametrize("folded", [False, True])
@@ -126,7 +158,7 @@ def test_rows_that_are_hidden_or_not_finite(total, nan_to_zero):
     np.testing.assert_allclose(got, exact @ m.feeds[v], atol=1e-5)
 
 
-@pytest.mark.parametrize("value", [3e38, 1e-30, INF])
+@pytest.mark.parametrize("value", [3e38, 1e-35, INF])
 def test_values_of_any_size_keep_their_mean(value):
     m = Model()
     q, k, v = operands(m, 9, 601)

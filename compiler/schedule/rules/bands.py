@@ -42,7 +42,7 @@ def split_bands(
     wanted = max(wanted, threads / across)
     options = sorted(_bandings(rows), key=lambda cut: _misfit(ctx, rows, cut, wanted, across))
     # With too few pieces for the threads, each block had better be shared out on its own.
-    are_few = _idle(_count(rows, options[0]) * across, threads) > _MOST_IDLE
+    are_few = idle(_count(rows, options[0]) * across, threads) > _MOST_IDLE
     if threads > 2 and not ctx.decide("bands", (0, 1) if are_few and streaming else (1, 0)):
         return loops
     depth = ctx.decide("band_axis", (depth for depth, _ in options[:_CHOICES]))
@@ -57,7 +57,7 @@ def split_bands(
     sch.reorder([*outer, panels, *loops])
     count = prod(loop.typical for loop in outer)
     # What a band's panels have in common is then computed beforehand, for all bands.
-    pays = _idle(count, threads) > 1.1 * _idle(count * panels.typical, threads)
+    pays = idle(count, threads) > 1.1 * idle(count * panels.typical, threads)
     ways = (1, 0) if pays else (0, 1) if threads > 1 and panels.typical > 1 else (0,)
     if count == 1 or ctx.decide("share_panels", ways):
         bands = [sch.fuse([*outer, panels])]
@@ -104,7 +104,7 @@ def _count(rows: Sequence[Loop], cut: tuple[int, int]) -> int:
     return prod(loop.typical for loop in rows[:depth]) * -(-rows[depth].typical // size)
 
 
-def _idle(tasks: int, threads: int) -> float:
+def idle(tasks: int, threads: int) -> float:
     """How many times longer equal tasks take than if they could be cut finer."""
     return -(-tasks // threads) * threads / tasks
 
@@ -114,7 +114,7 @@ def _misfit(
 ) -> float:
     """How far a cut is from the wanted number of bands, with what unevenness would cost."""
     (depth, size), extents, count = cut, [loop.typical for loop in rows], _count(rows, cut)
-    turns = count * _idle(count * panels, ctx.target.threads)
+    turns = count * idle(count * panels, ctx.target.threads)
     waste = turns * size / prod(extents[: depth + 1]) - 1
     thin = size * prod(extents[depth + 1 :]) < _LEAST_ROWS
     return abs(log(count / max(wanted, 1))) + 4 * waste + thin

@@ -11,7 +11,7 @@ for band of rows:                shared among threads
 from math import prod
 
 from tunewell.compiler.schedule.rules.access import accesses
-from tunewell.compiler.schedule.rules.bands import is_contraction
+from tunewell.compiler.schedule.rules.bands import idle, is_contraction
 from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir.index import index
@@ -19,7 +19,6 @@ from tunewell.compiler.tir.nodes import Block
 
 _STRIPS = 24, 12, 48, 6  # Most register tiles' rows divide these.
 _BANDS = 192, 96, 384, 48, 24
-_TASKS_PER_THREAD = 4
 
 
 def merged_contraction(ctx: RuleContext, stage: Stage) -> Stage | None:
@@ -39,8 +38,10 @@ def schedule_merge(ctx: RuleContext, stage: Stage, epilogue: Stage, contraction:
     is_group = bool(batch) and not any(x.uses(contraction.axes[len(batch) - 1]) for x in shared)
     can_spare = prod(loop.typical for loop in batch[:-1]) >= ctx.target.threads
     group = [batch.pop()] if is_group and can_spare and rows.typical < min(_STRIPS) else []
-    others, wanted = prod(loop.typical for loop in batch), _TASKS_PER_THREAD * ctx.threads
-    heights = sorted(_BANDS, key=lambda n: max(wanted - others * -(-rows.typical // n), 0))
+    others = prod(loop.typical for loop in batch)
+    heights = sorted(
+        _BANDS, key=lambda n: max(idle(others * -(-rows.typical // n), ctx.threads), 1.1)
+    )
     band, line = sch.split(rows, ctx.decide("band_size", heights))
     sch.reorder([band, *group, line])
     sch.vectorize(sch.split(columns, lanes)[1])

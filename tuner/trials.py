@@ -161,9 +161,8 @@ class Trials:
                 ratio(usual[0], finishers[best].run_secs) if usual else None,
                 slowdown if slowdown > _NOISE else 1.0,
             )
-            records.append(
-                self._record(state, best.trace, Measurement(Status.OK, best.run_secs), comparison)
-            )
+            trusted = Measurement(Status.OK, best.run_secs, calm_secs=best.run_secs)
+            records.append(self._record(state, best.trace, trusted, comparison))
             state.promote(best)
 
     def _trial(self, state: TaskState, build: Built | Broken, deadline: float) -> Record:

@@ -70,6 +70,12 @@ def test_the_search_leaves_the_default_and_its_neighbours(tmp_path):
     assert sum(map(found, range(5))) >= 4
 
 
+def test_a_final_record_holds_all_the_times_by_which_the_tune_chose_its_kernels(store, tmp_path):
+    tune([Task(KERNEL)], store, Toy().parts(tmp_path), trials=8)
+    [record] = store.best([KERNEL], TARGET)[KERNEL.hash]
+    assert record.final and len(record.run_secs) == 9
+
+
 def test_a_small_space_is_searched_whole(store, tmp_path):
     toy = Toy(width=4, refuse=lambda decisions: decisions["a"] == 1)
     assert tune([Task(KERNEL)], store, toy.parts(tmp_path)).trials == toy_size(4) - 16

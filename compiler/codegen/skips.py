@@ -13,7 +13,16 @@ from typing import NamedTuple
 
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.index import Leaf, Var
-from tunewell.compiler.tir.nodes import Allocate, Block, For, Realize, Stmt, statements, whole
+from tunewell.compiler.tir.nodes import (
+    Allocate,
+    Block,
+    For,
+    Realize,
+    Stmt,
+    per_block,
+    statements,
+    whole,
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,6 +53,7 @@ class Choice(NamedTuple):
         return frozenset().union(*(at.leaves for at in positions))
 
 
+@per_block
 def _chosen_reads(block: Block) -> dict[Choice, set[ex.Buffer]]:
     """Only of selects that are always evaluated, and whose condition is alike for a whole row."""
     selects = (expr for expr in _reached(block.values, None) if isinstance(expr, ex.Select))

@@ -11,6 +11,7 @@ from math import log, prod
 
 from tunewell.compiler.schedule.rules.access import accesses
 from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.register_model import idle
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import index
 
@@ -102,11 +103,6 @@ def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
 def _count(rows: Sequence[Loop], cut: tuple[int, int]) -> int:
     depth, size = cut
     return prod(loop.typical for loop in rows[:depth]) * -(-rows[depth].typical // size)
-
-
-def idle(tasks: int, threads: int) -> float:
-    """How many times longer equal tasks take than if they could be cut finer."""
-    return -(-tasks // threads) * threads / tasks
 
 
 def _misfit(

@@ -11,8 +11,9 @@ for band of rows:                shared among threads
 from math import prod
 
 from tunewell.compiler.schedule.rules.access import accesses
-from tunewell.compiler.schedule.rules.bands import idle, is_contraction
+from tunewell.compiler.schedule.rules.bands import is_contraction
 from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.register_model import idle
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir.index import index
 from tunewell.compiler.tir.nodes import Block

@@ -59,6 +59,11 @@ def is_packed_weight(ctx: RuleContext, access: Access, axis: Var) -> bool:
     return along == [index(axis)] and is_layout_free(ctx.state, access.load.buffer)
 
 
+def idle(tasks: int, threads: int) -> float:
+    """How many times longer equal tasks take than if they could be cut finer."""
+    return -(-tasks // threads) * threads / tasks
+
+
 def is_window(reads: Sequence[Access], axis: Var) -> bool:
     """Whether every operand is a vector, as in a pool or a depthwise convolution."""
     return all(access.uses(axis) for access in reads)
@@ -129,7 +134,7 @@ def ranked_tiles(
                 if is_window(reads, axis) and rows * vectors > _IN_FLIGHT:
                     bias *= 1.3  # The registers are better spent on loads that steps share.
                 count = repeats * -(-total_rows // rows) * -(-total_vectors // vectors)
-                bias *= -(-count // threads) * threads / count  # Some threads are left idle.
+                bias *= idle(count, threads)
                 tiles.append(Tile(row_axis, rows, vectors, cycles * repeats * bias))
     return sorted(tiles, key=lambda tile: tile.cycles)
 

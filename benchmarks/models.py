@@ -41,7 +41,7 @@ WIDER = {
     }.items()
 }
 # Each is the int8 form of the model whose name it starts with.
-QUANTISED = {f"{name}-int8": model for name, model in HEADLINE.items()}
+QUANTISED = {f"{name}-int8": (HEADLINE | WIDER)[name] for name in (*HEADLINE, "bert-base")}
 MODELS = HEADLINE | OTHERS | WIDER | QUANTISED
 DYNAMIC_RESNET = "resnet-18-dynamic"
 _VOCABULARY = 30522

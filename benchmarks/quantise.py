@@ -1,4 +1,4 @@
-"""Quantise a vision model with ONNX Runtime's static quantiser.
+"""Quantise a model with ONNX Runtime: statically if it takes images, and else dynamically.
 
 python -m benchmarks.quantise resnet-18 resnet-18-int8.onnx
 """
@@ -28,7 +28,10 @@ def quantise(name: str, path: Path, **options: object) -> None:
     with TemporaryDirectory() as folder:
         prepared, partial = Path(folder, "prepared.onnx"), path.with_suffix(".partial")
         quantization.quant_pre_process(models.fetch(name), prepared, skip_symbolic_shape=True)
-        quantization.quantize_static(prepared, partial, _Samples(name), **settings)
+        if "pixel_values" in models.inputs(name):
+            quantization.quantize_static(prepared, partial, _Samples(name), **settings)
+        else:
+            quantization.quantize_dynamic(prepared, partial)
     partial.replace(path)
 
 

@@ -46,6 +46,7 @@ nav:
       - design/passes.md
       - design/partitioning.md
       - design/attention.md
+      - design/integers.md
       - design/schedules.md
       - design/runtime.md
       - design/tuner.md

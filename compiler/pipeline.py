@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from os import PathLike
 from typing import TypeAlias
 
@@ -19,13 +19,14 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.frontend.sizes import tuned_sizes
 from tunewell.compiler.graph.extract import inline_calls
-from tunewell.compiler.graph.nodes import Function, everywhere
+from tunewell.compiler.graph.nodes import Function, all_nodes, everywhere
 from tunewell.compiler.lockfile.file import Lock
 from tunewell.compiler.lockfile.follow import announce_changes, follow, with_locked_fields
 from tunewell.compiler.lockfile.make import code_digest, lock_of
 from tunewell.compiler.lockfile.upgrade import upgraded
 from tunewell.compiler.lowering.from_te import wrap
 from tunewell.compiler.lowering.workloads import kernel_calls
+from tunewell.compiler.partition.integers import ByteLayers, is_byte_layer
 from tunewell.compiler.partition.plan import Plan, make_plan
 from tunewell.compiler.passes import PASSES
 from tunewell.compiler.passes.bfloat import use_bfloat16
@@ -85,9 +86,16 @@ def prepare(
         graph = new
 
     def planned(function: Function) -> Plan:
-        signed = everywhere(function, use_signed_bytes)
         make = partial(make_plan, external=external, sizes=sizes, strict=precision == STRICT)
-        return replace(make(function), signed=None if signed is function else partial(make, signed))
+
+        @cache
+        def adapted(target: Target) -> Plan:
+            if target.has_dot("int8", "int8"):
+                return make(everywhere(function, use_signed_bytes))
+            return make(function, byte_layers=ByteLayers(target))
+
+        has_bytes = any(map(is_byte_layer, all_nodes(function)))
+        return replace(make(function), adapted=adapted if has_bytes else None)
 
     if precision == BF16:
         rounded = everywhere(graph, use_bfloat16)
@@ -104,7 +112,7 @@ def for_target(plan: Plan, target: Target) -> Plan:
     asks for bfloat16 where there is none."""
     if plan.exact and not offers_bf16(target):
         plan = plan.exact()
-    return plan.signed() if plan.signed and target.has_dot("int8", "int8") else plan
+    return plan.adapted(target) if plan.adapted and not target.has_dot("uint8", "int8") else plan
 
 
 def extract_tasks(model: Model, dims: Dims = None, shapes: Shapes = None) -> list[Task]:

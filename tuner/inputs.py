@@ -1,8 +1,9 @@
 """Random inputs on which a wrong schedule shows.
 
 Values are non-zero, indices lie inside what they index, what reaches sqrt, log, pow or a divisor
-is positive, and sums of products stay near one, so that no activation saturates. This is read
-off the workload as far as a simple analysis can. For the rest there are several draws.
+is positive, and sums of products stay near one, so that no activation saturates. A weight with
+a class is of that class. This is read off the workload as far as a simple analysis can. For the
+rest there are several draws.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -80,7 +81,8 @@ def draws(workload: Function) -> Iterator[list[Array]]:
         return np.asarray(values, dtype)
 
     for draw in _DRAWS:
-        yield [fill(buffer, draw) for buffer in workload.inputs]
+        filled = ((buffer.weight_class, fill(buffer, draw)) for buffer in workload.inputs)
+        yield [kind.fitted(values) if kind else values for kind, values in filled]
 
 
 def index_bounds(workload: Function) -> dict[Buffer, int]:

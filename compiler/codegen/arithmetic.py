@@ -50,7 +50,7 @@ def cast(b: Builder, value: Value, dtype: str) -> Value:
     if dtype in HALVES:
         return halves.narrow(b, cast(b, value, "float32"), dtype)
     if (source, dtype) == ("float32", "uint8"):
-        return b.convert("trunc", b.convert("fptosi", _within_byte(b, value), "int32"), dtype)
+        return b.convert("trunc", b.convert("fptosi", within_byte(b, value), "int32"), dtype)
     if dtype == "bool":
         return operate(b, "ne", [value, literal(0, source)])
     if llvm_type(source) == llvm_type(dtype):
@@ -70,11 +70,11 @@ def cast(b: Builder, value: Value, dtype: str) -> Value:
 
 def round_to_byte(b: Builder, value: Value) -> Value:
     """`uint8(round(value))`. Beside 2**23, a float32's last place is 1."""
-    aligned = b.binary("fadd", _within_byte(b, value), literal(2**23, "float32"))
+    aligned = b.binary("fadd", within_byte(b, value), literal(2**23, "float32"))
     return b.convert("trunc", b.convert("bitcast", aligned, "int32"), "uint8")
 
 
-def _within_byte(b: Builder, value: Value) -> Value:
+def within_byte(b: Builder, value: Value) -> Value:
     """Two instructions, of which the first also turns NaN into 0."""
     for test, end in ("fcmp ogt", literal(0, "float32")), ("fcmp olt", literal(255, "float32")):
         value = b.select(b.binary(test, value, end), value, end)

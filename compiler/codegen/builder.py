@@ -85,6 +85,7 @@ class _Scope:
     floor: int  # Nothing is lifted above this depth: a branch's work stays in that branch.
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Value] = field(default_factory=dict)
+    last_branch: tuple[Value, bool, int] | None = None  # Its test, and the line after its end.
 
 
 class Builder:
@@ -154,6 +155,14 @@ class Builder:
         """Declare a function, and give the text that calls it."""
         self.declarations[f"declare {result} @{name}({', '.join(a.type for a in args)})"] = None
         return f"call {result} @{name}({', '.join(map(str, args))})"
+
+    def intrinsic(self, name: str, dtype: str, lanes: int, args: Sequence[Value]) -> Value:
+        """One of LLVM's that touches no memory."""
+        text = self.callee(f"llvm.{name}", llvm_type(dtype, lanes), args)
+        return self.pure(text, dtype, lanes, *args)
+
+    def bitcast(self, value: Value, dtype: str, lanes: int) -> Value:
+        return self.pure(f"bitcast {value} to {llvm_type(dtype, lanes)}", dtype, lanes, value)
 
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
@@ -260,12 +269,17 @@ class Builder:
     @contextmanager
     def branch(self, condition: Value, holds: bool = True) -> Iterator[None]:
         """Code that runs only where `condition` has the value `holds`."""
-        name = self._name()
+        name, outer = self._name(), self._scopes[-1]
         self._scopes.append(_Scope(len(self._scopes)))
         yield
         body = self._scopes.pop().lines
+        if outer.last_branch == (condition, holds, len(outer.lines)):  # Neighbours share one test.
+            outer.lines[-1:-1] = body
+            outer.last_branch = condition, holds, len(outer.lines)
+            return
         first, second = ("then", "join") if holds else ("join", "then")
-        self._scopes[-1].lines += [
+        outer.last_branch = condition, holds, len(outer.lines) + len(body) + 2
+        outer.lines += [
             f"br {condition}, label {name}.{first}, label {name}.{second}\n{name[1:]}.then:",
             *body,
             f"br label {name}.join\n{name[1:]}.join:",

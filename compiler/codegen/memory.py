@@ -112,6 +112,19 @@ def load_or_zero(
     return value
 
 
+def load_or(
+    b: Builder, storage: Storage, offset: Index, lanes: Lanes, mask: Value, other: Value
+) -> Value | None:
+    """A whole vector that lies side by side in memory, or `other` where a scalar mask is off."""
+    first = lanes.start(offset) if lanes.varies(offset) else None
+    if first is None or lanes.active < lanes.width or not storage.size:
+        return None
+    if (filled := b.known_here.get(key := ("filled", other, lanes.width))) is None:
+        filled = b.known_here[key] = b.alloca(lanes.width * ITEMSIZE[other.dtype], lanes.width)
+        b.effect(f"store {b.splat(other, lanes.width)}, {filled}")
+    return _plain(b, storage, b.select(mask, _at(b, storage, first, lanes), filled), lanes.width)
+
+
 def load_transposed(
     b: Builder, storage: Storage, offset: Index, step: int, lanes: Lanes
 ) -> Value | None:

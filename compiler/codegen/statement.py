@@ -1,7 +1,7 @@
 """One block's statement, alone or as the body of a vector loop."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -10,12 +10,11 @@ from tunewell.compiler.codegen.builder import Value, literal, vector_literal
 from tunewell.compiler.codegen.dots import emit_dot
 from tunewell.compiler.codegen.indexing import non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
+from tunewell.compiler.codegen.narrowing import VECTORS, store_bytes
 from tunewell.compiler.codegen.routine import emit_routine
 from tunewell.compiler.codegen.values import BoundBlock, Frame, Point
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Index, Var, index, size_of
-
-_CHAINS = 4  # vectors at a time, of a function such as exp
 
 
 def emit_statement(
@@ -55,23 +54,27 @@ def emit_statement(
             _write(scalar, _values(scalar))
         elif vector in bound.reducing:
             _reduce_lanes(scalar, _vectors(scalar, vector, by_lane))
-        elif bound.has_long_chains and not dot:
-            points = list(_vectors(scalar, vector, by_lane))
-            for group in (points[n : n + _CHAINS] for n in range(0, len(points), _CHAINS)):
-                with b.interleaved():
-                    results = [_combined(point, _values(point)) for point in group]
-                for point, own in zip(group, results, strict=True):
-                    _store(point, own)
+        elif (points := list(_vectors(scalar, vector, by_lane))) and dot:
+            if not emit_dot(points, dot):
+                _write_vectors([each for point in points for each in _steps(point, dot)], 1)
         else:
-            for point in _vectors(scalar, vector, by_lane):
-                if not (dot and emit_dot(point, dot)):
-                    for each in _steps(point, dot):
-                        _write(each, _values(each))
+            for group in (points[n : n + VECTORS] for n in range(0, len(points), VECTORS)):
+                if not store_bytes(group):
+                    _write_vectors(group, VECTORS if bound.has_long_chains else 1)
 
 
-def _steps(point: Point, dot: Var | None) -> list[Point]:
-    values = [{dot: index(step)} for step in range(size_of(dot.extent))] if dot else []
-    return [replace(point, steps={**point.steps, **at}, known={}) for at in values] or [point]
+def _write_vectors(points: Sequence[Point], together: int) -> None:
+    """So many at a time take turns, as a function such as exp needs."""
+    for group in (points[n : n + together] for n in range(0, len(points), together)):
+        with group[0].frame.b.interleaved() if together > 1 else nullcontext():
+            results = [_combined(point, _values(point)) for point in group]
+        for point, own in zip(group, results, strict=True):
+            _store(point, own)
+
+
+def _steps(point: Point, dot: Var) -> list[Point]:
+    values = ({dot: index(step)} for step in range(size_of(dot.extent)))
+    return [replace(point, steps={**point.steps, **at}, known={}) for at in values]
 
 
 @cache

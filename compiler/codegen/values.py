@@ -7,7 +7,13 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunewell.compiler.codegen import memory
-from tunewell.compiler.codegen.arithmetic import APPROXIMATED, cast, operate, round_to_byte
+from tunewell.compiler.codegen.arithmetic import (
+    APPROXIMATED,
+    cast,
+    operate,
+    round_to_byte,
+    within_byte,
+)
 from tunewell.compiler.codegen.builder import Builder, Value, literal
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.memory import Lanes, Storage
@@ -170,6 +176,8 @@ class Point:
                 return self._load(expr)
             case ex.Const(number, dtype):
                 return literal(number, dtype)
+            case ex.Cast(ex.Cast(ex.Apply("round", [value], "float32"), "uint8"), "float32"):
+                return operate(b, "round", [within_byte(b, self.evaluate(value))])
             case ex.Cast(ex.Apply("round", [value], "float32"), "uint8"):
                 return round_to_byte(b, self.evaluate(value))
             case ex.Cast(value, dtype):
@@ -198,15 +206,25 @@ class Point:
                 return self.evaluate(chosen)
             expr = chosen
         match expr:
-            case ex.Select(_, ex.Load() as load, ex.Const(zero)) if (
-                str(zero) in ("0", "0.0")
-                and condition.lanes == 1
+            case ex.Select(_, ex.Load() as load, border) if (
+                condition.lanes == 1
+                and ex.is_uniform(border)
                 and not (self.mask or ex.children(load))
-            ):  # A border of zeros needs no blend: the load's address alone is chosen.
+            ):  # A border needs no blend: the load's address alone is chosen.
+                storage = self.frame.storage[load.buffer]
                 offset = self.bound.indices[load].substitute(self.steps)
-                return memory.load_or_zero(
-                    b, self.frame.storage[load.buffer], offset, self.lanes, condition
-                )
+                if isinstance(border, ex.Const) and str(border.value) in ("0", "0.0"):
+                    return memory.load_or_zero(b, storage, offset, self.lanes, condition)
+                if (
+                    border not in self.bound.conditional
+                    and load.dtype in ("uint8", "int8")
+                    and (
+                        value := memory.load_or(
+                            b, storage, offset, self.lanes, condition, self.evaluate(border)
+                        )
+                    )
+                ):
+                    return value
         # Left to the sides, these would double the code at each select of a chain.
         for needed in self.bound.either_way.get(expr, ()):
             self.evaluate(needed)

@@ -15,6 +15,7 @@ from tunewell.compiler.graph.limits import check_tensor
 from tunewell.compiler.graph.requirements import Requirement, collecting
 from tunewell.compiler.graph.types import TensorType, TupleType, Type, tensors
 from tunewell.compiler.tir.index import Index, Symbol, index, symbols
+from tunewell.compiler.tir.weight_class import WeightClass
 
 if TYPE_CHECKING:  # The operators' package makes calls, so it imports this module.
     from tunewell.compiler.graph.registry import Operator
@@ -33,7 +34,10 @@ class Var:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Constant:
+    """A kernel that takes it may rely on its `weight_class`."""
+
     data: Array = field(repr=False)
+    weight_class: WeightClass | None = field(default=None, repr=False)
     type: TensorType = field(init=False)
 
     def __post_init__(self) -> None:

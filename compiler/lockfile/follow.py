@@ -61,7 +61,7 @@ def announce_changes(lock: Lock, rebuilt: Lock) -> None:
 def locked_cover(plan: Plan, lock: Lock) -> list[Selection]:
     """Each group goes to the very kernel that had it, or else to one that the lock knows, or else
     to one of the same implementation, so that a change is blamed only on the kernels that it
-    touches."""
+    touches. Among equals, the estimate decides."""
     places = {(each.workload, each.implementation, each.groups) for each in lock.kernels}
     known, implementations = {place[0] for place in places}, {place[1:] for place in places}
 
@@ -70,7 +70,8 @@ def locked_cover(plan: Plan, lock: Lock) -> list[Selection]:
         if (own, candidate.implementation.name, candidate.groups) in places:
             return 0
         is_in_place = (candidate.implementation.name, candidate.groups) in implementations
-        return len(candidate.groups) * (1 if own in known else 30 if is_in_place else 1000)
+        distance = len(candidate.groups) * (1 if own in known else 30 if is_in_place else 1000)
+        return distance * 10**18 + round(candidate.estimate * 1e12)
 
     selections = []
     for component in plan.components:

@@ -9,7 +9,7 @@ from tunewell.compiler.graph.extract import inline_calls
 from tunewell.compiler.graph.nodes import Call, Function, Loop, all_nodes
 from tunewell.compiler.lockfile.file import Lock, LockedKernel
 from tunewell.compiler.lockfile.follow import REMEDY, listed, locked_cover
-from tunewell.compiler.partition.candidates import Candidate, fast_hashes
+from tunewell.compiler.partition.candidates import Candidate, hashes_with_other_weights
 from tunewell.compiler.partition.plan import Plan, partitioned
 from tunewell.compiler.records.lookup import Match
 from tunewell.compiler.records.stranded import PARTLY_RELOWERED, REIMPORTED, RELOWERED
@@ -19,8 +19,8 @@ from tunewell.compiler.stages.repacking import sharing_layouts
 
 def upgraded(plan: Plan, lock: Lock) -> Lock:
     """A kernel gets a new schedule, with a warning, if its operators are lowered otherwise than in
-    the lock's release, or if its fast algorithm is not allowed. Any other change is left as it is,
-    for `follow` to refuse."""
+    the lock's release, or if its weights no longer allow its algorithm. Any other change is left as
+    it is, for `follow` to refuse."""
     cover = locked_cover(plan, lock)
     hashes = sorted(selection.candidate.workload.hash for selection in cover)
     if hashes == sorted(kernel.workload for kernel in lock.kernels):
@@ -32,7 +32,7 @@ def upgraded(plan: Plan, lock: Lock) -> Lock:
     for ours, theirs in _aligned(chosen, lock.kernels):
         if [each.workload.hash for each in ours] == [each.workload for each in theirs]:
             kernels += (replace(k, groups=c.groups) for c, k in zip(ours, theirs, strict=True))
-        elif is_reimported or _is_our_change(ours, theirs, lock.release):
+        elif is_reimported or _is_our_change(ours, theirs, lock):
             for candidate in ours:
                 matches = _schedules(candidate, theirs, lock)
                 traces = {key: match.scheduled.trace for key, match in matches.items()} | traces
@@ -64,12 +64,13 @@ def _aligned(
         yield chosen[start:stop], locked[first:end]
 
 
-def _is_our_change(ours: Sequence[Candidate], theirs: Sequence[LockedKernel], release: str) -> bool:
-    changed = *RELOWERED.get(release, ()), *PARTLY_RELOWERED.get(release, ())
+def _is_our_change(ours: Sequence[Candidate], theirs: Sequence[LockedKernel], lock: Lock) -> bool:
+    changed = *RELOWERED.get(lock.release, ()), *PARTLY_RELOWERED.get(lock.release, ())
     if not _operators(ours).isdisjoint(changed):
         return True
     return len(ours) == len(theirs) and all(
-        locked.workload in fast_hashes(own) for own, locked in zip(ours, theirs, strict=True)
+        locked.workload in hashes_with_other_weights(own, lock.target)
+        for own, locked in zip(ours, theirs, strict=True)
     )
 
 

@@ -114,6 +114,8 @@ def ending_at(graph: Dataflow, last: int, taken: Container[int]) -> SubGraph:
         highest = Kind.INJECTIVE
     elif isinstance(node, Call) and getattr(node.callee, "name", None) in ROW_WISE:
         highest = Kind.BROADCAST
+    elif is_call(node, "dynamic_quantize"):  # Its pass over the values finds their range.
+        highest = Kind.INJECTIVE
     else:
         return _single(graph, last)
     return _grow_backwards(graph, last, lambda n: n not in taken and graph.kinds[n] <= highest)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 
 from tunewell.compiler import te
-from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.dataflow import is_scalar, kind_of
 from tunewell.compiler.graph.extract import inline_calls
@@ -44,17 +43,18 @@ def lower_function(
     scalars: dict[ex.Buffer, ex.Const] = {}
 
     def add_input(
-        kind: TensorType, data: Array | None = None, packing: ex.Packing | None = None
+        kind: TensorType, weight: Constant | None = None, packing: ex.Packing | None = None
     ) -> Tensor:
-        name = f"{'x' if data is None else 'w'}{len(inputs)}"
-        inputs.append(Tensor(name, kind.shape, kind.dtype, data is not None, packing, data))
+        name = f"{'w' if weight else 'x'}{len(inputs)}"
+        own = (True, packing, weight.data, weight.weight_class) if weight else ()
+        inputs.append(Tensor(name, kind.shape, kind.dtype, *own))
         return inputs[-1]
 
     def read(node: Node) -> Sequence[Tensor]:
         if not isinstance(node, Constant):
             return values[node]
         if not is_scalar(node):
-            return [add_input(node.type, node.data)]
+            return [add_input(node.type, node)]
         number = ex.Const(node.data.item(), node.type.dtype)
         scalar = te.compute((), lambda: te.Value(number), "scalar")
         scalars[scalar] = number
@@ -62,7 +62,7 @@ def lower_function(
 
     for position, param in enumerate(function.params):
         if args and isinstance(weight := args[position], Constant):
-            values[param] = [add_input(weight.type, weight.data, packings.get(position))]
+            values[param] = [add_input(weight.type, weight, packings.get(position))]
         else:
             values[param] = [add_input(kind) for kind in tensors(param.type)]
 

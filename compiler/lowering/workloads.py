@@ -59,7 +59,8 @@ class WorkloadCache:
     def lower(self, call: Call) -> Lowered:
         assert isinstance(call.callee, Function)
         kernel, dims = abstract(inline_calls(call.callee))
-        structure = _structure(kernel), tuple(isinstance(arg, Constant) for arg in call.args)
+        classes = tuple(isinstance(arg, Constant) and arg.weight_class for arg in call.args)
+        structure = _structure(kernel), classes
         weights = [arg if isinstance(arg, Constant) else Var("", arg.type) for arg in call.args]
 
         def at(sizes: tuple[int, ...]) -> Workload:

@@ -37,6 +37,8 @@ def sum_dtype(data: TensorType, weights: TensorType) -> str:
     for dot in DOTS.values():
         if (data.dtype, weights.dtype) == (dot.left, dot.right):
             return dot.result
+    if data.dtype == "uint8" and weights.dtype in ("int16", "float32"):  # The weights' type leads.
+        return sum_dtype(weights, weights)
     return common_dtype([data, weights], NUMBERS)
 
 

@@ -56,13 +56,15 @@ pointwise("dequantize", Kind.BROADCAST, _dequantize_type, _dequantize)
 def _requantize_type(
     sums: TensorType, ratio: TensorType, zero: TensorType, bias: TensorType | None = None
 ) -> TensorType:
-    common_dtype([sums, bias or sums], ["int32"])
+    """Sums in float32 are whole numbers."""
+    common_dtype([sums], ["int32", "float32"])
+    common_dtype([bias or TensorType((), "int32")], ["int32"])
     return _result(common_dtype([zero], NARROW), sums, ratio, zero, bias)
 
 
 def _requantize(sums: Value, ratio: Value, zero: Value, bias: Value | None = None) -> Value:
     """A half may go to odd, since the zero point is added before the rounding, in one FMA."""
-    total = sums if bias is None else sums + bias
+    total = sums if bias is None else sums + bias.astype(sums.dtype)
     scaled = total.astype(ratio.dtype) * ratio + zero.astype(ratio.dtype)
     return call("round", scaled).astype(zero.dtype)
 

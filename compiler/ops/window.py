@@ -139,7 +139,9 @@ def _conv(
 ) -> Any:
     outputs, inputs, kernel = split_weights(w.shape, attrs["layout"])
     window = checked_window(x.ndim, kernel, **attrs)
-    data = window.pad(x, border[0] if border else 0, spare)
+    data = bordered = window.pad(x, border[0] if border else 0, spare)
+    if (x.dtype, w.dtype) == ("uint8", "int16"):  # A dot product takes both sides in 16 bits.
+        data = te.compute(bordered.shape, lambda *i: bordered[i].astype(w.dtype), "wide")
     taps, ci = window.taps(), te.reduce_axis(inputs, "ci")
 
     def body(*element: Value) -> Any:

@@ -3,20 +3,26 @@
 Each m x m tile of outputs takes (m + 2)^2 products for a pair of channels, in place of 9 m^2:
 `A [(G g G') * (B d B')] A'`. The matrices come from interpolating at 0, infinity and pairs of
 opposite points, and each row is spelled out, so that no zero or one is ever multiplied.
+
+On bytes, all three matrices are whole numbers, and the transformed operands fit 16 bits. Sums wrap
+around in 32 bits, and come out as a known multiple of the result. Its odd factor has an inverse,
+so a result is exact as long as the power of two leaves it room.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from math import prod
+from math import lcm, prod
+from operator import mul
 from typing import Any, TypeAlias
 
 from tunewell.compiler import te
+from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.graph.registry import Kind, define
 from tunewell.compiler.graph.types import TensorType, TupleType
-from tunewell.compiler.ops.checks import Pads, Shape
-from tunewell.compiler.ops.indexing import chosen
+from tunewell.compiler.ops.checks import Pads, Shape, sum_dtype
+from tunewell.compiler.ops.indexing import chosen, product
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.ops.reduction import reduced
 from tunewell.compiler.te import Tensor, Value
@@ -26,6 +32,8 @@ Row: TypeAlias = tuple[Fraction, ...]
 
 # The positive points for each tile size. Reciprocal ones near 1 keep rounding errors small.
 POINTS = {2: ("1",), 4: ("2/3", "3/2"), 6: ("1", "1/2", "2")}
+INTEGER_POINTS = {2: ("1",), 4: ("1", "2")}
+_LARGEST_GAIN = 15  # A row of weights may add up to this much, since 15 * 15 * 128 fits 16 bits.
 # An output's error follows the largest inputs of its tile, which may be this much larger than its
 # own. Those of trained networks stay within about 30.
 _UNEVEN = 64
@@ -37,12 +45,37 @@ class Matrices:
     data: tuple[Row, ...]
     weights: tuple[Row, ...]
     results: tuple[Row, ...]
+    multiple: int = 1  # The results come out so many times too large.
+
+    @property
+    def shift(self) -> int:
+        return (self.multiple & -self.multiple).bit_length() - 1
 
 
 @cache
 def matrices(tile: int) -> Matrices:
+    return _interpolating(tile, POINTS[tile])
+
+
+@cache
+def integer_matrices(tile: int) -> Matrices:
+    rules = _interpolating(tile, INTEGER_POINTS[tile])
+    common = lcm(*(scale.denominator for row in rules.weights for scale in row))
+    # What a row of weights has no room for goes into its column of the results' matrix.
+    rests = [-(-sum(map(abs, row)) * common // _LARGEST_GAIN) for row in rules.weights]
+    pairs = zip(rules.weights, rests, strict=True)
+    weights = tuple(tuple(scale * common / rest for scale in row) for row, rest in pairs)
+    results = tuple(tuple(map(mul, row, rests)) for row in rules.results)
+    return Matrices(rules.data, weights, results, common**2)
+
+
+def _rules(tile: int, dtype: str) -> Matrices:
+    return matrices(tile) if dtype in FLOATS else integer_matrices(tile)
+
+
+def _interpolating(tile: int, positive: Sequence[str]) -> Matrices:
     zero, one = Fraction(0), Fraction(1)
-    points = [zero, *(sign * Fraction(point) for point in POINTS[tile] for sign in (1, -1))]
+    points = [zero, *(sign * Fraction(point) for point in positive for sign in (1, -1))]
     others = [[other for other in points if other != point] for point in points]
     scales = [
         prod(point - other for other in rest) for point, rest in zip(points, others, strict=True)
@@ -67,14 +100,19 @@ def _with_roots(roots: Sequence[Fraction]) -> Row:
 
 def _dot(row: Sequence[Fraction], values: Sequence[Value]) -> Value:
     terms = sorted((t for t in zip(row, values, strict=True) if t[0]), key=lambda t: t[0] != 1)
-    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * float(terms[0][0])
+    total = terms[0][1] if terms[0][0] == 1 else _times(terms[0][1], terms[0][0])
     for scale, value in terms[1:]:
         total = (
             total - value
             if scale == -1
-            else total + (value if scale == 1 else value * float(scale))
+            else total + (value if scale == 1 else _times(value, scale))
         )
     return total
+
+
+def _times(value: Value, scale: Fraction) -> Value:
+    assert value.dtype in FLOATS or scale.denominator == 1
+    return value * (float(scale) if value.dtype in FLOATS else int(scale))
 
 
 def _to_points(matrix: Sequence[Row], values: Sequence[Value]) -> list[Value]:
@@ -108,20 +146,24 @@ def _from_points(matrix: Sequence[Row], values: Sequence[Value]) -> list[Value]:
 
 
 def _weights_type(w: TensorType, *, tile: int) -> TensorType:
-    return TensorType((tile + 2, tile + 2, *w.shape[2:]), w.dtype)
+    return TensorType((tile + 2, tile + 2, *w.shape[2:]), _transformed(w.dtype))
+
+
+def _transformed(dtype: str) -> str:
+    return dtype if dtype in FLOATS else "int16"
 
 
 def _weights(result: Shape, w: Tensor, tile: int) -> Any:
     """`a` only looks numbers up, so that a kernel can make one row of points at a time."""
-    matrix = matrices(tile).weights
+    matrix, dtype = _rules(tile, w.dtype).weights, _transformed(w.dtype)
+    number = float if dtype in FLOATS else int
 
     def body(a: Value, b: Value, ci: Value, co: Value) -> Value:
-        g = [chosen(a, [te.const(float(row[i]), w.dtype) for row in matrix]) for i in range(3)]
-        row = [
-            g[0] * w[0, j, ci, co] + g[1] * w[1, j, ci, co] + g[2] * w[2, j, ci, co]
-            for j in range(3)
-        ]
-        return chosen(b, _to_points(matrix, row))
+        g = [chosen(a, [te.const(number(row[i]), dtype) for row in matrix]) for i in range(3)]
+        taps = [[w[i, j, ci, co].astype(dtype) for i in range(3)] for j in range(3)]
+        row = [g[0] * top + g[1] * middle + g[2] * bottom for top, middle, bottom in taps]
+        whole = [_dot(each, row) for each in matrix]  # Sharing parts would take fractions.
+        return chosen(b, _to_points(matrix, row) if dtype in FLOATS else whole)
 
     return te.compute(result, body, "weights")
 
@@ -130,19 +172,23 @@ def _space(shape: Shape, pads: Pads) -> Shape:
     return tuple(dim(size + sum(pair) - 2) for size, pair in zip(shape[1:3], pads, strict=True))
 
 
-def _conv_type(x: TensorType, w: TensorType, *, tile: int, pads: Pads) -> TensorType:
-    return TensorType((x.shape[0], *_space(x.shape, pads), w.shape[3]), x.dtype)
+def _conv_type(
+    x: TensorType, w: TensorType, border: TensorType | None = None, *, tile: int, pads: Pads
+) -> TensorType:
+    return TensorType((x.shape[0], *_space(x.shape, pads), w.shape[3]), sum_dtype(w, w))
 
 
-def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
+def _conv(
+    result: Shape, x: Tensor, w: Tensor, border: Tensor | None = None, *, tile: int, pads: Pads
+) -> Any:
     """`w` is transformed already, or is 3x3 and is transformed here. Its shape gives the groups."""
-    size, rules = tile + 2, matrices(tile)
+    size, rules = tile + 2, _rules(tile, x.dtype)
     batch, height, width, outputs = result
     down, across = ceil_div(height, tile), ceil_div(width, tile)
     tiles, inputs = batch * down * across, x.shape[3]
     extras = dim(down * tile - height), dim(across * tile - width)
     whole = [(before, after + extra) for (before, after), extra in zip(pads, extras, strict=True)]
-    data = padded(x, ((0, 0), *whole, (0, 0)), 0)
+    data = padded(x, ((0, 0), *whole, (0, 0)), border[0] if border else 0)
     u = w if w.shape[0] == size else _weights((size, size, *w.shape[2:]), w, tile)
 
     def line(read: Callable[[int], Value]) -> list[Value]:
@@ -150,7 +196,8 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
 
     def columns(t: Value, a: Value, j: Value, c: Value) -> Value:
         n, top, left = t // (down * across), t // across % down * tile, t % across * tile
-        return chosen(a, _to_points(rules.data, line(lambda i: data[n, top + i, left + j, c])))
+        column = line(lambda i: data[n, top + i, left + j, c].astype(u.dtype))
+        return chosen(a, _to_points(rules.data, column))
 
     half = te.compute((tiles, size, size, inputs), columns, "data_columns")
     v = te.compute(
@@ -160,10 +207,10 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
     )
     ci, per_group = te.reduce_axis(w.shape[2], "ci"), outputs * w.shape[2] // inputs
 
-    def product(t: Value, a: Value, b: Value, co: Value) -> Any:
-        return te.sum(v[t, a, b, co // per_group * w.shape[2] + ci] * u[a, b, ci, co], ci)
+    def point(t: Value, a: Value, b: Value, co: Value) -> Any:
+        return te.sum(product(v[t, a, b, co // per_group * w.shape[2] + ci], u[a, b, ci, co]), ci)
 
-    products = te.compute((tiles, size, size, outputs), product, "products")
+    products = te.compute((tiles, size, size, outputs), point, "products")
     rows = te.compute(
         (tiles, tile, size, outputs),
         lambda t, i, b, co: chosen(
@@ -174,11 +221,16 @@ def _conv(result: Shape, x: Tensor, w: Tensor, tile: int, pads: Pads) -> Any:
 
     def element(n: Value, y: Value, z: Value, co: Value) -> Value:
         t = (n * down + y // tile) * across + z // tile
-        return chosen(
-            z % tile, _from_points(rules.results, line(lambda b: rows[t, y % tile, b, co]))
-        )
+        sums = _from_points(rules.results, line(lambda b: rows[t, y % tile, b, co]))
+        return _divided(chosen(z % tile, sums), rules)
 
     return te.compute(result, element, "conv")
+
+
+def _divided(total: Value, rules: Matrices) -> Value:
+    if (odd := rules.multiple >> rules.shift) > 1:
+        total *= (pow(odd, -1, 2**32) + 2**31) % 2**32 - 2**31
+    return total >> rules.shift if rules.shift else total
 
 
 def _uneven_type(x: TensorType, *, tile: int, pads: Pads, groups: int) -> TupleType:

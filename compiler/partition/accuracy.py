@@ -3,7 +3,7 @@
 import numpy as np
 
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.ops.winograd import POINTS, matrices
+from tunewell.compiler.ops.winograd import INTEGER_POINTS, POINTS, integer_matrices, matrices
 
 # Of the largest output. A whole model must stay within 1e-4, and errors of layers add up.
 KERNEL_TOLERANCE = 1.5e-5
@@ -22,6 +22,13 @@ def accurate_winograd_tiles(weights: Array) -> list[int]:
     sizes = np.maximum(weights.max(axis=(0, 1, 2)), -weights.min(axis=(0, 1, 2)))
     filters = weights[..., np.argsort(sizes)[-_CHANNELS:]]
     return [tile for tile in POINTS if _is_accurate(filters, tile)]
+
+
+def exact_winograd_tiles(weights: Array) -> list[int]:
+    """For signed bytes: the tiles that leave room in 32 bits for the largest possible sum."""
+    sums = (side(weights, 0).sum((0, 1, 2), dtype="int64") for side in (np.maximum, np.minimum))
+    largest = 255 * max(int(np.abs(each).max()) for each in sums)
+    return [tile for tile in INTEGER_POINTS if largest < 2 ** (31 - integer_matrices(tile).shift)]
 
 
 def _are_learned(weights: Array) -> bool:

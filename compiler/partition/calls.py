@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tunewell.compiler.graph.dataflow import is_scalar
 from tunewell.compiler.graph.matching import is_call, tensor_type
 from tunewell.compiler.graph.nodes import (
     Call,
@@ -25,7 +26,8 @@ def call_implementation(
     """The call of an implementation's kernel, and the value that it stands for.
 
     Views of arguments and of the result stay outside the kernel, where they cost nothing. So
-    does the transform of a weight, which `fold` turns into a constant.
+    does the transform of a weight, which `fold` turns into a constant, and any weight that the
+    implementation brings along.
     """
     function = implementation.function
     root = function.body.args[0] if is_call(function.body, "reshape") else function.body
@@ -33,6 +35,8 @@ def call_implementation(
     params: dict[Node, Var] = {}
     inside: dict[Node, Node] = {}
     for node in post_order([root]):
+        if isinstance(node, Constant) and not is_scalar(node):
+            outside[node] = node
         if node in outside:
             continue
         if node is not root and isinstance(node, Call) and _stays_outside(node, outside):

@@ -13,19 +13,21 @@ from tunewell.compiler.graph.matching import is_call
 from tunewell.compiler.graph.nodes import Call, Function, Node
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.workloads import Lowered, WorkloadCache
-from tunewell.compiler.ops.winograd import POINTS
 from tunewell.compiler.partition.calls import blank, call_implementation
 from tunewell.compiler.partition.chains import chains
 from tunewell.compiler.partition.estimate import BALANCES, USUAL_BALANCE, estimate
 from tunewell.compiler.partition.external import foreign_workload, outside_workload
 from tunewell.compiler.partition.implementations import (
+    WINOGRAD,
     Implementation,
     fast_implementations,
     implementations,
 )
+from tunewell.compiler.partition.integers import ByteLayers
 from tunewell.compiler.partition.points import Points
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.onnxruntime import BACKEND
+from tunewell.compiler.target.target import Target
 
 # On each kind of processor, this many algorithms are proposed if within this factor of the best.
 _ALTERNATIVES, _WORTH_MEASURING = 2, 1.25
@@ -64,8 +66,8 @@ def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> l
     runs = [(group, [number]) for number, group in enumerate(groups)]
     for name, members, union in chains(groups, [each.workload.function for each in plain]):
         runs.append((union, members))
-        chain = proposer.candidate(union, members, Implementation(name, extract(union)))
-        apart = sum(plain[member].estimate for member in members)
+        chain = proposer.chain(union, members, name)
+        apart = sum(proposer.direct_estimate(own[member]) for member in members)
         if chain.estimate <= (1 - _SURE_SAVING) * apart:
             alternatives.append(chain)
         elif chain.estimate <= (1 - _LEAST_SAVING) * apart or proposer.is_guessed(chain):
@@ -78,13 +80,21 @@ def propose(groups: Sequence[SubGraph], external: bool, proposer: Proposer) -> l
 
 
 class Proposer:
-    """Lowers and estimates each distinct workload once. `direct_only` get no fast algorithm."""
+    """Lowers and estimates each distinct workload once. `direct_only` get no fast algorithm that
+    rounds. With `byte_layers`, it proposes for a processor with no instruction for their sums."""
 
-    def __init__(self, points: Points, direct_only: Container[Node] = ()) -> None:
-        self._points, self._direct_only = points, direct_only
+    def __init__(
+        self,
+        points: Points,
+        direct_only: Container[Node] = (),
+        byte_layers: ByteLayers | None = None,
+    ) -> None:
+        self._points, self._direct_only, self._byte_layers = points, direct_only, byte_layers
         self._cache = WorkloadCache()
         self._external: dict[str, Workload] = {}
-        self._estimate = cache(lambda workload, balance: estimate(workload.function, balance))
+        self._estimate = cache(
+            lambda workload, balance: estimate(workload.function, balance, not byte_layers)
+        )
 
     def candidate(
         self, subgraph: SubGraph, members: Sequence[int], implementation: Implementation
@@ -106,7 +116,8 @@ class Proposer:
             return [Candidate(group, (number,), external, {workload: 1}, 0, 0)]
         nodes = (group.graph.nodes[n] for n in group.nodes)
         direct_only = any(is_call(node, "conv") and node in self._direct_only for node in nodes)
-        ways = implementations(kernel, _inputs(group), direct_only)
+        ways = list(implementations(kernel, _inputs(group), direct_only))
+        ways += self._on_bytes(ways[0], group)
         every = [self.candidate(group, [number], implementation) for implementation in ways]
         kept = set(filter(self.is_guessed, every))
         for balance in BALANCES:
@@ -114,6 +125,14 @@ class Proposer:
             leaders = sorted(every, key=seconds.__getitem__)[:_ALTERNATIVES]
             kept.update(c for c in leaders if seconds[c] <= _WORTH_MEASURING * seconds[leaders[0]])
         return [every[0], *(replace(c, flops=every[0].flops) for c in every[1:] if c in kept)]
+
+    def chain(self, union: SubGraph, members: Sequence[int], name: str) -> Candidate:
+        plain = Implementation(name, extract(union))
+        return self.candidate(union, members, next(iter(self._on_bytes(plain, union)), plain))
+
+    def direct_estimate(self, ways: Sequence[Candidate]) -> float:
+        """That of a group's best direct sum, which is what a chain would compute."""
+        return min(c.estimate for c in ways if not c.implementation.name.startswith(WINOGRAD))
 
     def is_guessed(self, candidate: Candidate) -> bool:
         """Then no estimate rules it out: it may have been tuned at sizes where it wins."""
@@ -129,14 +148,20 @@ class Proposer:
         workload = outside_workload(model, own.workload.function)
         return replace(own, variants={self._external.setdefault(workload.hash, workload): 1})
 
+    def _on_bytes(self, plain: Implementation, subgraph: SubGraph) -> list[Implementation]:
+        layers = self._byte_layers
+        return layers.implementations(plain, _inputs(subgraph)) if layers else []
+
     def _guess(self, variants: Mapping[Workload, float], balance: int) -> float:
         return sum(share * self._estimate(each, balance) for each, share in variants.items())
 
 
-def fast_hashes(candidate: Candidate) -> set[str]:
-    """The workloads that a fast algorithm would have in its place, if any were allowed."""
+def hashes_with_other_weights(candidate: Candidate, target: Target) -> set[str]:
+    """The workloads that it might have in its place, if its weights allowed any algorithm."""
     group, cache = candidate.subgraph, WorkloadCache()
-    ways = fast_implementations(extract(group), _inputs(group), lambda _: POINTS)
+    kernel, args = extract(group), _inputs(group)
+    plain = next(implementations(kernel, args))
+    ways = *fast_implementations(kernel, args, None), *ByteLayers(target).every_class(plain, args)
     lowered = (cache.lower(_call(group, implementation)) for implementation in ways)
     return {each.at((1,) * len(each.dims)).hash for each in lowered}
 

@@ -16,11 +16,14 @@ _CALL_SECONDS = 1e-6
 _OVERLAP = 0.7  # of the shorter of arithmetic and waiting for weights
 
 
-def estimate(workload: Function, balance: int) -> float:
-    """Seconds on one core, with weights from memory and everything else from a cache."""
+def estimate(workload: Function, balance: int, has_dots: bool = True) -> float:
+    """Seconds on one core, with weights from memory and everything else from a cache.
+    `has_dots` says whether a dot product of integers is one instruction."""
     stored = {buffer for block in workload.blocks if block.reduce_axes for buffer in block.reads}
     # Outside a sum of products, an operation has an instruction to itself, and a share of a store.
-    flops = sum(float_flops(block) * (1 if block.reduce_axes else 3) for block in workload.blocks)
+    flops = sum(
+        float_flops(block, has_dots) * (1 if block.reduce_axes else 3) for block in workload.blocks
+    )
     arithmetic = flops / _FLOPS_PER_SECOND
     weights = sum(b.nbytes for b in workload.inputs if b.constant) * balance / _FLOPS_PER_SECOND
     moved = sum(

@@ -9,17 +9,19 @@ from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, p
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV
-from tunewell.compiler.ops.winograd import WINOGRAD_CONV, WINOGRAD_WEIGHTS
-from tunewell.compiler.partition.accuracy import accurate_winograd_tiles
+from tunewell.compiler.ops.winograd import INTEGER_POINTS, POINTS, WINOGRAD_CONV, WINOGRAD_WEIGHTS
+from tunewell.compiler.partition.accuracy import accurate_winograd_tiles, exact_winograd_tiles
 from tunewell.compiler.tir.index import size_of, volume
 
+WINOGRAD = "Winograd"
 _LEAST_WINOGRAD_CHANNELS = 8
+_WINOGRAD_TYPES = ["float32", "float32"], ["uint8", "int8"]
 _WIDEST_VECTOR = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Implementation:
-    """One with a fast algorithm has the `weights` that a direct sum would take."""
+    """One with a fast algorithm that rounds has the `weights` that a direct sum would take."""
 
     name: str
     function: Function
@@ -38,18 +40,21 @@ def implementations(
         or _as_groups(kernel, anchor)
         or Implementation(_plain_name(anchor), kernel)
     )
-    if not direct_only:
+    if tensor_type(anchor).dtype == "int32":
+        yield from fast_implementations(kernel, args, exact_winograd_tiles)
+    elif not direct_only:
         yield from fast_implementations(kernel, args, accurate_winograd_tiles)
 
 
 def fast_implementations(
-    kernel: Function, args: Sequence[Node], tiles: Callable[[Array], Iterable[int]]
+    kernel: Function, args: Sequence[Node], tiles: Callable[[Array], Iterable[int]] | None
 ) -> Iterator[Implementation]:
-    """Those with Winograd's algorithm, for the tile sizes that the weights are given."""
+    """Those with Winograd's algorithm, for the tiles that the weights are given, or for all."""
     if (anchor := _anchor(kernel)) and _suits_winograd(anchor):
         weights = dict[Node, Node](zip(kernel.params, args, strict=True)).get(anchor.args[1])
         if isinstance(weights, Constant):
-            for tile in tiles(weights.data):
+            every = POINTS if weights.type.dtype == "float32" else INTEGER_POINTS
+            for tile in tiles(weights.data) if tiles else every:
                 yield from _as_winograd(kernel, anchor, tile, weights)
 
 
@@ -169,19 +174,21 @@ def _suits_winograd(anchor: Call) -> bool:
         and (_groups(anchor) == 1 or shape[-1] // _groups(anchor) % _WIDEST_VECTOR == 0)
         and len(shape) == 4
         and min(shape[2:]) >= _LEAST_WINOGRAD_CHANNELS
-        and tensor_type(anchor.args[1]).dtype == "float32"
+        and not anchor.attrs["spare"]
+        and [tensor_type(side).dtype for side in anchor.args[:2]] in _WINOGRAD_TYPES
     )
 
 
 def _as_winograd(
     kernel: Function, anchor: Call, tile: int, taps: Constant
 ) -> Iterator[Implementation]:
-    x, w = anchor.args
+    x, w, *border = anchor.args
     attrs = {"tile": tile, "pads": anchor.attrs["pads"] or ((0, 0), (0, 0))}
     folded = Call(WINOGRAD_WEIGHTS, (w,), {"tile": tile})
-    for suffix, weights in (("", folded), (", weights transformed in the kernel", w)):
-        function = _replaced(kernel, Call(WINOGRAD_CONV, (x, weights), attrs))
-        yield Implementation(f"Winograd F({tile},3){suffix}", function, taps)
+    rounds = taps.type.dtype == "float32"
+    for suffix, weights in (("", folded), (", weights transformed in the kernel", w))[: 1 + rounds]:
+        function = _replaced(kernel, Call(WINOGRAD_CONV, (x, weights, *border), attrs))
+        yield Implementation(f"{WINOGRAD} F({tile},3){suffix}", function, taps if rounds else None)
 
 
 def _replaced(kernel: Function, conv: Call) -> Function:

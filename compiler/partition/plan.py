@@ -22,6 +22,7 @@ from tunewell.compiler.partition.components import (
     components,
     total_task_weights,
 )
+from tunewell.compiler.partition.integers import ByteLayers
 from tunewell.compiler.partition.points import Points, points_for, weighed
 from tunewell.compiler.partition.sensitivity import sensitive_nodes
 from tunewell.compiler.passes.fold import evaluated
@@ -36,8 +37,8 @@ _HAND_MADE = 10**4  # More doubt than any thread count brings.
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """No target is in it. `originals` maps each use of a weight to the weight itself, and `bodies`
-    has the graph of each loop's body."""
+    """It suits any processor with VNNI. `originals` maps each use of a weight to the weight
+    itself, and `bodies` has the graph of each loop's body."""
 
     graph: Dataflow
     bodies: Mapping[Function, Dataflow]
@@ -45,7 +46,9 @@ class Plan:
     originals: Mapping[Node, Node]
     points: Points
     exact: Callable[[], Plan] | None = None  # If it rounds to bfloat16, one that does not.
-    signed: Callable[[], Plan] | None = None  # If it has any, one with no mixed dots of bytes.
+    adapted: Callable[[Target], Plan] | None = (
+        None  # If it has layers on bytes, one for the others.
+    )
 
     @property
     def workloads(self) -> list[Workload]:
@@ -62,13 +65,14 @@ def make_plan(
     external: bool = False,
     sizes: Mapping[str, Sequence[int]] | None = None,
     strict: bool = False,
+    byte_layers: ByteLayers | None = None,
 ) -> Plan:
     """Symbolic dimensions are scheduled for `sizes`. A `strict` plan has direct sums only."""
     unshared, originals = unshare_weights(function)
     graph, points = number_nodes(unshared), points_for(function, sizes or {})
     bodies = {n.body: number_nodes(n.body) for n in all_nodes(unshared) if isinstance(n, Loop)}
     direct_only = set(all_nodes(unshared)) if strict else sensitive_nodes(unshared)
-    proposer, found = Proposer(points, direct_only), list[Component]()
+    proposer, found = Proposer(points, direct_only, byte_layers), list[Component]()
     for each in (graph, *bodies.values()):
         groups = sorted(fusion_groups(each), key=lambda group: group.exits)
         found += components(propose(groups, external, proposer))

@@ -72,7 +72,8 @@ def evaluated(node: Call) -> Constant:
         return Constant(arrays[0].reshape(node.type.fixed_shape))
     if is_call(node, "transpose"):  # Weights are copied when they are packed, if not before.
         return Constant(arrays[0].transpose(node.attrs["order"]))
-    return Constant(*evaluate(_workload(node.callee, node, arrays), arrays))
+    [value] = evaluate(_workload(node.callee, node, arrays), arrays)
+    return Constant(value)
 
 
 def _workload(operator: Operator, node: Call, arrays: Sequence[Array]) -> tir.Function:

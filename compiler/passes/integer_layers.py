@@ -1,11 +1,12 @@
 """Convolutions and matmuls of quantised values, as exact sums in int32.
 
-Processors multiply unsigned bytes by signed ones. Where the weights are constant and their zero
-point is 0, `sum((x - zero) * w) = sum(x * w) - zero * sum(w)`, and that last sum is folded.
-Anything else has its zero points subtracted first, in 16 bits.
+Processors multiply unsigned bytes by signed ones. With constant weights,
+`sum((x - a) * (w - b)) = sum(x * w) - b * sum(x) - a * sum(w - b)`. The last sum is folded, and
+the one before it is left out where `b` is 0. Anything else has its zero points subtracted first, in
+16 bits.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,33 +34,56 @@ def as_bytes(q: Node, dtype: str) -> Node:
 
 def integer_matmul(x: Node, x_zero: Node, w: Node, w_zero: Node) -> Node:
     """The zero points broadcast over their matrices."""
-    if (signed := _symmetric(w, w_zero)) is None or shape_of(x_zero)[-1:] not in ((), (1,)):
+    by_row = shape_of(x_zero)[-1:] in ((), (1,))
+    if not (by_row and (weights := _signed(w, w_zero))) or shape_of(w_zero)[-2:-1] not in (
+        (),
+        (1,),
+    ):
         name = "matmul" if isinstance(w, Constant) else "packed_matmul"
         return call(name, _centred(x, x_zero), _centred(w, w_zero))
-    sums = folded("sum", folded("cast", signed, dtype="int32"), axes=(-2,), keepdims=True)
-    return _without_zero(call("matmul", as_bytes(x, "uint8"), signed), x_zero, sums)
+    (signed, zero), data = weights, as_bytes(x, "uint8")
+    products = call("matmul", data, signed)
+    if zero.data.any():
+        rows = call("sum", call("cast", data, dtype="int32"), axes=(-1,), keepdims=True)
+        products = call("subtract_zero", products, zero, rows)
+    return _without_zero(products, x_zero, _sums(signed, zero, (-2,)))
 
 
 def integer_conv(x: Node, x_zero: Node, w: Node, w_zero: Node, attrs: Mapping[str, Any]) -> Node:
     """Channels first. The data has one zero point, with which it is padded."""
-    if (signed := _symmetric(w, w_zero)) is None:
+    weights, rank = _signed(w, w_zero), len(shape_of(w))
+    if not weights or (weights[1].data.any() and attrs["groups"] > 1):
         return call("conv", _centred(x, x_zero), _centred(w, w_zero), **attrs)
-    rank, zero = len(shape_of(w)), folded("reshape", as_bytes(x_zero, "uint8"), shape=(1,))
-    sums = folded("sum", folded("cast", signed, dtype="int32"), axes=range(1, rank))
-    sums = folded("reshape", sums, shape=(-1,) + (1,) * (rank - 2))
+    (signed, own), zero = weights, folded("reshape", as_bytes(x_zero, "uint8"), shape=(1,))
     # An instruction takes four channels, so an image's three get a fourth, with no weight.
     spare = -size_of(shape_of(w)[1]) % DOTS["dot_u8s8"].depth * (attrs["groups"] == 1)
-    signed = folded("pad", signed, pads=[(0, spare * (axis == 1)) for axis in range(rank)])
     border = [zero] * any(map(any, attrs["pads"]))
-    products = call("conv", as_bytes(x, "uint8"), signed, *border, **{**attrs, "spare": spare})
-    return _without_zero(products, zero, sums)
+
+    def convolved(filters: Node) -> Node:
+        filters = folded("pad", filters, pads=[(0, spare * (axis == 1)) for axis in range(rank)])
+        return call("conv", as_bytes(x, "uint8"), filters, *border, **{**attrs, "spare": spare})
+
+    def by_channel(values: Node) -> Node:
+        return folded("reshape", values, shape=(-1,) + (1,) * (rank - 2))
+
+    products = convolved(signed)
+    if own.data.any():
+        windows = convolved(Constant(np.ones((1, *signed.data.shape[1:]), "int8")))
+        products = call("subtract_zero", products, by_channel(own), windows)
+    return _without_zero(products, zero, by_channel(_sums(signed, own, range(1, rank))))
 
 
-def _symmetric(w: Node, zero: Node) -> Node | None:
-    """Constant weights as signed bytes, if their zero point is then 0."""
+def _signed(w: Node, zero: Node) -> tuple[Constant, Constant] | None:
+    """Constant weights and their zero point, as signed bytes."""
     signed, own = as_bytes(w, "int8"), as_bytes(zero, "int8")
-    constant = isinstance(signed, Constant) and isinstance(own, Constant)
-    return signed if constant and volume(shape_of(w)) and not np.any(own.data) else None  # type: ignore[union-attr]
+    if isinstance(signed, Constant) and isinstance(own, Constant) and volume(shape_of(w)):
+        return signed, own
+    return None
+
+
+def _sums(weights: Constant, zero: Constant, axes: Sequence[int]) -> Node:
+    values = _centred(weights, zero) if zero.data.any() else weights
+    return folded("sum", folded("cast", values, dtype="int32"), axes=axes, keepdims=True)
 
 
 def _centred(q: Node, zero: Node) -> Node:

@@ -87,7 +87,8 @@ def _is_same_layer(workload: Workload, types: Sequence[ArgType]) -> bool:
 
     own = weights(workload.arg_types)
     is_telling = any(len(shape) > 1 for _, shape in own)
-    return is_telling and len(types) == len(workload.arg_types) and weights(types) == own
+    is_resized = len(types) == len(workload.arg_types) and tuple(types) != workload.arg_types
+    return is_telling and is_resized and weights(types) == own
 
 
 def _label(workload: Workload) -> str:

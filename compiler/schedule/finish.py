@@ -8,8 +8,9 @@ from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.loops import MAX_LOOP_DEPTH
 from tunewell.compiler.schedule.state import Loop, Stage, State, may_fail
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.dots import find_dot
 from tunewell.compiler.tir.expr import Buffer
-from tunewell.compiler.tir.index import Index
+from tunewell.compiler.tir.index import Index, index
 from tunewell.compiler.tir.nodes import (
     Allocate,
     Block,
@@ -32,18 +33,18 @@ def finish(state: State) -> Function:
     """The scheduled function. Re-tiled weights are parameters in their packed shape."""
     workload = state.workload
     packed = {
-        weight: Buffer(
-            weight.name,
-            layout.shape(weight.sized_shape),
-            weight.dtype,
-            True,
-            ex.Packing(weight.sized_shape, layout),
+        weight: replace(
+            weight,
+            shape=layout.shape(weight.sized_shape),
+            packing=ex.Packing(weight.sized_shape, layout),
+            data=None,
         )
         for weight, layout in state.layouts.items()
         if weight in workload.inputs
     }
     for stage in state.stages:
         _check_size(state.around(stage))
+        _check_runs(stage)
     body = in_time((s.block, _nest(state, s, packed)) for s in state.stages if not s.at)
 
     limit = SCRATCH_ALLOWANCE + SCRATCH_MULTIPLE * sum(buffer.nbytes for buffer in workload.buffers)
@@ -58,6 +59,29 @@ def _check_size(loops: Sequence[Loop]) -> None:
         raise ScheduleError(f"the schedule nests more than {MAX_LOOP_DEPTH} loops")
     if prod(loop.typical for loop in loops if loop.kind == "unrolled") > MAX_UNROLLED_STATEMENTS:
         raise ScheduleError(f"the schedule unrolls more than {MAX_UNROLLED_STATEMENTS} times")
+
+
+def _check_runs(stage: Stage) -> None:
+    """A weight's class bounds whole runs of words, so an instruction must take exactly those. A
+    later primitive may change what a tensorized block reads, which is why this comes last."""
+    steps = next((loop.var for loop in stage.loops if loop.kind == "tensorized"), None)
+    if not steps:
+        return
+    if not (found := find_dot(stage.block)):
+        raise ScheduleError(f"{stage.block.name!r} no longer computes its intrinsic")
+    *others, along = (at.substitute(stage.bindings) for at in _summed_last(found.right))
+    first = along - index(steps)
+    is_aligned = first % found.dot.depth == index(0)
+    if steps.extent != found.dot.depth or (
+        found.dot.pairs
+        and not (is_aligned and all(steps not in at.leaves for at in (first, *others)))
+    ):
+        raise ScheduleError(f"{found.dot.name} must take whole runs of its weights")
+
+
+def _summed_last(weight: ex.Load) -> list[Index]:
+    element = ex.indices(weight) or (index(0),)
+    return [*element[:-2], *element[:-3:-1]]
 
 
 def _nest(state: State, stage: Stage, packed: Mapping[Buffer, Buffer]) -> list[Stmt]:

@@ -86,6 +86,7 @@ def pack_weights(
         if not (isinstance(node, Call) and isinstance(node.callee, Function)):
             return node
         kernel, variants = node.callee, workloads[node.callee]
+        _check_classes(variants[0], node.args)
         if layouts := matches[variants[0].key].scheduled.layouts:
             kernel, args = _with_packed_weights(kernel, node.args, layouts, packed)
             node = Call(kernel, args)
@@ -143,12 +144,23 @@ def restore(rewritten: tir.Function) -> tir.Function:
     blocks = []
     for block in rewritten.blocks:
         match block.reads:
-            case [ex.Buffer(name, _, dtype, _, ex.Packing(shape)) as packed]:
-                weights[packed] = weights[block.writes[0]] = ex.Buffer(name, shape, dtype, True)
+            case [ex.Buffer(packing=ex.Packing(shape)) as packed]:
+                weights[packed] = weights[block.writes[0]] = replace(
+                    packed, shape=shape, packing=None, data=None
+                )
             case _:
                 blocks.append(replace(block, values=ex.rewrite(block.values, redirect)))
     inputs = [weights.get(buffer, buffer) for buffer in rewritten.inputs]
     return tir.plain_function(rewritten.name, inputs, rewritten.outputs, blocks, rewritten.symbols)
+
+
+def _check_classes(workload: Workload, args: Sequence[Node]) -> None:
+    """A kernel is right only for weights of the classes in its workload."""
+    inputs = dict(enumerate(workload.function.inputs))
+    for flat, arg in zip(_flat_positions(args), args, strict=False):
+        kind = flat in inputs and inputs[flat].weight_class
+        if kind and not (isinstance(arg, Constant) and kind.holds(arg.data)):
+            raise Error(f"a weight of {workload.name} is not of the class that it needs, {kind}")
 
 
 def _choice(workload: Workload, match: Match) -> Choice:
@@ -180,7 +192,8 @@ def _with_packed_weights(
         if layout := layouts.get(flat):
             assert isinstance(weight, Constant)
             if (weight, layout) not in packed:
-                packed[weight, layout] = Constant(layout.view(weight.data))  # Linking copies it.
+                view = layout.view(weight.data)  # Linking copies it.
+                packed[weight, layout] = Constant(view, weight.weight_class)
             packing = ex.Packing(weight.data.shape, layout)
             outer[position] = packed[weight, layout]
             params[position] = Var(params[position].name, outer[position].type)

@@ -72,6 +72,17 @@ class Target:
         """Whether one instruction sums several products of these types into each lane."""
         return any((left, right) in _DOT_INSTRUCTIONS.get(each, ()) for each in self.features)
 
+    @property
+    def sums_pairs(self) -> bool:
+        """Whether its best way to multiply bytes is the instruction that sums pairs in 16 bits."""
+        needed = {16: "ssse3", 32: "avx2", 64: "avx512bw"}[self.vector_bytes]
+        return needed in self.features and not self.has_dot("uint8", "int8")
+
+    def rereads_weights(self, left: str, right: str, in_pairs: bool) -> bool:
+        """Whether each row of a tile loads a dot product's weights anew. One that takes several
+        instructions is bound by their count, to which an operand in memory adds nothing."""
+        return self.sums_pairs and (in_pairs or left == right == "int16")
+
     def lanes(self, dtype: str) -> int:
         """Elements in a vector. Narrow types go with float32, which they are mixed with."""
         return self.vector_bytes // max(ITEMSIZE[dtype], 4)

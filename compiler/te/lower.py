@@ -25,7 +25,8 @@ def lower(function: Function) -> tir.Function:
         outputs.append(copy(tensor, tensor.name) if shared else tensor)
 
     inputs = [
-        Buffer(t.name, t.shape, t.dtype, t.constant, t.packing, t.data) for t in function.inputs
+        Buffer(t.name, t.shape, t.dtype, t.constant, t.packing, t.data, t.weight_class)
+        for t in function.inputs
     ]
     written: dict[Operation, tuple[Buffer, ...]] = {
         tensor.op: (buffer,) for tensor, buffer in zip(function.inputs, inputs, strict=True)

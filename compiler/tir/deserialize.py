@@ -17,6 +17,7 @@ from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block, Function, plain_function
 from tunewell.compiler.tir.serialize import FORMAT_VERSION, MAX_NAME
 from tunewell.compiler.tir.verify import runs_at_its_sizes, verify
+from tunewell.compiler.tir.weight_class import WeightClass
 
 MAX_BUFFERS = 4096
 MAX_SYMBOLS = 32
@@ -126,6 +127,13 @@ def _time(block: object, previous: Var | None, scope: _Scope) -> Var | None:
 
 def _input(data: object, names: Iterator[object], scope: _Scope) -> Buffer:
     match data:
+        case {"class": ["pairs" | "picks" | "starts" as kind, int(size)], "constant": True, **rest}:
+            weight, own = _input({**rest, "constant": True}, names, scope), WeightClass(kind, size)
+            shape = weight.packing.shape if weight.packing else weight.sized_shape
+            if own.suits(shape, weight.dtype):
+                return replace(weight, weight_class=own)
+        case {"class": _}:
+            pass
         case {"shape": shape, "dtype": dtype, "constant": bool(constant), "packing": None}:
             sizes = _sizes(shape) if constant else _shape(shape, scope)
             return Buffer(_name(names), sizes, _dtype(dtype), constant)

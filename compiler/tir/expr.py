@@ -25,6 +25,7 @@ from typing import TypeAlias
 from tunewell.compiler.dtypes import FLOATS, HALVES, INTEGERS, ITEMSIZE, Array
 from tunewell.compiler.tir.index import Dim, Index, Var, size_of, typical
 from tunewell.compiler.tir.layout import Layout
+from tunewell.compiler.tir.weight_class import WeightClass
 
 _ANY = ("bool", *INTEGERS, *FLOATS)
 _NUMBERS = INTEGERS + FLOATS
@@ -78,6 +79,7 @@ class Buffer:
     constant: bool = False
     packing: Packing | None = None
     data: Array | None = field(default=None, repr=False)
+    weight_class: WeightClass | None = None  # A packed one has that of its original.
 
     @property
     def sized_shape(self) -> tuple[int, ...]:
@@ -202,6 +204,13 @@ def indices(expr: Expr) -> tuple[Index, ...]:
     if isinstance(expr, Load):
         return tuple(part for part in expr.indices if isinstance(part, Index))
     return (expr.index,) if isinstance(expr, IndexValue | NonNegative) else ()
+
+
+def is_uniform(expr: Expr) -> bool:
+    """Whether this is a number, or one element that is the same at every point."""
+    if isinstance(expr, Load):
+        return all(isinstance(at, Index) and not at.terms for at in expr.indices)
+    return isinstance(expr, Const)
 
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:

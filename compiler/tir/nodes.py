@@ -21,6 +21,7 @@ from tunewell.compiler.tir import routine as rt
 from tunewell.compiler.tir.expr import (
     Apply,
     Buffer,
+    Const,
     Expr,
     Load,
     NonNegative,
@@ -86,12 +87,14 @@ class Block:
     @cached_property
     def flops(self) -> int:
         """Arithmetic operations over the whole domain. A function such as exp counts as one, and
-        of the cases that a position chooses among, only the first counts."""
+        of the cases that a position chooses among, only the first counts. Addresses are free."""
 
         def first_case(expr: Expr) -> Expr:
             match expr:
                 case Select(NonNegative(), then):
                     return then
+                case Load():
+                    return Const(0, expr.dtype)
             return expr
 
         values = rewrite(self.values, first_case)

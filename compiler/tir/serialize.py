@@ -6,13 +6,14 @@ Functions that differ only in names, in weights' data or in which nodes they sha
 `structure`. Buffers are numbered: the inputs, then what each block writes. A block lists its
 distinct nodes, operands first, and refers to them by position. An index is
 `[const, [[atom, scale], ...]]`, with its terms sorted, and so is a symbolic size. Symbols, scans,
-routines and intrinsics add fields that other workloads lack.
+routines, intrinsics and weights' classes add fields that other workloads lack.
 
 Stored hashes are digests of this form, so a change to it needs a new version.
 """
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -87,7 +88,8 @@ def _input(buffer: Buffer, sizes: Mapping[Leaf, int]) -> dict[str, Any]:
         "tiles": buffer.packing.layout.tiles,
         "order": buffer.packing.layout.order,
     }
-    return {**_typed(buffer, sizes), "constant": buffer.constant, "packing": packing}
+    kind = {"class": astuple(buffer.weight_class)} if buffer.weight_class else {}
+    return {**_typed(buffer, sizes), "constant": buffer.constant, "packing": packing, **kind}
 
 
 def _block(

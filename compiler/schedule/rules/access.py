@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tunewell.compiler.tir import expr as ex
+from tunewell.compiler.tir.dots import Product, Window, find_dot
 from tunewell.compiler.tir.index import (
     Dim,
     Div,
@@ -45,8 +46,15 @@ class Access:
 
 @per_block
 def accesses(block: Block) -> list[Access]:
-    found = []
+    """A dot product's shuffles stay within 16 bytes, so its data counts as read in order."""
+    found, dot = [], find_dot(block)
+    window = dot and dot.window
     for number, load in enumerate(block.loads):
+        if window and load in window:
+            continue
+        if dot and window and load is dot.left:
+            found.append(_through_window(block, number, dot, window))
+            continue
         element = [at if isinstance(at, Index) else index(0) for at in load.indices]
         offset = flatten(element, load.buffer.shape)
         period = 0
@@ -64,6 +72,17 @@ def accesses(block: Block) -> list[Access]:
         scattered = frozenset(block.all_axes) & frozenset().union(*irregular)
         found.append(Access(number, load, offset, scattered, period, steps))
     return found
+
+
+def _through_window(block: Block, number: int, dot: Product, window: Window) -> Access:
+    channel = index(block.reduce_axes[-1]) if block.reduce_axes else index(0)
+    offset = flatten([*ex.indices(dot.left), channel], dot.left.buffer.shape)
+    steps = {
+        found[0]: dim(found[1] * n) for a, n in offset.terms.items() if (found := linear_factor(a))
+    }
+    panels = (a for at in ex.indices(window.start) for a in at.terms if isinstance(a, Div))
+    period = next((typical(a.divisor) for a in panels if _steps_slowly(a, block)), 0)
+    return Access(number, dot.left, offset, frozenset(), period, steps)
 
 
 def _steps_slowly(atom: Div, block: Block) -> bool:

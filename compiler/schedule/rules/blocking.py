@@ -18,8 +18,9 @@ from tunewell.compiler.schedule.rules.access import accesses, points
 from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.packing import Sweep
 from tunewell.compiler.schedule.rules.register_model import is_packed_weight
+from tunewell.compiler.schedule.staging import MAX_TILE
 from tunewell.compiler.schedule.state import Loop, Stage
-from tunewell.compiler.tir.dots import find_dot
+from tunewell.compiler.tir.dots import Dot, find_dot
 from tunewell.compiler.tir.index import Var
 
 _LEAST_STEPS, _USUAL_STEPS, _MOST_STEPS = (
@@ -44,7 +45,7 @@ def choose_sum_block(
 ) -> int:
     """How many steps of the first reduction axis make a block, or 0 for no blocking."""
     block, (*rows, axis) = stage.block, sizes
-    first, *others = block.reduce_axes
+    (first, *others), found = block.reduce_axes, find_dot(block)
     weights = [read for read in accesses(block) if read.uses(axis)]
     if (
         epilogue.at
@@ -54,11 +55,13 @@ def choose_sum_block(
         or [*rows, axis] != [each for each in block.axes if each.extent != 1]
         or len(rows) != 1
         or any(each.typical != each.extent for each in (axis, *block.reduce_axes))
-        or find_dot(block)
+        or (found and not found.dot.pairs)
         or block.time
         or not all(is_packed_weight(ctx, w, axis) and not w.uses(rows[0]) for w in weights)
     ):
         return 0
+    if found:
+        return _block_in_first_cache(ctx, stage, found.dot, sizes)
     inner = prod(each.typical for each in others)
     fitting = [
         size
@@ -74,6 +77,21 @@ def choose_sum_block(
         return fitting[0] if fitting and is_deep else 0
     pays = is_deep and rows[0].typical * 2 > _ROWS
     return ctx.decide("sum_block", (*fitting[:4], 0) if pays else (0, *fitting[:2]))
+
+
+def _block_in_first_cache(
+    ctx: RuleContext, stage: Stage, dot: Dot, sizes: Mapping[Var, int]
+) -> int:
+    """Each row reads the weights of such a tile again, so a panel should stay in L1."""
+    (summed, *others), (height, width) = stage.block.reduce_axes, sizes.values()
+    most = ctx.l1_bytes * 5 // 8 // width
+    if others or summed.typical <= most or ctx.is_dynamic:
+        return 0
+    fitting = [n for n in range(dot.depth, MAX_TILE + 1, dot.depth) if summed.typical % n == 0]
+    fitting = [n for n in fitting if most // 4 <= n < summed.typical]
+    fitting.sort(key=lambda size: (size > most, abs(size - most)))
+    pays = next(iter(sizes)).typical >= 8 * height and summed.typical > 3 * most and dot.pairs > 1
+    return ctx.decide("sum_block", (*fitting[:3], 0) if pays else (0, *fitting[:1]))
 
 
 def _depth(terms: int) -> int:

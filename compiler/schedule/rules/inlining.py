@@ -102,11 +102,12 @@ def _runs(block: Block) -> int:
 
 
 def _is_border(stage: Stage) -> bool:
-    """Whether a block only copies, with a constant where a condition on its axes fails."""
+    """Whether a block only copies, with one value where a condition on its axes fails."""
     match stage.block.values:
         case [ex.Select(condition, then, otherwise)]:
-            kinds = {type(then), type(otherwise)}
-            return kinds == {ex.Load, ex.Const} and not ex.loads([condition])
+            [copy, border] = sorted((then, otherwise), key=ex.is_uniform)
+            is_copy = isinstance(copy, ex.Load) and not ex.is_uniform(copy)
+            return is_copy and ex.is_uniform(border) and not ex.loads([condition])
     return False
 
 
@@ -115,5 +116,6 @@ def _slides(consumer: Stage, producer: Stage) -> bool:
     if not consumer.block.axes or not producer.block.axes:
         return False
     along = Index({consumer.block.axes[-1]: 1})
-    contiguous = all(a.stride(producer.block.axes[-1]) == 1 for a in accesses(producer.block))
+    reads = (access for access in accesses(producer.block) if not ex.is_uniform(access.load))
+    contiguous = all(access.stride(producer.block.axes[-1]) == 1 for access in reads)
     return contiguous and all(load.indices[-1] == along for load in consumer.loads_of(producer))

@@ -36,8 +36,8 @@ def pack_operands(
 ) -> None:
     """A weight is packed once, when compiling. Anything else is copied on each run, if it pays."""
     *row_axes, vector_axis = sizes
-    for number in range(len(accesses(stage.block))):
-        access = accesses(stage.block)[number]
+    for position in range(len(accesses(stage.block))):
+        access = accesses(stage.block)[position]
         buffer = access.load.buffer
         tiled = vector_axis if access.uses(vector_axis) else row_axes[-1] if row_axes else None
         if tiled is None or not access.uses(tiled):

@@ -1,6 +1,6 @@
 """A model of the vector registers and ports, which ranks register tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import gcd, prod
@@ -66,7 +66,7 @@ def idle(tasks: int, threads: int) -> float:
 
 def is_window(reads: Sequence[Access], axis: Var) -> bool:
     """Whether every operand is a vector, as in a pool or a depthwise convolution."""
-    return all(access.uses(axis) for access in reads)
+    return all(access.uses(axis) or ex.is_uniform(access.load) for access in reads)
 
 
 def accumulators(ctx: RuleContext, stage: Stage, extra_operations: int) -> int:
@@ -95,15 +95,25 @@ def ranked_tiles(
         budget = min(budget, 2 * _IN_FLIGHT)
     spare = ctx.target.vector_registers - (1 if ctx.target.has_fma else 2)
     steps = prod(each.typical for each in block.reduce_axes)
-    if dot := find_dot(block):
-        steps = -(-steps // dot[0].depth)
-        spare -= 0 if ctx.target.has_dot(dot[0].left, dot[0].right) else _WIDENING_REGISTERS
+    step_cycles: Callable[..., float] = _step_cycles
+    rereads = False
+    if found := find_dot(block):
+        dot = found.dot
+        steps = -(-steps // dot.word)
+        if rereads := ctx.target.rereads_weights(dot.left, dot.right, bool(dot.pairs)):
+            # The data, the products, the ones that widen pairs, and the window that is shuffled.
+            spare -= 2 * min(dot.pairs, 2) + 2 * bool(found.window) + (dot.pairs > 2) * 2 or 1
+            step_cycles = partial(_rereading_cycles, 2 + 1 / dot.pairs if dot.pairs else 2)
+        elif not ctx.target.has_dot(dot.left, dot.right):
+            spare -= _WIDENING_REGISTERS
 
     fixed = [read for read in reads if not _is_staggered(ctx, read)]
 
     # A window's tile shares its loads along the rows, so it is best tall, if no row needs memory.
     is_near = is_window(reads, axis) and sum(r.load.buffer.nbytes for r in reads) <= ctx.l2_bytes
-    cycles_of = partial(_cycles, steps=steps, each_row=1 if is_near else _ROW_CYCLES)
+    cycles_of = partial(
+        _cycles, step=step_cycles, steps=steps, each_row=1 if is_near else _ROW_CYCLES
+    )
 
     tiles = []
     for preference, row_axis in enumerate(row_axes):
@@ -113,9 +123,10 @@ def ranked_tiles(
         uses = [(bool(row_axis and r.uses(row_axis)), r.uses(axis)) for r in reads]
         crowding = _crowding(fixed, row_axis) if row_axis else 0
         for vectors in range(1, min(total_vectors, _MAX_VECTORS, budget) + 1):
-            if any(read.period % (vectors * ctx.lanes(stage)) for read in reads):
+            periods = (read.period for read in reads if read.period < axis.typical)
+            if any(period % (vectors * ctx.lanes(stage)) for period in periods):
                 continue
-            most = min(budget // vectors, (spare - vectors) // vectors)
+            most = min(budget // vectors, (spare - vectors * (not rereads)) // vectors)
             most = min(most, _MAX_VARYING_ROWS if varying else total_rows)
             # Lanes past a symbolic end are masked, and cost as much as the others.
             width = total_vectors + (
@@ -158,11 +169,12 @@ def _cycles(
     width: int,
     vectors: int,
     uses: list[tuple[bool, bool]],
+    step: Callable[[int, int, list[tuple[bool, bool]]], float],
     steps: int,
     each_row: int,
 ) -> float:
     return sum(
-        row_count * count * (steps * _step_cycles(m, n, uses) + m * (n + each_row))
+        row_count * count * (steps * step(m, n, uses) + m * (n + each_row))
         for m, row_count in _pieces(total_rows, rows)
         for n, count in _pieces(width, vectors)
     )
@@ -178,3 +190,8 @@ def _step_cycles(rows: int, vectors: int, uses: list[tuple[bool, bool]]) -> floa
     broadcast = sum(rows if by_row else 1 for by_row, by_lane in uses if not by_lane)
     busy = max(rows * vectors, whole + broadcast, _IN_FLIGHT) / 2
     return busy + whole * _VECTOR_LOAD_CYCLES + broadcast * _BROADCAST_CYCLES
+
+
+def _rereading_cycles(each: float, rows: int, vectors: int, _: object) -> float:
+    """Four instructions a cycle, of which a vector takes `each`, and a row a few more."""
+    return max(rows * (vectors * each + 1.25) / 4, 1) + vectors * _BROADCAST_CYCLES

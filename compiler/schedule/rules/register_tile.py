@@ -107,8 +107,9 @@ def _sum_in_registers(
         body *= own[each].typical
         sch.unroll(own[each])
     free = [own[each] for each in reducing if each not in given]
-    _unroll_reduction(ctx, free, body, is_window(reads, axis), bool(find_dot(block)))
-    pack_operands(ctx, stage, sizes, reducing, sweep._replace(depth=dot.depth if dot else 1))
+    if not (dot and dot.depth > 2 * dot.word):  # Such a step is long enough as it is.
+        _unroll_reduction(ctx, free, body, is_window(reads, axis), bool(find_dot(block)))
+    pack_operands(ctx, stage, sizes, reducing, sweep._replace(depth=dot.word if dot else 1))
 
 
 def _choose_sizes(
@@ -178,7 +179,7 @@ def _usable_dot(ctx: RuleContext, stage: Stage, lanes: Var, summed: Var) -> Dot 
         return None
     packed = is_packed_weight(ctx, own, lanes) and own.load.buffer not in ctx.state.layouts
     movable = packed or can_cache(ctx.state, own.load)
-    return dot if movable or suits_dot(own, lanes, summed, dot.depth) else None
+    return dot if movable or suits_dot(own, lanes, summed, dot.word) else None
 
 
 def _is_batch(axis: Var, vector_reads: Sequence[Access]) -> bool:

@@ -3,12 +3,20 @@
 import numpy as np
 
 from tests.onnx_graphs import Model
+from tunewell.compiler.target.host import missing_features, resolve_target
 
 RNG = np.random.default_rng(7)
+_NAMES = ("host", "skylake-avx512", "alderlake", "x86-64-v3", "x86-64-v2", "x86-64")
+RUNNABLE = [name for name in _NAMES if not missing_features(resolve_target(name, 1, []))]
 
 
 def draw(dtype, *shape):
     return RNG.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape).astype(dtype)
+
+
+def bell(*shape, spread=25):
+    """Signed bytes, spread as trained weights are."""
+    return np.clip(RNG.normal(0, spread, shape).round(), -128, 127).astype("int8")
 
 
 def convolve(x, w, stride, pad, groups):
@@ -51,4 +59,7 @@ def integer_layers():
     conv(draw(s, 1, 20, 6, 6), draw(s, 20, 1, 3, 3), np.array(-7, s), np.array(0, s), groups=20)
     conv(draw(u, 1, 16, 5, 5), draw(s, 32, 8, 3, 3), np.array(255, u), np.array(0, s), groups=2)
     conv(draw(u, 1, 6, 5, 5), draw(u, 9, 6, 3, 3), np.array(17, u), draw(u, 9))
+    conv(draw(u, 1, 8, 5, 5), draw(u, 8, 1, 3, 3), np.array(17, u), draw(u, 8), groups=8)
+    conv(draw(u, 1, 32, 12, 12), bell(32, 32, 3, 3), np.array(3, u), np.array(-5, s))
+    matmul(draw(u, 2, 9, 64), bell(64, 40), np.array(77, u), draw(s, 40), zero_is_input=True)
     return m, expected

@@ -4,16 +4,13 @@ import numpy as np
 import pytest
 
 import tunewell
-from tests.compiler.quantised.layers import draw, integer_layers
+from tests.compiler.quantised.layers import RUNNABLE, draw, integer_layers
 from tests.onnx_graphs import Model
 from tunewell.compiler.codegen.kernel import kernel_text
 from tunewell.compiler.pipeline import extract_tasks
 from tunewell.compiler.schedule.generate import generate
-from tunewell.compiler.target.host import missing_features, resolve_target
+from tunewell.compiler.target.host import resolve_target
 from tunewell.compiler.target.llvm import assembly
-
-NAMES = ("host", "skylake-avx512", "alderlake", "x86-64-v3", "x86-64")
-RUNNABLE = [name for name in NAMES if not missing_features(resolve_target(name, 1, []))]
 
 
 @pytest.mark.parametrize("target", RUNNABLE)

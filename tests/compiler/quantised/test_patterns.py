@@ -13,6 +13,7 @@ from tunewell.compiler import pipeline
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.passes import PASSES
 from tunewell.compiler.passes.casts import canonicalise_casts
+from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 
 F, U, S = np.float32, np.uint8, np.int8
@@ -57,7 +58,8 @@ def test_a_layer_its_bias_and_its_requantisation_are_one_kernel(kind, bias):
     program = compiled(model)
     [kernel] = (k for k in program.report["kernels"] if k["name"] != "fused_transpose")
     assert kernel["name"].endswith(("conv_requantize", "matmul_requantize"))
-    [task] = (t for t in pipeline.extract_tasks(model) if t.workload.hash == kernel["workload"])
+    tasks = pipeline.extract_tasks(pipeline.for_target(pipeline.prepare(model), host_target()))
+    [task] = (t for t in tasks if t.workload.hash == kernel["workload"])
     *_, sums, result = task.workload.function.blocks
     assert (sums.writes[0].dtype, result.writes[0].dtype) == ("int32", "uint8")
     assert sums.writes[0] in result.reads

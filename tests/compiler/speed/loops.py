@@ -14,6 +14,13 @@ def inner_loops(function, target):
     return [[line for line in own if line and line[0] not in ".#/"] for own in lines]
 
 
+def blocks(function, target):
+    """Each is the list of instructions from one label or jump to the next."""
+    text = assembly(kernel_text(function, target), target)
+    lines = (map(str.strip, body.splitlines()) for body in re.split(r".*\.LBB\w+.*", text))
+    return [[line for line in own if line and line[0] not in ".#/"] for own in lines]
+
+
 def count(loop, pattern):
     return sum(bool(re.match(pattern, line)) for line in loop)
 

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.compiler.speed.kernels import CPUS, default_schedule, target
-from tests.compiler.speed.loops import count, inner_loops, spills
+from tests.compiler.speed.loops import blocks, count, inner_loops, spills
 
 _WHOLE_VECTOR = {"avx2": "%ymm", "avx512": "%zmm", "neon": r"\.4s"}
 _FMA = {isa: rf"(vfn?madd\w+ps|fmla)\s.*{vector}" for isa, vector in _WHOLE_VECTOR.items()}
-_DOT = {"avx2": "vpmaddwd.*%ymm", "avx512": "vpdpbusd.*%zmm", "neon": "sdot"}
+_DOT = {"avx2": "vpmaddubsw.*%ymm", "avx512": "vpdpbusd.*%zmm", "neon": "sdot"}
 _SLOW = r"call|bl\s|v?p?gather|vp?maskmov|v?div|fdiv|v(fn?madd|add|mul|sub)\w*ss"
 # These tiles fill all but a register or two, and LLVM needs one more.
 _SPILLS = {("convolution", "neon"): 3, ("depthwise", "avx512"): 2, ("depthwise", "neon"): 2}
@@ -46,8 +46,10 @@ def test_a_depthwise_window_is_unrolled_in_registers(isa):
 
 
 def test_bytes_are_multiplied_by_dot_products(isa):
-    loop = densest("int8-matmul", isa, _DOT[isa])
-    assert count(loop, _DOT[isa]) >= 16 and not spills(loop)
+    every = blocks(default_schedule("int8-matmul", isa).function, target(isa))
+    step = max(every, key=lambda block: count(block, _DOT[isa]))
+    assert count(step, _DOT[isa]) >= 16 and not spills(step)
+    assert isa != "avx2" or len(step) <= 3.6 * count(step, _DOT[isa]), "weights come from memory"
 
 
 def test_a_softmax_has_its_exponential_in_vectors(isa):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tunewell.compiler.codegen import approximations, halves
 from tunewell.compiler.codegen.builder import Builder, Value, literal, llvm_type
 from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, SIGNED
+from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.expr import REINTERPRETATIONS
 
 _FLOAT_OPCODES = {
@@ -43,12 +44,12 @@ def operate(b: Builder, op: str, args: Sequence[Value]) -> Value:
     return (_on_floats if args[0].dtype in FLOATS else _on_integers)(b, op, args)
 
 
-def cast(b: Builder, value: Value, dtype: str) -> Value:
+def cast(b: Builder, value: Value, dtype: str, target: Target) -> Value:
     source = value.dtype
     if source in HALVES:
-        return cast(b, halves.widen(b, value), dtype)
+        return cast(b, halves.widen(b, value, target), dtype, target)
     if dtype in HALVES:
-        return halves.narrow(b, cast(b, value, "float32"), dtype)
+        return halves.narrow(b, cast(b, value, "float32", target), dtype, target)
     if (source, dtype) == ("float32", "uint8"):
         return b.convert("trunc", b.convert("fptosi", within_byte(b, value), "int32"), dtype)
     if dtype == "bool":

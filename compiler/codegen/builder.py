@@ -24,7 +24,9 @@ _TYPES = {
     "float32": "float",
     "float64": "double",
     "ptr": "ptr",
-    "bfloat": "bfloat",  # Only instructions take this. Elsewhere bfloat16 is its bits.
+    # Only instructions take these two. Elsewhere a 16-bit float is its bits.
+    "bfloat": "bfloat",
+    "half": "half",
 }
 
 

@@ -1,16 +1,20 @@
-"""float16 and bfloat16, which are stored as their bits and converted with integer arithmetic.
+"""float16 and bfloat16, which are stored as their bits.
 
-LLVM would call a support library for these on processors that lack the instructions.
+Where a processor has no instruction to convert them, LLVM would call a support library. Integer
+arithmetic then gives the same bits, but for a NaN's payload.
 """
 
 from tunewell.compiler.codegen.builder import Builder, Value, literal
+from tunewell.compiler.target.target import Target
 
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23
 
 
-def widen(b: Builder, half: Value) -> Value:
+def widen(b: Builder, half: Value, target: Target) -> Value:
     """To float32, exactly."""
+    if half.dtype == "float16" and target.converts_float16:
+        return _fenced(b, b.convert("fpext", b.convert("bitcast", half, "half"), "float32"))
     bits = b.convert("zext", half, "uint32")
     if half.dtype == "bfloat16":
         return b.convert("bitcast", _with(b, "shl", bits, 16), "float32")
@@ -25,8 +29,10 @@ def widen(b: Builder, half: Value) -> Value:
     return b.convert("bitcast", b.binary("or", result, sign), "float32")
 
 
-def narrow(b: Builder, value: Value, dtype: str) -> Value:
+def narrow(b: Builder, value: Value, dtype: str, target: Target) -> Value:
     """From float32, to the nearest, with halves to even."""
+    if dtype == "float16" and target.converts_float16:
+        return b.convert("bitcast", b.convert("fptrunc", _fenced(b, value), "half"), dtype)
     bits = b.convert("bitcast", value, "uint32")
     is_nan = b.binary("fcmp uno", value, value)
     if dtype == "bfloat16":
@@ -43,6 +49,12 @@ def narrow(b: Builder, value: Value, dtype: str) -> Value:
     result = b.select(is_nan, literal(0x7E00, "uint32"), result)
     sign = _with(b, "and", _with(b, "lshr", bits, 16), 0x8000)
     return b.convert("trunc", b.binary("or", result, sign), dtype)
+
+
+def _fenced(b: Builder, value: Value) -> Value:
+    """The same float32. LLVM would otherwise move arithmetic into float16, lane by lane."""
+    name = f"llvm.arithmetic.fence.{f'v{value.lanes}' * (value.lanes > 1)}f32"
+    return b.pure(b.callee(name, value.type, [value]), value.dtype, value.lanes, value)
 
 
 def _shifted(b: Builder, bits: Value, places: int) -> Value:

@@ -181,7 +181,7 @@ class Point:
             case ex.Cast(ex.Apply("round", [value], "float32"), "uint8"):
                 return round_to_byte(b, self.evaluate(value))
             case ex.Cast(value, dtype):
-                return cast(b, self.evaluate(value), dtype)
+                return cast(b, self.evaluate(value), dtype, self.frame.target)
             case ex.Select():
                 return self._select(expr)
         position = self.bound.indices[expr].substitute(self.steps)

@@ -68,6 +68,10 @@ class Target:
     def has_fma(self) -> bool:
         return "fma" in self.features or self.arch == "aarch64"
 
+    @property
+    def converts_float16(self) -> bool:
+        return "f16c" in self.features or self.arch == "aarch64"
+
     def has_dot(self, left: str, right: str) -> bool:
         """Whether one instruction sums several products of these types into each lane."""
         return any((left, right) in _DOT_INSTRUCTIONS.get(each, ()) for each in self.features)

@@ -1,5 +1,6 @@
 """float16 and bfloat16: models that are stored so, and float32 models that ask for bfloat16."""
 
+import re
 import subprocess
 import sys
 
@@ -10,15 +11,22 @@ import pytest
 import tunewell
 from tests.onnx_graphs import Model, normal, run_onnxruntime
 from tunewell import te
+from tunewell.compiler.codegen.kernel import kernel_text
+from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.target.host import host_target
+from tunewell.compiler.target.isa import cpu_features
+from tunewell.compiler.target.llvm import assembly
+from tunewell.compiler.target.target import Target
+from tunewell.compiler.te.lower import lower
 from tunewell.database import MemoryStore
 
 HALVES = ["float16", "bfloat16"]
 HAS_BF16 = "avx512bf16" in host_target().features
 
 
+@pytest.mark.parametrize("target", ["host", "x86-64"])
 @pytest.mark.parametrize("dtype", HALVES)
-def test_every_value_converts_as_in_numpy(dtype):
+def test_every_value_converts_as_in_numpy(dtype, target):
     every = np.arange(2**16, dtype="uint16").view(dtype)
     wide = every.astype("float32")
     with np.errstate(all="ignore"):
@@ -29,10 +37,25 @@ def test_every_value_converts_as_in_numpy(dtype):
     a, b = te.placeholder(every.shape, dtype, "a"), te.placeholder(floats.shape, name="b")
     up = te.compute(a.shape, lambda i: a[i].astype("float32"), "up")
     down = te.compute(b.shape, lambda i: b[i].astype(dtype), "down")
-    program = tunewell.compile(te.function([a, b], [up, down]), db=":memory:")
+    program = tunewell.compile(te.function([a, b], [up, down]), db=":memory:", target=target)
     results = program.run({"a": every, "b": floats})
     np.testing.assert_array_equal(results["up"], wide, strict=True)
     np.testing.assert_array_equal(results["down"].astype("float32"), expected.astype("float32"))
+    for got, want in (results["up"], wide), (results["down"], expected):
+        assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+@pytest.mark.parametrize("cpu", ["x86-64", "haswell", "icelake-server", "neoverse-n1"])
+@pytest.mark.parametrize("other", ["bool", "uint8", "int64", "float32", "float64", "bfloat16"])
+def test_no_conversion_of_float16_calls_a_library(other, cpu):
+    arch = "aarch64" if cpu == "neoverse-n1" else "x86_64"
+    target = Target(arch, cpu, cpu_features(cpu, arch), cpu, 1)
+    for size in 1, 3, 37:
+        a, b = te.placeholder((size,), "float16", "a"), te.placeholder((size,), other, "b")
+        up = te.compute(a.shape, lambda i, a=a: a[i].astype(other), "up")
+        down = te.compute(b.shape, lambda i, b=b: b[i].astype("float16"), "down")
+        function = generate(lower(te.function([a, b], [up, down])), target).function
+        assert not re.search(r"(call|bl)\w*\s+_", assembly(kernel_text(function, target), target))
 
 
 def test_a_new_process_loads_a_program_of_bfloat16(tmp_path):

@@ -5,9 +5,11 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 
 from tunewell.compiler import te
+from tunewell.compiler.dtypes import computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.graph.matching import shape_of, tensor_type
@@ -104,4 +106,6 @@ def _built(
 def _decoded(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(_decoded, value))
+    if isinstance(value, np.ndarray):
+        return value.astype(computed_as(value.dtype.name), copy=False)
     return value.decode(errors="replace") if isinstance(value, bytes) else value

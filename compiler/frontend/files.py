@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical, computed_as
+from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.folders import belongs_to
 from tunewell.compiler.graph.limits import check_tensor
@@ -143,11 +143,9 @@ def type_proto(dtype: str, shape: Sequence[int | str] | None = None) -> onnx.Typ
 def read_tensor(
     tensor: onnx.TensorProto | onnx.SparseTensorProto, model_path: Path | None
 ) -> Array:
-    """A model computes its 16-bit floats as float32, so they are read as that."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return _dense(tensor, model_path)
-    data = _stored(tensor, model_path)
-    return data.astype(computed_as(data.dtype.name), copy=False)
+    return _stored(tensor, model_path)
 
 
 def _dense(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:

@@ -1,4 +1,4 @@
-"""A model's 16-bit floats are float32 everywhere but in its inputs and its outputs.
+"""A model's 16-bit floats are float32 everywhere but in its inputs, outputs and weights.
 
 The importer still follows which values the model means as 16-bit, for the operators whose result
 depends on a type, and for outputs that declare none.
@@ -10,10 +10,10 @@ from contextlib import suppress
 import onnx
 from onnx import helper, shape_inference
 
-from tunewell.compiler.dtypes import HALVES
+from tunewell.compiler.dtypes import HALVES, Array, computed_as
 from tunewell.compiler.frontend.files import type_proto
 from tunewell.compiler.graph.matching import is_call, tensor_type
-from tunewell.compiler.graph.nodes import Node
+from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
 
 HALF_CODES: dict[int, str] = {
@@ -25,6 +25,13 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_typ
 
 def computable(node: Node) -> Node:
     return call("cast", node, dtype="float32") if tensor_type(node).dtype in HALVES else node
+
+
+def constant(data: Array) -> Node:
+    """What may be a layer's weights is widened by a cast, which a pass can take away again."""
+    if data.ndim > 1 and data.size > 1:
+        return computable(Constant(data))
+    return Constant(data.astype(computed_as(data.dtype.name), copy=False))
 
 
 def as_stored(node: Node, dtype: str | None) -> Node:

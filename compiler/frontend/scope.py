@@ -12,8 +12,9 @@ import onnx
 
 from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.files import read_tensor
+from tunewell.compiler.frontend.halves import constant
 from tunewell.compiler.frontend.knowledge import Knowledge
-from tunewell.compiler.graph.matching import is_call
+from tunewell.compiler.graph.matching import is_call, narrow_weights
 from tunewell.compiler.graph.nodes import Constant, Node, Var
 
 
@@ -37,7 +38,7 @@ class Scope:
         if name not in self.values:
             if name in self.weights:
                 with naming(f"the initializer {name!r}"):
-                    self.values[name] = Constant(read_tensor(self.weights[name], self.path))
+                    self.values[name] = constant(read_tensor(self.weights[name], self.path))
             elif self.outer:
                 self.values[name] = self._from_outside(name, self.outer[name])
             else:
@@ -47,6 +48,8 @@ class Scope:
     def _from_outside(self, name: str, node: Node) -> Node:
         if self.captured is None or isinstance(node, Constant) or is_call(node, "sizes"):
             return node
+        if stored := narrow_weights(node):
+            return constant(stored.data)
         if (data := self.knowledge.value(node)) is not None:
             return Constant(data)
         return self.captured.setdefault(node, Var(name, node.type))

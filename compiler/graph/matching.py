@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TypeAlias, TypeGuard
 
+from tunewell.compiler.dtypes import HALVES
 from tunewell.compiler.graph.nodes import (
     Call,
     Constant,
@@ -44,6 +45,15 @@ def shape_of(node: Node) -> tuple[Dim, ...]:
 def scalar(node: Node) -> float | None:
     """The value of a constant of rank 0. One of shape [1] may be a trained weight, so has none."""
     return node.data.item() if isinstance(node, Constant) and not node.data.ndim else None
+
+
+def narrow_weights(node: Node) -> Constant | None:
+    """The constant of 16-bit floats, if the node widens one to float32."""
+    while is_call(node, "cast") and tensor_type(node).dtype == "float32":
+        [node] = node.args
+        if isinstance(node, Constant) and node.type.dtype in HALVES:
+            return node
+    return None
 
 
 def either_way(node: Node, name: str) -> list[tuple[Node, Node]]:

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
+from tunewell.compiler.dtypes import HALVES
 from tunewell.compiler.graph.extract import inline_calls
-from tunewell.compiler.graph.nodes import Call, Function, Loop, all_nodes
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Loop, all_nodes
 from tunewell.compiler.lockfile.file import Lock, LockedKernel
 from tunewell.compiler.lockfile.follow import REMEDY, listed, locked_cover
 from tunewell.compiler.partition.candidates import Candidate, hashes_with_other_weights
 from tunewell.compiler.partition.plan import Plan, partitioned
 from tunewell.compiler.records.lookup import Match
-from tunewell.compiler.records.stranded import PARTLY_RELOWERED, REIMPORTED, RELOWERED
+from tunewell.compiler.records.stranded import NARROW, PARTLY_RELOWERED, REIMPORTED, RELOWERED
 from tunewell.compiler.schedule.generate import following, generate
 from tunewell.compiler.stages.repacking import sharing_layouts
 
@@ -79,7 +80,8 @@ def _operators(kernels: Sequence[Candidate], *graphs: Function) -> set[str]:
     nodes = [node for function in functions for node in all_nodes(function)]
     callees = (node.callee for node in nodes if isinstance(node, Call))
     loops = {"loop" for node in nodes if isinstance(node, Loop)}
-    return loops | {callee.name for callee in callees if not isinstance(callee, Function)}
+    narrow = {NARROW for node in nodes if isinstance(node, Constant) and node.type.dtype in HALVES}
+    return loops | narrow | {callee.name for callee in callees if not isinstance(callee, Function)}
 
 
 def _schedules(own: Candidate, earlier: Sequence[LockedKernel], lock: Lock) -> dict[str, Match]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import TypeAlias
 
-from tunewell.compiler.dtypes import FLOATS, INTEGERS, ITEMSIZE
+from tunewell.compiler.dtypes import FLOATS, HALVES, INTEGERS, ITEMSIZE
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.requirements import require
 from tunewell.compiler.graph.types import TensorType
@@ -33,7 +33,10 @@ def common_dtype(types: Sequence[TensorType], allowed: Sequence[str] = ANY_DTYPE
 
 
 def sum_dtype(data: TensorType, weights: TensorType) -> str:
-    """What a layer sums in. Operands that dot-product instructions take are widened."""
+    """What a layer sums in. Operands that dot-product instructions take are widened, and so
+    are 16-bit floats beside float32."""
+    if any({data.dtype, weights.dtype} == {"float32", half} for half in HALVES):
+        return "float32"
     for dot in DOTS.values():
         if (data.dtype, weights.dtype) == (dot.left, dot.right):
             return dot.result

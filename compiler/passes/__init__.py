@@ -16,6 +16,7 @@ from tunewell.compiler.passes.common import merge_common
 from tunewell.compiler.passes.dead_code import remove_dead_code
 from tunewell.compiler.passes.epilogues import gather_epilogues
 from tunewell.compiler.passes.fold import fold_constants
+from tunewell.compiler.passes.narrow import keep_weights_narrow
 from tunewell.compiler.passes.parallel import combine_parallel
 from tunewell.compiler.passes.quantised import use_integers
 from tunewell.compiler.passes.recognise import recognise
@@ -24,6 +25,7 @@ from tunewell.compiler.passes.weights import fold_into_weights
 from tunewell.compiler.passes.wide import split_wide_concats
 
 PASSES: tuple[tuple[str, Callable[[Function], Function]], ...] = (
+    ("keep weights narrow", keep_weights_narrow),
     ("use integers", use_integers),
     ("fold constants", fold_constants),
     ("remove dead code", remove_dead_code),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from tunewell.compiler.dtypes import HALVES
 from tunewell.compiler.graph.matching import (
     IsShared,
     is_call,
@@ -17,6 +18,7 @@ from tunewell.compiler.graph.nodes import Call, Constant, Function, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.attention import ATTENTION, CHEAP, STEPS, by_group
 from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.passes.fold import fold
 from tunewell.compiler.tir.index import volume
 
 _MAX_STEPS = 12
@@ -57,8 +59,10 @@ def _attention(node: Call, is_shared: IsShared) -> Node | None:
     sizes = *shape_of(q), *shape_of(k), *shape_of(v)
     if isinstance(k, Constant) or isinstance(v, Constant) or 0 in sizes:
         return None
-    if shape_of(k)[-1] != shape_of(v)[-2] or tensor_type(q).dtype != "float32":
+    if shape_of(k)[-1] != shape_of(v)[-2] or tensor_type(k).dtype != "float32":
         return None
+    if tensor_type(q).dtype in HALVES:  # Learned queries, as in attention pooling.
+        q = fold(call("cast", q, dtype="float32"))
 
     if is_folded := is_folded or scores.is_folded:
         # The three batches then stand for each other entry by entry, so none may be broadcast.

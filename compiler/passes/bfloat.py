@@ -23,8 +23,8 @@ def use_bfloat16(function: Function) -> Function:
 
 def _gains(layer: Call) -> bool:
     """Winograd's algorithm saves more than bfloat16 would, and needs float32's precision."""
-    weights = layer.args[1]
-    if not isinstance(weights, Constant) or tensor_type(weights).dtype != "float32":
+    data, weights, *_ = layer.args
+    if not isinstance(weights, Constant) or tensor_type(data).dtype != "float32":
         return False
     *window, depth, _ = map(size_of, shape_of(weights))
     if is_call(layer, "conv"):

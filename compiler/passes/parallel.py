@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.dtypes import FLOATS, HALVES
 from tunewell.compiler.graph.dataflow import kind_of, number_nodes
 from tunewell.compiler.graph.matching import is_call, scalar, shape_of
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, operands, with_operands
@@ -59,11 +59,11 @@ def combine_parallel(function: Function) -> Function:
 
 def _family(anchor: Call) -> Hashable:
     x, w, *_ = anchor.args
-    if not isinstance(w, Constant) or not w.data.size or w.type.dtype not in FLOATS:
+    if not isinstance(w, Constant) or not w.data.size or w.type.dtype not in FLOATS + HALVES:
         return None
     if anchor.attrs.get("groups", 1) != 1 or anchor.attrs.get("layout") == CHANNELS_FIRST:
         return None
-    return anchor.callee, x, w.data.shape[:-1], frozenset(anchor.attrs.items())
+    return anchor.callee, x, w.type.dtype, w.data.shape[:-1], frozenset(anchor.attrs.items())
 
 
 def _merge(anchors: Sequence[Call], readers: Mapping[Node, Sequence[Node]]) -> _Merge | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.dtypes import FLOATS, HALVES
 from tunewell.compiler.graph.matching import (
     IsShared,
     either_way,
@@ -21,7 +21,10 @@ _MAX_MOVES = 4  # How many reshapes and transposes one number is carried back th
 
 
 def fold_into_weights(function: Function) -> Function:
-    """Leave each layer with its weights and at most one bias. This changes only the rounding."""
+    """Leave each layer with its weights and at most one bias. This changes only the rounding.
+
+    16-bit weights would be rounded again, so their layer keeps one scale too.
+    """
     return rewrite_with_uses(function, _absorbed)
 
 
@@ -45,21 +48,28 @@ def _absorbed(node: Node, is_shared: IsShared) -> Node:
             break
         moves.append(x)
         x, constant = x.args[0], Constant(constant.data.reshape(()))
-    layer, bias = _layer_and_bias(x)
-    if not is_call(layer, "conv", "matmul") or is_shared(x) or is_shared(layer):
+    scaled, bias = _beside_constant(x, "add")
+    layer, scale = _beside_constant(scaled, "multiply")
+    if not is_call(layer, "conv", "matmul") or any(map(is_shared, (x, scaled, layer))):
         return node
     data, weights = layer.args
     per_channel = _beside_weights(layer, constant)
     if not isinstance(weights, Constant) or per_channel is None:
         return node
+    is_narrow = weights.type.dtype in HALVES
+    if scale and not is_narrow:
+        return node
     if is_call(node, "multiply", "divide"):
-        scaled = update(weights, per_channel)
-        if not (isinstance(scaled, Constant) and np.isfinite(scaled.data).all()):
+        if is_narrow:
+            new = update(scale or Constant(np.ones((), constant.data.dtype)), constant)
+        else:
+            new = update(weights, per_channel)
+        if not (isinstance(new, Constant) and np.isfinite(new.data).all()):
             return node
-        layer = with_operands(layer, [data, scaled])
+        scaled = call("multiply", layer, new) if is_narrow else with_operands(layer, [data, new])
     elif bias is None:
         return node
-    result = layer if bias is None else call("add", layer, update(bias, constant))
+    result = scaled if bias is None else call("add", scaled, update(bias, constant))
     for move in reversed(moves):
         result = with_operands(move, [result])
     return result
@@ -72,10 +82,11 @@ def _is_moderate(constant: Constant, user: Call) -> bool:
     return bool(((least <= sizes) & (sizes < _EXTREME)).all())
 
 
-def _layer_and_bias(node: Node) -> tuple[Node, Node | None]:
-    for layer, bias in either_way(node, "add"):
-        if isinstance(bias, Constant) and layer.type == node.type:
-            return layer, bias
+def _beside_constant(node: Node, operator: str) -> tuple[Node, Node | None]:
+    """The operand and the constant, if the node combines those. Otherwise the node alone."""
+    for operand, constant in either_way(node, operator):
+        if isinstance(constant, Constant) and operand.type == node.type:
+            return operand, constant
     return node, None
 
 

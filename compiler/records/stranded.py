@@ -17,9 +17,11 @@ PARTLY_RELOWERED: dict[str, tuple[str, ...]] = {
         *("dynamic_range", "resize_nearest", "interpolate", "antialias"),
     ),
 }
-# Operators that it imported otherwise, so that any kernel of their graph may have changed.
+# Operators that it imported otherwise, so that any kernel of their graph may have changed. NARROW
+# stands for any call on a constant of 16-bit floats, which it widened.
+NARROW = "16-bit weights"
 REIMPORTED: dict[str, tuple[str, ...]] = {
-    "0.1.0": ("loop", "dynamic_expand", "resize_rounded", "attention", "argsort_first")
+    "0.1.0": ("loop", "dynamic_expand", "resize_rounded", "attention", "argsort_first", NARROW)
 }
 
 

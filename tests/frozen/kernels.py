@@ -53,3 +53,16 @@ def with_other_algorithms_since_the_first_release():
     boxes, scores = m.input(1, 30, 4), m.input(1, 2, 30)
     kept = m.NonMaxSuppression(boxes, scores, np.array([5]), np.float32([0.3]))
     return m, [m.Tanh(m.MatMul(normal(3, 8), y)), m.TopK(scores, np.array([3]), outputs=2)[1], kept]
+
+
+def in_float16():
+    """Its stored locks have float32 weights, with the batch norm folded into them."""
+    m = Model()
+
+    def half(*shape):
+        return np.abs(normal(*shape) / 8).astype("float16")
+
+    x = m.Conv(m.input(half(1, 16, 6, 6)), half(32, 16, 1, 1))
+    x = m.Relu(m.BatchNormalization(x, *[half(32)] * 4))
+    rows = m.Add(m.Reshape(x, np.array([32, 36])), m.Gather(half(50, 36), m.input(np.arange(32))))
+    return m, m.build(m.Softmax(m.MatMul(rows, half(36, 24))))

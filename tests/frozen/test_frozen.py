@@ -19,6 +19,7 @@ from tests.frozen import surfaces
 from tests.frozen.kernels import (
     changed_since_the_first_release,
     imported_otherwise_since_the_first_release,
+    in_float16,
     pinned_hashes,
     with_other_algorithms_since_the_first_release,
 )
@@ -146,6 +147,16 @@ def test_an_old_lock_builds_a_graph_that_is_now_imported_otherwise():
             lock=lock,
             db=None,
         )
+
+
+def test_an_old_lock_builds_a_model_whose_weights_now_stay_narrow():
+    m, model = in_float16()
+    with pytest.warns(UserWarning) as caught:
+        program = tunewell.compile(model, lock=SAMPLES / f"halves-{platform.machine()}.lock")
+    [said] = (text for each in caught if "computed otherwise" in (text := str(each.message)))
+    assert "matmul" in said and "softmax" not in said
+    [expected] = tunewell.compile(model, db=":memory:").run(m.feeds).values()
+    np.testing.assert_allclose(*program.run(m.feeds).values(), expected, rtol=2**-10)
 
 
 def test_an_old_lock_builds_operators_that_have_other_algorithms_now():

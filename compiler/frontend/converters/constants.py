@@ -7,9 +7,10 @@ import numpy as np
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import number
+from tunewell.compiler.frontend.halves import constant
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.graph.limits import check_tensor
-from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import most
 from tunewell.compiler.tir.index import MAX_DIMENSION, ceil_div
@@ -29,7 +30,7 @@ _VALUE_ATTRIBUTES = {
 def _constant(op: OnnxNode) -> Node:
     for name, dtype in _VALUE_ATTRIBUTES.items():
         if name in op.unread:
-            return Constant(np.asarray(op.attr(name), dtype))
+            return constant(np.asarray(op.attr(name), dtype))
     given = ", ".join(op.unread) or "no value"
     raise Error(f"a constant with {given} is not supported; export it as a tensor of numbers")
 
@@ -39,7 +40,7 @@ def _constant_of_shape(op: OnnxNode) -> Node:
     value = op.attr("value", np.zeros(1, "float32"))
     if value.size != 1:
         raise Error(f"its value must have one element, not {value.size}")
-    fill, shape = Constant(value.reshape(())), op.sizes(0, "shape") or []
+    fill, shape = constant(value.reshape(())), op.sizes(0, "shape") or []
     if None in shape:
         return op.with_shape("dynamic_expand", shape, fill, op.vector(0))
     return call("broadcast_to", fill, shape=shape)

@@ -9,7 +9,7 @@ from math import prod
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import expected, positions
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
-from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
+from tunewell.compiler.graph.matching import is_call, narrow_weights, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
@@ -31,7 +31,7 @@ class _Operand:
         source = self.node
         while is_call(source, "reshape"):
             source = source.args[0]
-        return isinstance(source, Constant)
+        return isinstance(narrow_weights(source) or source, Constant)
 
     @property
     def sizes(self) -> dict[str, Dim]:

@@ -23,8 +23,14 @@ def _weights(*shape):
     return np.random.default_rng(0).normal(size=shape).astype("float32")
 
 
-def _dense(x):
-    return call("relu", call("add", call("matmul", x, _weights(384, 768)), _weights(768)))
+def _dense(x, dtype="float32"):
+    product = call("matmul", x, _weights(384, 768).astype(dtype))
+    return call("relu", call("add", product, _weights(768)))
+
+
+def _in_float16(x):
+    rounded = call("cast", x, dtype="float16")
+    return call("cast", call("sqrt", call("cast", rounded, dtype="float32")), dtype="float16")
 
 
 def _convolution(x, *shape, **attrs):
@@ -68,6 +74,9 @@ KINDS = {
         lambda x: call("layer_norm", x, _weights(768), _weights(768)),
         (128, 768),
     ),
+    "float16-matmul": ("direct", lambda x: _dense(x, "float16"), (128, 384)),
+    "float16-matrix-vector": ("direct", lambda x: _dense(x, "float16"), (1, 384)),
+    "float16-elementwise": ("direct", _in_float16, (128, 1024)),
     "int8-matmul": ("direct", _bytes, (128, 384)),
 }
 

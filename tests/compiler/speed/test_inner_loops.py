@@ -8,6 +8,8 @@ from tests.compiler.speed.loops import blocks, count, inner_loops, spills
 _WHOLE_VECTOR = {"avx2": "%ymm", "avx512": "%zmm", "neon": r"\.4s"}
 _FMA = {isa: rf"(vfn?madd\w+ps|fmla)\s.*{vector}" for isa, vector in _WHOLE_VECTOR.items()}
 _DOT = {"avx2": "vpmaddubsw.*%ymm", "avx512": "vpdpbusd.*%zmm", "neon": "sdot"}
+_WIDEN = {"avx2": "vcvtph2ps.*%ymm", "avx512": "vcvtph2ps.*%zmm", "neon": "fcvtl"}
+_NARROW = {"avx2": "vcvtps2ph.*%ymm", "avx512": "vcvtps2ph.*%zmm", "neon": "fcvtn"}
 _SLOW = r"call|bl\s|v?p?gather|vp?maskmov|v?div|fdiv|v(fn?madd|add|mul|sub)\w*ss"
 # These tiles fill all but a register or two, and LLVM needs one more.
 _SPILLS = {("convolution", "neon"): 3, ("depthwise", "avx512"): 2, ("depthwise", "neon"): 2}
@@ -37,6 +39,24 @@ def test_a_register_tile_keeps_both_fma_ports_busy(kind, isa):
 def test_a_matrix_vector_product_streams_and_prefetches_its_weights(isa):
     loop = densest("matrix-vector", isa, _FMA[isa])
     assert count(loop, "prefetch|prfm") and not spills(loop)
+
+
+def test_a_tile_widens_float16_weights_once_for_all_its_rows(isa):
+    loop, plain = (densest(kind, isa, _FMA[isa]) for kind in ("float16-matmul", "matmul"))
+    assert 0 < count(loop, _WIDEN[isa]) <= count(loop, _FMA[isa]) / 4
+    assert count(loop, _FMA[isa]) == count(plain, _FMA[isa]) and not spills(loop)
+    assert len(loop) <= len(plain) + count(loop, _WIDEN[isa])
+
+
+def test_a_float16_matrix_vector_product_widens_with_one_instruction(isa):
+    loop = densest("float16-matrix-vector", isa, _FMA[isa])
+    assert count(loop, _WIDEN[isa]) == count(loop, _FMA[isa]) >= len(loop) / 5
+    assert count(loop, "prefetch|prfm") and not spills(loop)
+
+
+def test_arithmetic_between_float16_conversions_stays_in_vectors(isa):
+    loop = densest("float16-elementwise", isa, _NARROW[isa])
+    assert len(loop) <= 4 * count(loop, _NARROW[isa]) + 4
 
 
 def test_a_depthwise_window_is_unrolled_in_registers(isa):

@@ -1,0 +1,60 @@
+"""Weights that a model holds in 16 bits, which kernels then widen in registers."""
+
+from tunewell.compiler.dtypes import HALVES
+from tunewell.compiler.graph.matching import is_call, narrow_weights, shape_of, tensor_type
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite, with_operands
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.indexing import replaced
+from tunewell.compiler.ops.window import split_weights
+from tunewell.compiler.passes.fold import fold
+from tunewell.compiler.tir.index import size_of
+
+_MOVES = ("reshape", "expect_shape", "transpose", "slice", "concat")
+_GATHERS = ("gather", "gather_elements", "gather_nd")
+_LEAST_WINOGRAD_CHANNELS = 8
+_WIDEST_VECTOR = 16
+
+
+def keep_weights_narrow(function: Function) -> Function:
+    """Give layers and gathers the 16-bit constants behind their float32 weights.
+
+    This must come before any constant folding, which widens all that are left.
+    """
+    return rewrite(function, _narrowed)
+
+
+def _narrowed(node: Node) -> Node:
+    if not isinstance(node, Call):
+        return node
+    stored = list(map(narrow_weights, node.args))
+    if is_call(node, "cast"):
+        cast = with_operands(node, [stored[0] or node.args[0]])
+        return fold(cast) if tensor_type(cast).dtype in HALVES else cast
+    if not any(stored):
+        return node
+    if is_call(node, *_MOVES) and len({each and each.type.dtype for each in stored}) == 1:
+        moved = fold(with_operands(node, list(filter(None, stored))))
+        return call("cast", moved, dtype="float32") if isinstance(moved, Constant) else node
+    if is_call(node, *_GATHERS) and stored[0]:
+        return call("cast", with_operands(node, [stored[0], node.args[1]]), dtype="float32")
+    if is_call(node, "matmul", "conv") and stored[1] and not _is_better_wide(node):
+        return with_operands(node, replaced(node.args, 1, stored[1]))
+    if is_call(node, "matmul") and stored[0] and not isinstance(node.args[1], Constant):
+        return with_operands(node, [stored[0], node.args[1]])
+    return node
+
+
+def _is_better_wide(layer: Call) -> bool:
+    """A depthwise convolution has few weights, and would widen one for each product. Winograd's
+    algorithm transforms its weights, which 16 bits would then round."""
+    if not is_call(layer, "conv"):
+        return False
+    shape, groups = tuple(map(size_of, shape_of(layer.args[1]))), layer.attrs["groups"]
+    outputs, inputs, kernel = split_weights(shape, layer.attrs["layout"])
+    suits_winograd = (
+        kernel == (3, 3)
+        and {*layer.attrs["strides"], *layer.attrs["dilations"]} <= {1}
+        and (groups == 1 or outputs // groups % _WIDEST_VECTOR == 0)
+        and min(outputs, inputs) >= _LEAST_WINOGRAD_CHANNELS
+    )
+    return suits_winograd or (inputs == 1 and groups > 1)

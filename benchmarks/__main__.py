@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import database, dynamic, models, networks, results, scaling, start_up, tables
+from benchmarks import (
+    database,
+    dynamic,
+    halves,
+    models,
+    networks,
+    results,
+    scaling,
+    start_up,
+    tables,
+)
 from benchmarks.results import Options, Row
 from tools import docs
 from tunewell.compiler.target.host import host_target
@@ -13,6 +23,7 @@ from tunewell.compiler.target.host import host_target
 BENCHMARKS: dict[str, Callable[[str, Options], Iterator[Row]]] = {
     **dict.fromkeys(models.MODELS, networks.measure),
     **dict.fromkeys(dynamic.CASES, dynamic.measure),
+    "halves": halves.measure,
     "scaling": scaling.measure,
     "start-up": start_up.measure,
     "database": database.measure,

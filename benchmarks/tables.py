@@ -49,6 +49,17 @@ def _dynamic(row: Row) -> dict[str, str]:
     }
 
 
+def _halves(row: Row) -> dict[str, str]:
+    return {
+        "Model and weights": row["name"],
+        "Threads": str(row["threads"]),
+        "Speed beside float32": f"{row['speedup']:.2f}x",
+        "Size beside float32": f"{row['mb']['narrow'] / row['mb']['float32']:.2f}",
+        "Time, ms": f"{row['ms']['narrow']:.2f}",
+        "Program, MB": f"{row['mb']['narrow']:.1f}",
+    }
+
+
 def _scaling(row: Row) -> dict[str, str]:
     speedups = {f"{n} threads, predicted": f"{x:.1f}x" for n, x in row["speedup"].items()}
     return {"Model": row["name"], "1 thread, ms": f"{row['ms']:.1f}", **speedups}
@@ -74,6 +85,7 @@ TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "models": ("models", _models),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
+    "halves": ("halves", _halves),
     "scaling": ("scaling", _scaling),
     "start-up": ("start-up", _start_up),
     "database": ("database", _database),

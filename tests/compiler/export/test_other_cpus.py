@@ -39,6 +39,18 @@ def test_floats(target, tmp_path):
     assert_close(got.values(), run_onnxruntime(m.build(*outputs), m.feeds))
 
 
+def test_float16_converts_exactly_on_arm(tmp_path):
+    every = np.arange(2**16, dtype="uint16").view("float16")
+    finite, m = every[np.isfinite(every)].reshape(16, -1), Model()
+    wide = finite.astype("float32")
+    ties = wide[:, 1:] / 2 + wide[:, :-1] / 2
+    product = m.MatMul(m.input(np.eye(16, dtype="float32")), m.Cast(finite, to=1))
+    model = m.build(product, m.Cast(m.input(ties), to=10))
+    up, down = run_on("neoverse-n1", model, m.feeds, tmp_path).values()
+    np.testing.assert_array_equal(up, wide, strict=True)
+    np.testing.assert_array_equal(down, ties.astype("float16"), strict=True)
+
+
 def test_dynamic_shapes_on_arm(tmp_path):
     inputs = {"ids": np.random.default_rng(0).integers(30, size=(3, 13))}
     got = run_on("neoverse-n1", models.encoder(), inputs, tmp_path)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tunewell.compiler import te
-from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.dtypes import FLOATS, computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.registry import Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Shape, check_choice, common_dtype, same_size
-from tunewell.compiler.ops.indexing import chosen
+from tunewell.compiler.ops.indexing import chosen, product
 from tunewell.compiler.te import Tensor, Value
 
 Activation: TypeAlias = tuple[Any, ...]  # A name, and the numbers that it takes.
+MATRICES = ("weights", "after_reset")  # The arguments that may be 16-bit floats.
 
 # By ONNX's names, each with the defaults of its alpha and its beta, if it has those.
 ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
@@ -66,7 +67,9 @@ class _Step:
         """Of the hidden state, or of `left`."""
         read, k = left or (lambda *i: self.before(0, *i)), te.reduce_axis(weights.shape[1])
         shape = (*self.states[0].shape[1:3], weights.shape[2])
-        return te.compute(shape, lambda d, b, j: te.sum(read(d, b, k) * weights[d, k, j], k), "dot")
+        return te.compute(
+            shape, lambda d, b, j: te.sum(product(read(d, b, k), weights[d, k, j]), k), "dot"
+        )
 
     def activate(self, number: int, d: Value, x: Value, clipped: bool = True) -> Value:
         if clipped and self.clip is not None:
@@ -190,6 +193,8 @@ def _recurrent_type(
             same_size(size, wanted)
     if "lengths" in named:
         common_dtype([named.pop("lengths")], ["int32", "int64"])
+    for name in named.keys() & MATRICES:
+        named[name] = TensorType(named[name].shape, computed_as(named[name].dtype))
     dtype = common_dtype(list(named.values()), FLOATS)
     results = ((steps, *state), *(state for _ in CELLS[cell].states))
     return TupleType(tuple(TensorType(shape, dtype) for shape in results))

@@ -5,6 +5,7 @@ from tunewell.compiler.graph.matching import is_call, narrow_weights, shape_of, 
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite, with_operands
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.indexing import replaced
+from tunewell.compiler.ops.recurrent import MATRICES
 from tunewell.compiler.ops.window import split_weights
 from tunewell.compiler.passes.fold import fold
 from tunewell.compiler.tir.index import size_of
@@ -41,6 +42,9 @@ def _narrowed(node: Node) -> Node:
         return with_operands(node, replaced(node.args, 1, stored[1]))
     if is_call(node, "matmul") and stored[0] and not isinstance(node.args[1], Constant):
         return with_operands(node, [stored[0], node.args[1]])
+    if is_call(node, "recurrent"):
+        named = zip(("x", "weights", *node.attrs["given"]), stored, node.args, strict=True)
+        return with_operands(node, [own if own and n in MATRICES else arg for n, own, arg in named])
     return node
 
 

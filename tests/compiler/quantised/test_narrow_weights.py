@@ -68,6 +68,12 @@ LAYERS = {
     "tied embedding": tied_embedding,
     "split and joined": halved,
     "attention": attention,
+    "lstm": lambda m, w: m.LSTM(
+        m.input(normal(3, 2, 64)), w(1, 1024, 64), w(1, 1024, 256), w(1, 2048), hidden_size=256
+    ),
+    "gru": lambda m, w: m.GRU(
+        m.input(normal(3, 2, 64)), w(1, 768, 64), w(1, 768, 256), hidden_size=256
+    ),
 }
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import integer
+from tunewell.compiler.frontend.building import constant, integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, from_front
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
@@ -28,7 +28,7 @@ def dequantized(
         raise Error(
             f"it takes 8-bit, 16-bit or int32 values, not {dtype}; quantise the model again"
         )
-    check_scale(op, scale, may_be_zero=dtype == "int32")
+    check_scale(op, scale)
     scale, zero = _fitted(op, shape_of(q), scale, zero_point(op, zero, dtype, scale), axis, block)
     if dtype == "int32" and isinstance(zero, Constant) and not zero.data.any():
         return call("dequantize", q, scale)
@@ -49,13 +49,18 @@ def quantized(
     dtype = dtype or (tensor_type(zero).dtype if zero else "uint8")
     if dtype not in NARROW:
         raise Error(f"its zero point must be one of {', '.join(NARROW)}, not {dtype}")
-    check_scale(op, scale, may_be_zero=False)
+    check_scale(op, scale)
     scale, zero = _fitted(op, shape_of(x), scale, zero_point(op, zero, dtype, scale), axis, block)
     if tensor_type(x).dtype != tensor_type(scale).dtype:
         x = call("cast", x, dtype=tensor_type(scale).dtype)
     if dtype == "int8":
         return call("flip_sign", call("quantize", x, scale, as_bytes(zero, "uint8")))
-    return call("quantize", x, scale, zero)
+    q = call("quantize", x, scale, zero)
+    if dtype == "int16" and (data := op.knowledge.value(scale)) is not None and not data.all():
+        # In ONNX Runtime 0 / 0 gives the least integer. A cast gives 0, which suits the others.
+        ratio = call("divide", x, scale)
+        return call("where", call("equal", ratio, ratio), q, constant(np.iinfo(dtype).min, dtype))
+    return q
 
 
 def zero_point(op: OnnxNode, zero: Node | None, dtype: str, scale: Node | None = None) -> Node:
@@ -109,14 +114,11 @@ def _fitted(
     return call("gather", scale, blocks, axis=axis), call("gather", zero, blocks, axis=axis)
 
 
-def check_scale(op: OnnxNode, scale: Node, may_be_zero: bool) -> None:
-    """A bias's scale is the product of two others, and may have underflowed."""
+def check_scale(op: OnnxNode, scale: Node) -> None:
+    """Zero and less are allowed: ONNX Runtime's optimiser writes a constant as 1 times a scale."""
     if tensor_type(scale).dtype not in FLOATS:
         raise Error(f"its scale must be a float, not {scale.type}; quantise the model again")
-    if (data := op.knowledge.value(scale)) is not None:
-        good = np.isfinite(data) & (data >= 0 if may_be_zero else data > 0)
-        if not good.all():
-            raise Error(
-                f"its scale has the value {data[~good].flat[0]}, and must be positive and finite; "
-                "quantise the model again"
-            )
+    if (data := op.knowledge.value(scale)) is not None and (bad := data[~np.isfinite(data)]).size:
+        raise Error(
+            f"its scale has the value {bad[0]}, and must be finite; quantise the model again"
+        )

@@ -90,12 +90,17 @@ def _bytes(node: Node) -> _Real | None:
     return real if real and real.zero and real.dtype in BYTES else None
 
 
+def _keeps_order(scale: Node) -> bool:
+    """Whether larger integers stand for larger values."""
+    return isinstance(scale, Constant) and bool((scale.data > 0).all())
+
+
 def _moved(node: Call) -> Node | None:
-    """move(dequantize(q)) = dequantize(move(q)). A constant scale is positive, so a maximum too."""
+    """move(dequantize(q)) = dequantize(move(q))."""
     [x] = node.args
     if is_call(x, "flip_sign"):
         return call("flip_sign", with_operands(node, x.args))
-    if not (real := _real(x)):
+    if not (real := _real(x)) or (is_call(node, "max_pool") and not _keeps_order(real.scale)):
         return None
     if real.is_per_tensor and isinstance(real.scale, Constant):
         narrow = real.dtype in BYTES or isinstance(real.q, Constant)
@@ -161,11 +166,12 @@ def _add(node: Call) -> Node | None:
 
 def _quantize(node: Call) -> Node | None:
     x, scale, zero = node.args
-    if not isinstance(scale, Constant):
+    # A scale of 0 keeps only each value's sign, which no ratio of scales can stand for.
+    if not (isinstance(scale, Constant) and scale.data.all()):
         return None
     if is_call(x, "average_pool") and (mean := _averaged(x, is_rounded=True)):
         return call("quantize", mean, scale, zero)
-    if is_call(x, "relu", "clip"):  # Quantising keeps the order of values.
+    if is_call(x, "relu", "clip") and _keeps_order(scale):
         inner = call("quantize", x.args[0], scale, zero)
         if result := _quantize(inner):
             for name, end in ("maximum", "low"), ("minimum", "high"):

@@ -82,7 +82,7 @@ def _matrix(op: OnnxNode, first: int, axis: int) -> Node:
     q, scale = op[first], op[first + 1]
     if len(shape_of(scale)) < 2:
         return _real(op, first, axis if len(shape_of(q)) > 1 else None)
-    check_scale(op, scale, may_be_zero=False)
+    check_scale(op, scale)
     zero = zero_point(op, op.optional(first + 2), tensor_type(q).dtype, scale)
     return call("dequantize", q, _covering(scale, q, "scale"), _covering(zero, q, "zero point"))
 
@@ -144,7 +144,7 @@ def _conv_integer(op: OnnxNode) -> Node:
 
 def _to_float(op: OnnxNode, sums: Node, x_scale: Node, w_scale: Node, bias: Node | None) -> Node:
     for scale in x_scale, w_scale:
-        check_scale(op, scale, may_be_zero=False)
+        check_scale(op, scale)
     y = call("dequantize", sums, call("multiply", x_scale, w_scale))
     return call("add", y, bias) if bias else y
 

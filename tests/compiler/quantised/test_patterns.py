@@ -217,11 +217,11 @@ def test_only_widening_casts_are_copied(dtype, copies):
 @pytest.mark.parametrize(
     ("op_type", "args", "message"),
     [
-        ("QuantizeLinear", [F(0), U(0)], "scale has the value 0.0"),
+        ("QuantizeLinear", [F(-np.inf), U(0)], "scale has the value -inf"),
         ("QuantizeLinear", [F(np.nan)], "scale has the value nan"),
         ("QuantizeLinear", [F(1), F(0)], "zero point must be one of"),
         ("QuantizeLinear", [np.int32(1)], "scale must be a float"),
-        ("DequantizeLinear", [np.array([1, -1, 1], F)], "scale has the value -1.0"),
+        ("DequantizeLinear", [np.array([1, np.nan, 1], F)], "scale has the value nan"),
         (
             "DequantizeLinear",
             [F(1), S(0)],
@@ -237,8 +237,8 @@ def test_only_widening_casts_are_copied(dtype, copies):
         ("QLinearMatMul", [F(1), U(0), np.ones((3, 4), S), F(1), S(0), F(np.inf), U(0)], "inf"),
         (
             "QLinearMatMul",
-            [F(1), U(0), np.ones((3, 4), S), -np.ones((1, 4), F), np.zeros((1, 4), S), F(1), U(0)],
-            "scale has the value -1.0",
+            [F(1), U(0), np.ones((3, 4), S), F([[np.inf] * 4]), np.zeros((1, 4), S), F(1), U(0)],
+            "scale has the value inf",
         ),
         ("MatMulInteger", [np.ones((3, 4), S), np.zeros((5, 2, 1), U)], "does not fit"),
     ],

@@ -18,7 +18,7 @@ MICROSOFT = "com.microsoft."  # How the full names of ONNX Runtime's operators b
 _LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 # ONNX has no schemas for ONNX Runtime's operators. Any attribute that is not listed is an integer.
-_MICROSOFT_ATTRIBUTES = {
+_MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
     name: kind
     for kind, names in {
         onnx.AttributeProto.FLOAT: "alpha beta epsilon mask_filter_value qk_norm_epsilon scale "
@@ -29,6 +29,8 @@ _MICROSOFT_ATTRIBUTES = {
     }.items()
     for name in names.split()
 }
+# These take the attributes of one of ONNX's operators instead.
+_MICROSOFT_LIKE = {"DynamicQuantizeLSTM": "LSTM"}
 
 
 def full_name(node: onnx.NodeProto) -> str:
@@ -48,8 +50,12 @@ def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
 def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
     """The definition that the node has been checked against. ONNX Runtime's own have none."""
     if node.domain not in DEFAULT_DOMAIN:
+        kinds = _MICROSOFT_ATTRIBUTES
+        if like := _MICROSOFT_LIKE.get(node.op_type):
+            known: Mapping[str, Any] = onnx.defs.get_schema(like).attributes
+            kinds = {name: int(attribute.type) for name, attribute in known.items()}
         for each in node.attribute:
-            if each.type != _MICROSOFT_ATTRIBUTES.get(each.name, onnx.AttributeProto.INT):
+            if each.type != kinds.get(each.name, onnx.AttributeProto.INT):
                 raise Error(f"its attribute {each.name} is unknown, or has the wrong type")
         return None
     name = node.op_type

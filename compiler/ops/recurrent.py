@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS, computed_as
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.registry import Kind, declare
+from tunewell.compiler.graph.registry import OPERATORS, Kind, declare
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Shape, check_choice, common_dtype, same_size
 from tunewell.compiler.ops.indexing import chosen, product
@@ -67,9 +67,41 @@ class _Step:
         """Of the hidden state, or of `left`."""
         read, k = left or (lambda *i: self.before(0, *i)), te.reduce_axis(weights.shape[1])
         shape = (*self.states[0].shape[1:3], weights.shape[2])
-        return te.compute(
-            shape, lambda d, b, j: te.sum(product(read(d, b, k), weights[d, k, j]), k), "dot"
-        )
+
+        def dot(rows: Callable[..., Value]) -> Any:
+            return te.compute(
+                shape, lambda d, b, j: te.sum(product(rows(d, b, k), weights[d, k, j]), k), "dot"
+            )
+
+        return self._in_bytes(dot, read) if weights.dtype == "int8" else dot(read)
+
+    def _in_bytes(self, dot: Callable[..., Tensor], read: Callable[..., Value]) -> Any:
+        """Each direction's rows are quantised together. One whose sequence has ended counts as
+        zeros, so that it does not widen the others' range."""
+        given, (ways, batch, units) = self.given, self.states[0].shape[1:]
+
+        def quantised(d: int) -> Sequence[Tensor]:
+            def live(b: Value, j: Value) -> Value:
+                if "lengths" not in given:
+                    return read(d, b, j)
+                return te.select(self.t - 1 <= given["lengths"][b], read(d, b, j), 0)
+
+            rows = te.compute((batch, units), live, "live")
+            return OPERATORS["dynamic_quantize"].lower([rows], {})
+
+        parts, scales, zeros = zip(*map(quantised, range(len(self.backwards))), strict=True)
+        q = self.compute(lambda d, *i: chosen(d, [part[i] for part in parts]), "bytes")
+        sums, k = dot(lambda *i: q[i]), te.reduce_axis(units)
+        totals = te.compute((ways, batch), lambda *i: te.sum(q[*i, k].astype("int32"), k), "totals")
+
+        def real(d: Value, b: Value, j: Value) -> Value:
+            scale, zero = (chosen(d, [own[()] for own in each]) for each in (scales, zeros))
+            exact = sums[d, b, j] - zero.astype("int32") * given["weight_sums"][d, j]
+            if "weight_zeros" in given:
+                exact -= given["weight_zeros"][d, j] * totals[d, b]
+            return exact.astype(scale.dtype) * (scale * given["weight_scales"][d, j])
+
+        return te.compute(sums.shape, real, "real")
 
     def activate(self, number: int, d: Value, x: Value, clipped: bool = True) -> Value:
         if clipped and self.clip is not None:
@@ -175,9 +207,11 @@ def _recurrent_type(
     for name, *_ in (each for own in activations for each in own):
         check_choice("the activation", name, list(ACTIVATIONS))
     gates, state = CELLS[cell].gates, (ways, batch, units)
+    columns = units * (gates - ("after_reset" in given))
     shapes: dict[str, Shape] = {
         "x": (steps, batch, ways, units * gates),
-        "weights": (ways, units, units * (gates - ("after_reset" in given))),
+        "weights": (ways, units, columns),
+        **dict.fromkeys(("weight_scales", "weight_sums", "weight_zeros"), (ways, columns)),
         **dict.fromkeys(CELLS[cell].states, state),
         "lengths": (batch,),
         "peepholes": (ways, units * 3),
@@ -195,7 +229,14 @@ def _recurrent_type(
         common_dtype([named.pop("lengths")], ["int32", "int64"])
     for name in named.keys() & MATRICES:
         named[name] = TensorType(named[name].shape, computed_as(named[name].dtype))
-    dtype = common_dtype(list(named.values()), FLOATS)
+    if is_quantised := weights.dtype == "int8":
+        if not {"weight_scales", "weight_sums"} <= named.keys():
+            raise Error("int8 weights need 'weight_scales' and 'weight_sums'")
+        del named["weights"]
+        common_dtype(
+            [named.pop(n) for n in ("weight_sums", "weight_zeros") if n in named], ["int32"]
+        )
+    dtype = common_dtype(list(named.values()), ["float32"] if is_quantised else FLOATS)
     results = ((steps, *state), *(state for _ in CELLS[cell].states))
     return TupleType(tuple(TensorType(shape, dtype) for shape in results))
 
@@ -208,6 +249,7 @@ def _recurrent(
     cell: str,
     given: tuple[str, ...],
     coupled: bool,
+    backwards: Sequence[bool],
     **attrs: Any,
 ) -> Any:
     named, zero = dict(zip(given, others, strict=True)), te.const(0, x.dtype)
@@ -216,6 +258,19 @@ def _recurrent(
         # As an index, a length outside the sequence fails the run.
         possible = te.compute((steps + 1,), lambda n: n, "possible")
         named["lengths"] = te.compute(stated.shape, lambda b: possible[stated[b]], "lengths")
+    # Rows that are quantised together affect each other, so it matters which steps coincide. As in
+    # ONNX Runtime, all start at once: backwards, that is each from its own end.
+    turned = bool(stated) and weights.dtype not in FLOATS and any(backwards)
+
+    def left(time: Value, b: Value) -> Value:
+        """The steps from this one to the end of its sequence."""
+        return te.maximum(named["lengths"][b] - time, 1) if turned else steps - time
+
+    def in_turn(time: Value, b: Value, d: Value, j: Value) -> Value:
+        return chosen(d, [x[left(time, b) - 1 if back else time, b, d, j] for back in backwards])
+
+    inputs = te.compute(x.shape, in_turn, "turned") if turned else x
+    ways = [back and not turned for back in backwards]
 
     def first(name: str) -> Any:
         return te.compute(
@@ -223,13 +278,13 @@ def _recurrent(
         )
 
     def update(t: Value, *states: Tensor) -> list[Tensor]:
-        return CELLS[cell].step(_Step(t, states, x, named, **attrs), weights, coupled)
+        return CELLS[cell].step(_Step(t, states, inputs, named, ways, **attrs), weights, coupled)
 
     def reached(time: Value | int, b: Value, value: Value) -> Value:
         return te.select(time < named["lengths"][b], value, zero) if stated else value
 
     def sequence(time: Value, d: Value, b: Value, j: Value) -> Value:
-        rows = (steps - time if back else time + 1 for back in attrs["backwards"])
+        rows = (left(time, b) if back else time + 1 for back in backwards)
         return reached(time, b, chosen(d, [states[0][row, d, b, j] for row in rows]))
 
     def last(state: Tensor) -> Any:
@@ -241,4 +296,6 @@ def _recurrent(
 
 # From `[step, batch, direction, gates * units]`, the inputs times their weights, it gives each
 # step's hidden state and then the last of each state. The gates are in ONNX's order.
+# With int8 weights the hidden state is quantised at each step. For each column, `weight_sums` is
+# then the sum of the weights less their zero point.
 declare("recurrent", Kind.OPAQUE, _recurrent_type, _recurrent)

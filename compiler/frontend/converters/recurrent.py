@@ -1,14 +1,21 @@
 """Recurrent layers."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from tunewell.compiler.errors import Error, naming
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode
-from tunewell.compiler.graph.matching import shape_of
-from tunewell.compiler.graph.nodes import Node, Projection
+from tunewell.compiler.frontend.building import number, positions
+from tunewell.compiler.frontend.converters.microsoft import check_inputs
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.frontend.quantisation import check_scale, known, zero_point
+from tunewell.compiler.frontend.signatures import MICROSOFT
+from tunewell.compiler.graph.matching import shape_of, tensor_type
+from tunewell.compiler.graph.nodes import Constant, Node, Projection
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, same_size
 from tunewell.compiler.ops.recurrent import ACTIVATIONS, CELLS, Activation
+from tunewell.compiler.passes.integer_layers import BYTES, as_bytes, folded, integer_matmul
 from tunewell.compiler.tir.index import Dim
 
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
@@ -34,21 +41,85 @@ def _shaped(node: Node, name: str, *shape: Dim) -> Node:
         return node if shape_of(node) == shape else call("expect_shape", node, shape=shape)
 
 
-def _layer(cell: str, op: OnnxNode) -> list[Node]:
+class _Products(NamedTuple):
+    """The inputs' part of every gate, at all steps and in both directions, which is one product.
+    Then the recurrent weights as `[direction, unit, column]`, and what goes with them."""
+
+    projected: Node
+    weights: Node
+    given: dict[str, Node]
+
+
+def _in_floats(op: OnnxNode, x: Node, ways: int, gates: int) -> _Products:
+    width = shape_of(op[2])[2] * gates
+    inputs = _shaped(op[1], "W", ways, width, shape_of(op[1])[2])
+    columns = call("transpose", call("reshape", inputs, shape=(ways * width, -1)), order=(1, 0))
+    return _Products(call("matmul", x, columns), call("transpose", op[2], order=(0, 2, 1)), {})
+
+
+def _in_bytes(op: OnnxNode, x: Node, ways: int, gates: int) -> _Products:
+    """These weights come transposed. One scale serves all of `x` up to the longest sequence's end,
+    as in ONNX Runtime."""
+    width = shape_of(op[2])[1] * gates
+    w, w_scale, w_zero = _quantised_weights(op, "W", 1, 8, ways, width)
+    r, r_scale, r_zero = _quantised_weights(op, "R", 2, 10, ways, width)
+    if lengths := op.optional(4):
+        lengths = call("cast", _shaped(lengths, "sequence_lens", shape_of(x)[1]), dtype="int64")
+        is_read = call("less", positions(shape_of(x), 0), call("max", lengths, axes=(0,)))
+        x = call("where", is_read, x, number(0, op.dtype))
+    results = call("dynamic_quantize", x)
+    q, scale, zero = (Projection(results, n) for n in range(3))
+    columns = folded("reshape", folded("transpose", w, order=(1, 0, 2)), shape=(-1, ways * width))
+    w_scale, w_zero = (folded("reshape", each, shape=(-1,)) for each in (w_scale, w_zero))
+    sums = integer_matmul(q, zero, columns, w_zero)
+    projected = call("dequantize", sums, call("multiply", scale, w_scale))
+
+    signed, zeros = as_bytes(r, "int8"), folded("cast", as_bytes(r_zero, "int8"), dtype="int32")
+    totals = folded("sum", folded("cast", signed, dtype="int32"), axes=(1,))
+    totals = folded("subtract", totals, folded("multiply", zeros, number(shape_of(r)[1], "int32")))
+    given = {"weight_scales": r_scale, "weight_sums": totals}
+    if not isinstance(zeros, Constant) or zeros.data.any():
+        given["weight_zeros"] = zeros
+    return _Products(projected, signed, given)
+
+
+def _quantised_weights(
+    op: OnnxNode, name: str, position: int, parameters: int, ways: int, width: Dim
+) -> list[Node]:
+    """The bytes, and their scale and zero point for each direction and column."""
+    q, scale = known(op, op[position]), known(op, op[parameters])
+    if (dtype := tensor_type(q).dtype) not in BYTES:
+        raise Error(
+            f"its input {name} must be int8 or uint8, not {dtype}; quantise the model again"
+        )
+    check_scale(op, scale)
+    found = [_shaped(q, name, ways, shape_of(q)[1], width)]
+    for each in scale, zero_point(op, op[parameters + 1], dtype, scale):
+        if shape_of(each) not in ((ways,), (ways, width)):
+            raise Error(
+                f"the scale and the zero point of {name} must have the shape [{ways}] or "
+                f"[{ways}, {width}], not {each.type}; quantise the model again"
+            )
+        rows = folded("reshape", each, shape=(ways, -1))
+        found.append(folded("broadcast_to", rows, shape=(ways, width)))
+    return found
+
+
+def _layer(cell: str, products: Callable[..., _Products], op: OnnxNode) -> list[Node]:
     batch_first = op.attr("layout")
 
     def batch_second(node: Node) -> Node:
         return call("transpose", node, order=(1, 0, 2)) if batch_first else node
 
-    check_choice("the direction", direction := op.attr("direction"), list(_BACKWARDS))
+    check_choice("the direction", direction := op.attr("direction", "forward"), list(_BACKWARDS))
     if any(len(shape_of(op[n])) != 3 for n in range(3)):
         raise Error("its inputs X, W and R must have three dimensions")
     x, ways = batch_second(op[0]), len(_BACKWARDS[direction])
-    (steps, batch, _), units = shape_of(x), shape_of(op[2])[2]
+    projected, weights, extra = products(op, x, ways, CELLS[cell].gates)
+    (steps, batch, _), units = shape_of(x), shape_of(weights)[1]
     same_size(op.attr("hidden_size", units), units)
     width = units * CELLS[cell].gates
-    weights = call("transpose", op[2], order=(0, 2, 1))
-    optional = {"lengths": op.optional(4), "peepholes": op.optional(7)}
+    optional = {"lengths": op.optional(4), "peepholes": op.optional(7), **extra}
     for position, name in enumerate(CELLS[cell].states, 5):
         optional[name] = op.optional(position) and batch_second(op[position])
     linear = cell == "gru" and op.attr("linear_before_reset")
@@ -56,10 +127,6 @@ def _layer(cell: str, op: OnnxNode) -> list[Node]:
         optional["after_reset"] = call("slice", weights, axis=2, start=units * 2)
         weights = call("slice", weights, axis=2, stop=units * 2)
 
-    # The inputs' part of every gate, at all steps and in both directions, is one product.
-    inputs = _shaped(op[1], "W", ways, width, shape_of(op[1])[2])
-    columns = call("transpose", call("reshape", inputs, shape=(ways * width, -1)), order=(1, 0))
-    projected = call("matmul", x, columns)
     if op.optional(3):
         both = _shaped(op[3], "B", ways, width * 2)
         # The last recurrent bias of such a GRU is added before the reset gate scales it.
@@ -90,4 +157,10 @@ def _layer(cell: str, op: OnnxNode) -> list[Node]:
     return [sequence, *map(batch_second, lasts)]
 
 
-CONVERTERS |= {cell.upper(): partial(_layer, cell) for cell in CELLS}
+CONVERTERS |= {cell.upper(): partial(_layer, cell, _in_floats) for cell in CELLS}
+
+
+@converts(MICROSOFT + "DynamicQuantizeLSTM")
+def _quantised_lstm(op: OnnxNode) -> list[Node]:
+    check_inputs(op, 12)
+    return _layer("lstm", _in_bytes, op)

@@ -197,6 +197,7 @@ def _recurrent_type(
     given: tuple[str, ...] = (),
     clip: float | None = None,
     coupled: bool = False,
+    joined: bool = False,
 ) -> TupleType:
     check_choice("cell", cell, list(CELLS))
     if (len(x.shape), len(weights.shape), len(others)) != (4, 3, len(given)):
@@ -237,7 +238,8 @@ def _recurrent_type(
             [named.pop(n) for n in ("weight_sums", "weight_zeros") if n in named], ["int32"]
         )
     dtype = common_dtype(list(named.values()), ["float32"] if is_quantised else FLOATS)
-    results = ((steps, *state), *(state for _ in CELLS[cell].states))
+    sequence = (steps, batch, ways, units) if joined else (steps, *state)
+    results = (sequence, *(state for _ in CELLS[cell].states))
     return TupleType(tuple(TensorType(shape, dtype) for shape in results))
 
 
@@ -249,11 +251,13 @@ def _recurrent(
     cell: str,
     given: tuple[str, ...],
     coupled: bool,
+    joined: bool,
     backwards: Sequence[bool],
     **attrs: Any,
 ) -> Any:
     named, zero = dict(zip(given, others, strict=True)), te.const(0, x.dtype)
-    steps, *shape = result
+    steps, batch, count, _ = x.shape
+    shape = count, batch, result[-1]
     if stated := named.get("lengths"):
         # As an index, a length outside the sequence fails the run.
         possible = te.compute((steps + 1,), lambda n: n, "possible")
@@ -283,7 +287,8 @@ def _recurrent(
     def reached(time: Value | int, b: Value, value: Value) -> Value:
         return te.select(time < named["lengths"][b], value, zero) if stated else value
 
-    def sequence(time: Value, d: Value, b: Value, j: Value) -> Value:
+    def sequence(time: Value, first: Value, second: Value, j: Value) -> Value:
+        d, b = (second, first) if joined else (first, second)
         rows = (left(time, b) if back else time + 1 for back in backwards)
         return reached(time, b, chosen(d, [states[0][row, d, b, j] for row in rows]))
 
@@ -296,6 +301,7 @@ def _recurrent(
 
 # From `[step, batch, direction, gates * units]`, the inputs times their weights, it gives each
 # step's hidden state and then the last of each state. The gates are in ONNX's order.
+# The steps are `[step, direction, batch, unit]`, or `[step, batch, direction, unit]` if `joined`.
 # With int8 weights the hidden state is quantised at each step. For each column, `weight_sums` is
 # then the sum of the weights less their zero point.
 declare("recurrent", Kind.OPAQUE, _recurrent_type, _recurrent)

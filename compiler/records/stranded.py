@@ -21,7 +21,10 @@ PARTLY_RELOWERED: dict[str, tuple[str, ...]] = {
 # stands for any call on a constant of 16-bit floats, which it widened.
 NARROW = "16-bit weights"
 REIMPORTED: dict[str, tuple[str, ...]] = {
-    "0.1.0": ("loop", "dynamic_expand", "resize_rounded", "attention", "argsort_first", NARROW)
+    "0.1.0": (
+        *("loop", "dynamic_expand", "resize_rounded", "attention", "argsort_first", "recurrent"),
+        *(NARROW, "dynamic_quantize", "subtract_zero", "requantize"),
+    )
 }
 
 

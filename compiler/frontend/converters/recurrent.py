@@ -149,8 +149,11 @@ def _layer(cell: str, products: Callable[..., _Products], op: OnnxNode) -> list[
         activations=_activations(op, cell, ways),
         clip=op.attr("clip"),
         coupled=bool(op.attr("input_forget")),
+        joined=ways > 1,
     )
     sequence: Node = Projection(layer, 0)
+    if ways > 1:  # Exporters put the directions side by side next, which cancels this.
+        sequence = call("transpose", sequence, order=(0, 2, 1, 3))
     if batch_first:
         sequence = call("transpose", sequence, order=(2, 0, 1, 3))
     lasts = (Projection(layer, 1 + n) for n in range(len(CELLS[cell].states)))

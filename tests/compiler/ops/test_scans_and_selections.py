@@ -59,6 +59,7 @@ def test_two_bidirectional_layers_serve_any_length_and_batch_with_packed_weights
     program = check(m, [x, *lasts], {"x": normal(1, 1, 3)}, {"x": normal(3, 9, 3)})
     recurrences = [k for k in program.report["kernels"] if "recurrent" in k["name"]]
     assert [kernel["layout_rewritten"] for kernel in recurrences] == [True, True]
+    assert not any("transpose" in kernel["name"] for kernel in program.report["kernels"])
     y, h, _ = program.run({"x": normal(0, 2, 3)}).values()
     assert y.shape == (0, 2, 64) and not h.any()
 

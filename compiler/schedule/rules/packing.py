@@ -29,6 +29,7 @@ class Sweep(NamedTuple):
     band: int
     depth: int
     blocks: tuple[Var, Loop] | None = None
+    panels: int = 1  # side by side in a tile
 
 
 def pack_operands(
@@ -46,12 +47,14 @@ def pack_operands(
         if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
             where = (stage.block.writes + stage.block.reads).index(buffer)
             banded = tiled is vector_axis and (sweep.blocks or not ctx.is_dynamic)
-            cuts = sweep.band if banded else tiled.typical, sizes[tiled], depth
+            width = sizes[tiled] // (sweep.panels if tiled is vector_axis else 1)
+            cuts = sweep.band if banded else tiled.typical, width, depth
             blocks = sweep.blocks and sweep.blocks[0]
             _tile(ctx, stage, where, ex.indices(access.load), tiled, cuts, reducing, blocks)
             if tiled is vector_axis and buffer.nbytes > ctx.l1_bytes:
                 panel = prod(axis.typical for axis in reducing if access.uses(axis)) * sizes[tiled]
-                _prefetch_weights(ctx, stage, panel * ITEMSIZE[buffer.dtype], sweep.turns)
+                turns = sweep.turns if sweep.panels == 1 else 1  # Such a tile has all the rows.
+                _prefetch_weights(ctx, stage, panel * ITEMSIZE[buffer.dtype], turns)
         elif sweep.blocks and tiled is not vector_axis and access.stride(reducing[-1]) == 1:
             _pack_rows(ctx, stage, access, sweep.blocks[1])
         elif (

@@ -43,7 +43,7 @@ def schedule_tiles(
     outer = dict(zip(block.axes, loops, strict=True))
     extents = {each: loop.typical for each, loop in outer.items()}
     threads = 1 if epilogue.at or loops[0] is not epilogue.loops[0] else ctx.target.threads
-    sizes = _choose_sizes(ctx, stage, operations(epilogue.block), extents, axis, threads)
+    sizes, spanned = _choose_sizes(ctx, stage, operations(epilogue.block), extents, axis, threads)
 
     if steps := choose_sum_block(ctx, stage, epilogue, sizes):
         stage, at, sweep = block_tiles(ctx, stage, epilogue, sizes, steps)
@@ -73,7 +73,7 @@ def schedule_tiles(
     _prefetch_results(ctx, epilogue, stage, sizes)
     ctx.parallelize(epilogue, [*batch, *ordered], points(block) // 4 + block.writes[0].size)
     at = epilogue.loops[-len(inner) - 1]
-    _sum_in_registers(ctx, stage, at, sizes, Sweep(turns, extents[axis], 1))
+    _sum_in_registers(ctx, stage, at, sizes, Sweep(turns, extents[axis], 1, panels=spanned))
 
 
 def _sum_in_registers(
@@ -114,19 +114,24 @@ def _sum_in_registers(
 
 def _choose_sizes(
     ctx: RuleContext, stage: Stage, extra: int, extents: dict[Var, int], axis: Var, threads: int
-) -> dict[Var, int]:
-    """The register tile's size along each of its axes. The vector axis comes last."""
+) -> tuple[dict[Var, int], int]:
+    """The register tile's size along each of its axes, of which the vector axis comes last, and
+    how many panels of packed weights it spans."""
     block, reads = stage.block, accesses(stage.block)
     ranked = ranked_tiles(ctx, stage, axis, extents, extra, threads)
     if block.intrinsic and block.intrinsic[0]:
-        return _around_intrinsic(ctx, stage, block.intrinsic[0], extra)
+        return _around_intrinsic(ctx, stage, block.intrinsic[0], extra), 1
+    spans: dict[int, int] = {}
     if ctx.is_dynamic and any(is_packed_weight(ctx, read, axis) for read in reads):
         # The variants for all sizes share the packed weights, and so a panel's width.
         steady = {a: a.extent if isinstance(a.extent, int) else NOMINAL for a in block.axes}
         width = min(
             ranked_tiles(ctx, stage, axis, steady, 0)[0].vectors, max(t.vectors for t in ranked)
         )
-        ranked = [tile for tile in ranked if tile.vectors == width] or ranked
+        # A scan's weights stay in cache, so a few rows wait for their own sums and not for memory.
+        # They may take several panels at once.
+        spans = {width * n: n for n in ((1, 2, 3) if block.time else (1,))}
+        ranked = [tile for tile in ranked if tile.vectors in spans] or ranked
     tiles = [tile for tile in ranked if tile.cycles <= ranked[0].cycles * _WORTH_TRYING]
 
     def number(tile: Tile) -> int:
@@ -151,7 +156,7 @@ def _choose_sizes(
             if (stacked := ctx.decide("stacked_rows", range(1, max(most, 1) + 1))) > 1:
                 sizes[above[-1]] = stacked
         sizes[row_axis] = rows
-    return sizes | {axis: vectors * ctx.lanes(stage)}
+    return sizes | {axis: vectors * ctx.lanes(stage)}, spans.get(vectors, 1)
 
 
 def _around_intrinsic(ctx: RuleContext, stage: Stage, count: int, extra: int) -> dict[Var, int]:

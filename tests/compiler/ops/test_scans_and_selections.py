@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 import tunewell
+from tests.compiler.speed.kernels import target
 from tests.compiling import compiled
 from tests.onnx_graphs import Model, assert_close, normal, run_onnxruntime
+from tunewell.compiler.pipeline import extract_tasks
+from tunewell.compiler.schedule.generate import generate
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -62,6 +65,22 @@ def test_two_bidirectional_layers_serve_any_length_and_batch_with_packed_weights
     assert not any("transpose" in kernel["name"] for kernel in program.report["kernels"])
     y, h, _ = program.run({"x": normal(0, 2, 3)}).values()
     assert y.shape == (0, 2, 64) and not h.any()
+
+
+@pytest.mark.parametrize("units", [32, 31, 68])
+def test_a_step_on_one_row_spans_several_panels_of_the_weights_that_all_batches_share(units):
+    m, dims = Model(), {"steps": [4], "batch": [1, 8]}
+    x = m.input(normal(2, 1, 3), "x", ("steps", "batch", 3))
+    model = m.build(*layer(m, "LSTM", x, units=units))
+    avx2 = target("avx2")
+    tasks = extract_tasks(model, dims=dims)
+    one, eight = (generate(t.workload.function, avx2) for t in tasks if "rec" in t.workload.name)
+    assert one.layouts == eight.layouts
+    assert one.trace.decisions["tile_vectors"] > eight.trace.decisions["tile_vectors"]
+    program = tunewell.compile(model, db=":memory:", dims=dims)
+    for batch in 1, 2, 9:
+        feeds = {"x": normal(2, batch, 3)}
+        assert_close(program.run(feeds).values(), run_onnxruntime(model, feeds))
 
 
 @pytest.mark.parametrize(

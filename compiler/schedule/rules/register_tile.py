@@ -273,9 +273,8 @@ def _unroll_reduction(
         n for n in (2, 4, 8) if last % n == 0 and n < last and n * body <= _MAX_BODY_OPERATIONS
     ]
     first = whole if window else [n for n in whole if n <= 4]
-    # Counting steps takes slots that a core's other thread competes for. But a dynamic kernel has
-    # a loop for each number of rows, and would be slow to build.
-    if not (window or dot or ctx.is_dynamic):
+    # Counting steps takes slots that a core's other thread competes for.
+    if not (window or dot):
         first += [n for n in (4, 2) if n in partly and n * body <= _USUAL_BODY_OPERATIONS]
     steps = ctx.decide("unroll", (*first, 1, *partly, *whole))
     if 1 < steps < last:

@@ -54,18 +54,26 @@ pointwise("dequantize", Kind.BROADCAST, _dequantize_type, _dequantize)
 
 
 def _requantize_type(
-    sums: TensorType, ratio: TensorType, zero: TensorType, bias: TensorType | None = None
+    sums: TensorType,
+    ratio: TensorType,
+    zero: TensorType,
+    bias: TensorType | None = None,
+    offset: TensorType | None = None,
 ) -> TensorType:
-    """Sums in float32 are whole numbers."""
+    """Sums in float32 are whole numbers. `bias` is on their scale, and `offset` on the result's."""
     common_dtype([sums], ["int32", "float32"])
+    common_dtype([ratio, offset or ratio], FLOATS)
     common_dtype([bias or TensorType((), "int32")], ["int32"])
-    return _result(common_dtype([zero], NARROW), sums, ratio, zero, bias)
+    return _result(common_dtype([zero], NARROW), sums, ratio, zero, bias, offset)
 
 
-def _requantize(sums: Value, ratio: Value, zero: Value, bias: Value | None = None) -> Value:
+def _requantize(
+    sums: Value, ratio: Value, zero: Value, bias: Value | None = None, offset: Value | None = None
+) -> Value:
     """A half may go to odd, since the zero point is added before the rounding, in one FMA."""
     total = sums if bias is None else sums + bias.astype(sums.dtype)
-    scaled = total.astype(ratio.dtype) * ratio + zero.astype(ratio.dtype)
+    start = zero.astype(ratio.dtype)
+    scaled = total.astype(ratio.dtype) * ratio + (start if offset is None else start + offset)
     return call("round", scaled).astype(zero.dtype)
 
 

@@ -12,9 +12,10 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.ops.picked import VECTORS, window_count
 from tunewell.compiler.tir.weight_class import UNUSED, WINDOW, WORD, saturating, window_starts
 
-_ORDERS, _BATCH = 600, 2048
-# More lanes than this without a safe order would fill the spare windows. So would a longer search.
-_MOST_LEFT, _FIRST_ORDERS, _PROMISING = 0.02, 12, 0.1
+_ORDERS, _BATCH = 4000, 4096
+# More lanes than this without a safe order would fill the spare windows.
+_MOST_LEFT = 0.02
+_HOPELESS = (3, 0.5), (12, 0.1), (60, _MOST_LEFT)  # The share of lanes left after so many orders.
 _SAMPLE_ROWS = 128
 
 
@@ -79,8 +80,8 @@ def _order(windows: Array, picks: Array, words: int) -> Array:
     left = np.asarray(unsafe.reshape(count, total, panels, VECTORS, lanes).any(3))
     places, tried = np.array(np.nonzero(left)), 0
     own = windows[places[0], places[1], :, places[2], :, places[3]].transpose(1, 2, 0)
-    while (waiting := places.shape[1]) and tried < _ORDERS:
-        if words > 1 and tried >= _FIRST_ORDERS and waiting > _PROMISING * left.size:
+    while (waiting := places.shape[1]) and tried < _ORDERS // words**2:
+        if words > 1 and any(tried >= n and waiting > share * left.size for n, share in _HOPELESS):
             break
         orders = _orders()[tried : tried + max(_BATCH // waiting, 1)]
         trials = own[orders].reshape(len(orders), WINDOW, -1)

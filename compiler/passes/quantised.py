@@ -188,6 +188,19 @@ def _quantize(node: Call) -> Node | None:
         return real.q if unchanged and real.q.type == node.type else None
     if is_call(x, "add") and (a := _bytes(x.args[0])) and (b := _bytes(x.args[1])):
         return _quantized_add(a, b, scale, zero)
+    return _with_float_bias(x, scale, zero)
+
+
+def _with_float_bias(x: Node, scale: Constant, zero: Node) -> Node | None:
+    """A constant that could not join the sums is added after they are scaled."""
+    for left, right in either_way(x, "add"):
+        sums, constant = _real(left), fold(right)
+        if sums and sums.dtype == "int32" and not sums.zero and isinstance(constant, Constant):
+            products, bias = _split_bias(sums.q)
+            ratio, offset = (folded("divide", each, scale) for each in (sums.scale, constant))
+            if isinstance(offset, Constant) and np.isfinite(offset.data).all():
+                bias = bias or Constant(np.zeros(1, "int32"))
+                return call("requantize", products, ratio, zero, bias, offset)
     return None
 
 

@@ -32,7 +32,7 @@ def use_signed_bytes(function: Function) -> Function:
             products, shift = inner.args
             if is_call(node, "requantize"):
                 bias = folded("add", shift, node.args[3]) if node.args[3:] else shift
-                return call("requantize", products, *node.args[1:3], bias)
+                return call("requantize", products, *node.args[1:3], bias, *node.args[4:])
             if isinstance(node.args[1], Constant):
                 return call("add", products, folded("add", shift, node.args[1]))
         return node

@@ -14,7 +14,7 @@ RELOWERED: dict[str, tuple[str, ...]] = {"0.1.0": ("layer_norm", "non_max_suppre
 PARTLY_RELOWERED: dict[str, tuple[str, ...]] = {
     "0.1.0": (
         *("cumsum", "scatter", "roi_align", "average_pool", "max_pool", "slice", "dynamic_slice"),
-        *("dynamic_range", "resize_nearest", "interpolate", "antialias"),
+        *("dynamic_range", "resize_nearest", "interpolate", "antialias", "requantize"),
     ),
 }
 # Operators that it imported otherwise, so that any kernel of their graph may have changed. NARROW
@@ -23,7 +23,7 @@ NARROW = "16-bit weights"
 REIMPORTED: dict[str, tuple[str, ...]] = {
     "0.1.0": (
         *("loop", "dynamic_expand", "resize_rounded", "attention", "argsort_first", "recurrent"),
-        *(NARROW, "dynamic_quantize", "subtract_zero", "requantize"),
+        *(NARROW, "dynamic_quantize", "subtract_zero"),
     )
 }
 

@@ -111,6 +111,9 @@ def ranked_tiles(
 
     # A window's tile shares its loads along the rows, so it is best tall, if no row needs memory.
     is_near = is_window(reads, axis) and sum(r.load.buffer.nbytes for r in reads) <= ctx.l2_bytes
+    is_near &= all(
+        ITEMSIZE[r.load.dtype] > 1 for r in reads
+    )  # Bytes are stored several vectors wide.
     cycles_of = partial(
         _cycles, step=step_cycles, steps=steps, each_row=1 if is_near else _ROW_CYCLES
     )

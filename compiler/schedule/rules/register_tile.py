@@ -107,8 +107,7 @@ def _sum_in_registers(
         body *= own[each].typical
         sch.unroll(own[each])
     free = [own[each] for each in reducing if each not in given]
-    if not (dot and dot.depth > 2 * dot.word):  # Such a step is long enough as it is.
-        _unroll_reduction(ctx, free, body, is_window(reads, axis), bool(find_dot(block)))
+    _unroll_reduction(ctx, free, body, is_window(reads, axis), bool(find_dot(block)))
     pack_operands(ctx, stage, sizes, reducing, sweep._replace(depth=dot.word if dot else 1))
 
 

@@ -72,8 +72,10 @@ def test_the_huge_bias_of_a_dead_channel_does_not_overflow_the_sums():
     w = m.DequantizeLinear(np.tile(S([127, -128]), (8, 1)), F(2**-30), S(0))
     bias = m.DequantizeLinear(np.int32([2**31 - 9, 9 - 2**31]), F(2**-31))
     model = m.build(m.QuantizeLinear(m.Gemm(x, w, bias), F(0.01), U(128)))
-    [got] = compiled(model).run(m.feeds).values()
+    program = compiled(model)
+    [got], [kernel] = program.run(m.feeds).values(), program.report["kernels"]
     assert got.tolist() == [[228, 28]] * 2
+    assert kernel["name"].endswith("matmul_requantize")
 
 
 def test_layers_that_differ_only_in_their_scales_share_a_workload():

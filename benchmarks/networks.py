@@ -42,7 +42,11 @@ def _measure(name: str, threads: int, options: Options) -> Row:
 
     theirs = peers(path, inputs, threads)
     calls = {key: partial(program.run, inputs) for key, program in ours.items()}
-    times = time_in_turns(calls | theirs, options.rounds)
+    floats = {}
+    if name in models.QUANTISED:
+        original = tunewell.compile(models.fetch(models.MODELS[name][0]), db=":memory:", **common)
+        floats = {"float": partial(original.run, inputs)}
+    times = time_in_turns(calls | theirs | floats, options.rounds)
     if name in models.QUANTISED:
         distances = _beside_floats(name, path, threads, ours).items()
         accuracy = {"distance": max(check(f"{name}, {k}", d, _MOST_DISTANCE) for k, d in distances)}
@@ -66,6 +70,8 @@ def _measure(name: str, threads: int, options: Options) -> Row:
         **{key: significant(value, 2) for key, value in accuracy.items()},
         "peers": versions(*theirs),
     }
+    if floats:
+        row["over_float"] = significant(speedup(times["untuned"], times["float"]), 3)
     if threads == 1:
         ours[best].save(saved := db.with_suffix(".tw"))
         files = {"tunewell": saved, "onnxruntime": path}

@@ -26,6 +26,17 @@ def _models(row: Row) -> dict[str, str]:
     }
 
 
+def _int8(row: Row) -> dict[str, str] | None:
+    if "over_float" not in row:
+        return None
+    return {
+        "Model": row["name"],
+        "Threads": str(row["threads"]),
+        "Speed beside float32": f"{row['over_float']:.2f}x",
+        "Distance beside ONNX Runtime's": f"{row['distance']:.2f}",
+    }
+
+
 def _costs(row: Row) -> dict[str, str] | None:
     if row["threads"] != 1 or "mb" not in row:
         return None
@@ -83,6 +94,7 @@ def _database(row: Row) -> dict[str, str]:
 # Each table's kind of rows, and their cells.
 TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "models": ("models", _models),
+    "int8": ("models", _int8),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
     "halves": ("halves", _halves),

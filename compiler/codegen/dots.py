@@ -127,16 +127,20 @@ def _share_window(found: Product, points: Sequence[Point], steps: Var) -> bool:
     assert found.window
     first, start = points[0], found.window.start
     [(position, _)] = first.bound.from_data[found.left]
-    shared = (first.bound.indices[load] for load in (start, found.window.pick))
-    lane = index(first.lanes.lane)  # The last vector may have fewer.
-    starts, picks = (
-        {at.substitute(p.steps).substitute({p.lanes.lane: lane}) for p in points} for at in shared
+    starts = {first.bound.indices[start].substitute(point.steps) for point in points}
+    picks = first.bound.indices[found.window.pick]
+    # The last vector may have fewer lanes than the first.
+    share_picks = all(
+        picks.substitute(first.steps).substitute({first.lanes.lane: index(point.lanes.lane)})
+        == picks.substitute(point.steps)
+        for point in points
     )
     rows = {_row(point, found) for point in points}
     row, at = rows.pop(), starts.pop()
     size, facts = first.frame.storage[found.left.buffer].size, first.lanes.facts
     return (
-        not (rows or starts or len(picks) > 1)
+        share_picks
+        and not (rows or starts)
         and position not in (first.bound.indices[found.left] - index(position)).leaves
         and not any(steps in each.leaves or first.lanes.varies(each) for each in (row, at))
         and (not any(p.mask for p in points) or facts.within(row, size - position.extent + 1))

@@ -16,6 +16,7 @@ from tunewell.compiler.schedule.generate import replay
 from tunewell.compiler.stages.decisions import Decisions
 
 REMEDY = "compile from a database with --write-lock to renew it"
+_OUTWEIGHS_TIME = 10**18  # picoseconds
 
 
 def follow(plan: Plan, lock: Lock) -> Decisions:
@@ -71,7 +72,7 @@ def locked_cover(plan: Plan, lock: Lock) -> list[Selection]:
             return 0
         is_in_place = (candidate.implementation.name, candidate.groups) in implementations
         distance = len(candidate.groups) * (1 if own in known else 30 if is_in_place else 1000)
-        return distance * 10**18 + round(candidate.estimate * 1e12)
+        return distance * _OUTWEIGHS_TIME + round(candidate.estimate * 1e12)
 
     selections = []
     for component in plan.components:

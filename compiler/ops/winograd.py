@@ -9,7 +9,7 @@ around in 32 bits, and come out as a known multiple of the result. Its odd facto
 so a result is exact as long as the power of two leaves it room.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -37,6 +37,7 @@ _LARGEST_GAIN = 15  # A row of weights may add up to this much, since 15 * 15 * 
 # An output's error follows the largest inputs of its tile, which may be this much larger than its
 # own. Those of trained networks stay within about 30.
 _UNEVEN = 64
+_LEAST_CHANNELS, _WIDEST_VECTOR = 8, 16
 _HUGE = 1e20  # From here on, the transforms might overflow.
 
 
@@ -143,6 +144,16 @@ def _from_points(matrix: Sequence[Row], values: Sequence[Value]) -> list[Value]:
         _dot((row[0], *row[1:-1:2], row[-1]), (first, *mixed[power % 2], last))
         for power, row in enumerate(matrix)
     ]
+
+
+def suits(outputs: int, inputs: int, kernel: Sequence[int], attrs: Mapping[str, Any]) -> bool:
+    """Whether a convolution has a shape for it. `inputs` are those of one group."""
+    return (
+        tuple(kernel) == (3, 3)
+        and {*attrs["strides"], *attrs["dilations"]} <= {1}
+        and (attrs["groups"] == 1 or outputs // attrs["groups"] % _WIDEST_VECTOR == 0)
+        and min(outputs, inputs) >= _LEAST_CHANNELS
+    )
 
 
 def _weights_type(w: TensorType, *, tile: int) -> TensorType:

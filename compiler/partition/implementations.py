@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
-from tunewell.compiler.ops import call
+from tunewell.compiler.ops import call, winograd
 from tunewell.compiler.ops.checks import Shape
-from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV
+from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV, split_weights
 from tunewell.compiler.ops.winograd import INTEGER_POINTS, POINTS, WINOGRAD_CONV, WINOGRAD_WEIGHTS
 from tunewell.compiler.partition.accuracy import accurate_winograd_tiles, exact_winograd_tiles
 from tunewell.compiler.tir.index import size_of, volume
 
 WINOGRAD = "Winograd"
-_LEAST_WINOGRAD_CHANNELS = 8
 _WINOGRAD_TYPES = ["float32", "float32"], ["uint8", "int8"]
-_WIDEST_VECTOR = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +67,7 @@ def _anchor(kernel: Function) -> Call | None:
 def is_pointwise(anchor: Call) -> bool:
     """Whether this is a 1x1 convolution that reads every position once."""
     return (
-        _has_window(anchor, 1)
+        _has_one_tap(anchor)
         and _groups(anchor) == 1
         and not (any(map(any, anchor.attrs["pads"])) or anchor.attrs["spare"])
     )
@@ -88,11 +86,11 @@ def _groups(node: Node) -> int:
     )
 
 
-def _has_window(anchor: Call, size: int) -> bool:
-    """Whether this is a convolution with a square window that moves one step at a time."""
+def _has_one_tap(anchor: Call) -> bool:
+    """Whether this is a convolution with a window of one that moves one step at a time."""
     return (
         _groups(anchor) > 0
-        and set(shape_of(anchor.args[1])[:-2]) == {size}
+        and set(shape_of(anchor.args[1])[:-2]) == {1}
         and {*anchor.attrs["strides"], *anchor.attrs["dilations"]} <= {1}
     )
 
@@ -170,10 +168,8 @@ def _viewed(node: Node, shape: Shape) -> Node:
 def _suits_winograd(anchor: Call) -> bool:
     shape = tuple(map(size_of, shape_of(anchor.args[1])))
     return (
-        _has_window(anchor, 3)
-        and (_groups(anchor) == 1 or shape[-1] // _groups(anchor) % _WIDEST_VECTOR == 0)
-        and len(shape) == 4
-        and min(shape[2:]) >= _LEAST_WINOGRAD_CHANNELS
+        _groups(anchor) > 0
+        and winograd.suits(*split_weights(shape, CHANNELS_LAST), anchor.attrs)
         and not anchor.attrs["spare"]
         and [tensor_type(side).dtype for side in anchor.args[:2]] in _WINOGRAD_TYPES
     )

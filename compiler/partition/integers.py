@@ -4,7 +4,7 @@ x86 multiplies and adds pairs of bytes in 16 bits, which is fast and can saturat
 that instruction only if its weights, as they are or reordered, are of a class that cannot.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias, TypeGuard
 
@@ -52,7 +52,7 @@ class ByteLayers:
 
     def __init__(self, target: Target) -> None:
         self._lanes = target.lanes("int32") * target.sums_pairs
-        self._known: dict[tuple[int, tuple[int, ...]], tuple[Array, list[_Form]]] = {}
+        self._known: dict[Hashable, tuple[Array, list[_Form]]] = {}
 
     def implementations(self, plain: Implementation, args: Sequence[Node]) -> list[Implementation]:
         """Those of a kernel with one such layer. With several, each takes its fastest form."""
@@ -75,9 +75,10 @@ class ByteLayers:
     def _forms(self, layer: Call, data: Array) -> list[_Form]:
         shape = tensor_type(layer.args[1]).fixed_shape
         lanes = self._lanes_for(layer)
-        key = id(data), (*filter((1).__ne__, shape[:-2]), *shape[-2:])
+        shape = *filter((1).__ne__, shape[:-2]), *shape[-2:]
+        key = id(data), shape, lanes, is_depthwise(layer)
         if key not in self._known:
-            self._known[key] = data, _forms(layer, data.reshape(key[1]), lanes, every=False)
+            self._known[key] = data, _forms(layer, data.reshape(shape), lanes, every=False)
         return self._known[key][1]
 
     def _lanes_for(self, layer: Call) -> int:

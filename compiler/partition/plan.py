@@ -46,9 +46,8 @@ class Plan:
     originals: Mapping[Node, Node]
     points: Points
     exact: Callable[[], Plan] | None = None  # If it rounds to bfloat16, one that does not.
-    adapted: Callable[[Target], Plan] | None = (
-        None  # If it has layers on bytes, one for the others.
-    )
+    # If it has layers on bytes, one for a processor without VNNI.
+    adapted: Callable[[Target], Plan] | None = None
 
     @property
     def workloads(self) -> list[Workload]:

@@ -2,8 +2,8 @@
 
 No pass looks at the values of a tensor, only at those of a scalar. So a model's kernels, and the
 schedules stored for them, outlive any change to its weights. There are two exceptions: a quantised
-model's kernels depend on which zero points are 0 and on which scales are equal, and a huge scale
-is not folded into weights.
+model's kernels depend on which zero points are 0 or can be taken off their weights, and on which
+scales are equal, and a huge scale is not folded into weights.
 """
 
 from collections.abc import Callable

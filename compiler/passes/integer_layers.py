@@ -34,11 +34,10 @@ def as_bytes(q: Node, dtype: str) -> Node:
 
 def integer_matmul(x: Node, x_zero: Node, w: Node, w_zero: Node) -> Node:
     """The zero points broadcast over their matrices."""
-    by_row = shape_of(x_zero)[-1:] in ((), (1,))
-    if not (by_row and (weights := _signed(w, w_zero))) or shape_of(w_zero)[-2:-1] not in (
-        (),
-        (1,),
-    ):
+    by_row, by_column = (
+        size in ((), (1,)) for size in (shape_of(x_zero)[-1:], shape_of(w_zero)[-2:-1])
+    )
+    if not (by_row and by_column and (weights := _signed(w, w_zero))):
         name = "matmul" if isinstance(w, Constant) else "packed_matmul"
         return call(name, _centred(x, x_zero), _centred(w, w_zero))
     (signed, zero), data = weights, as_bytes(x, "uint8")
@@ -74,11 +73,15 @@ def integer_conv(x: Node, x_zero: Node, w: Node, w_zero: Node, attrs: Mapping[st
 
 
 def _signed(w: Node, zero: Node) -> tuple[Constant, Constant] | None:
-    """Constant weights and their zero point, as signed bytes."""
+    """Constant weights and their zero point, as signed bytes. It is 0 if they then still fit."""
     signed, own = as_bytes(w, "int8"), as_bytes(zero, "int8")
-    if isinstance(signed, Constant) and isinstance(own, Constant) and volume(shape_of(w)):
-        return signed, own
-    return None
+    if not (isinstance(signed, Constant) and isinstance(own, Constant) and volume(shape_of(w))):
+        return None
+    if own.data.any() and isinstance(centred := _centred(signed, own), Constant):
+        narrow = centred.data.astype("int8")
+        if centred.data.shape == signed.data.shape and (narrow == centred.data).all():
+            return Constant(narrow), Constant(np.zeros_like(own.data))
+    return signed, own
 
 
 def _sums(weights: Constant, zero: Constant, axes: Sequence[int]) -> Node:

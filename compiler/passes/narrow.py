@@ -3,7 +3,7 @@
 from tunewell.compiler.dtypes import HALVES
 from tunewell.compiler.graph.matching import is_call, narrow_weights, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite, with_operands
-from tunewell.compiler.ops import call
+from tunewell.compiler.ops import call, winograd
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.ops.recurrent import MATRICES
 from tunewell.compiler.ops.window import split_weights
@@ -12,8 +12,6 @@ from tunewell.compiler.tir.index import size_of
 
 _MOVES = ("reshape", "expect_shape", "transpose", "slice", "concat")
 _GATHERS = ("gather", "gather_elements", "gather_nd")
-_LEAST_WINOGRAD_CHANNELS = 8
-_WIDEST_VECTOR = 16
 
 
 def keep_weights_narrow(function: Function) -> Function:
@@ -55,10 +53,4 @@ def _is_better_wide(layer: Call) -> bool:
         return False
     shape, groups = tuple(map(size_of, shape_of(layer.args[1]))), layer.attrs["groups"]
     outputs, inputs, kernel = split_weights(shape, layer.attrs["layout"])
-    suits_winograd = (
-        kernel == (3, 3)
-        and {*layer.attrs["strides"], *layer.attrs["dilations"]} <= {1}
-        and (groups == 1 or outputs // groups % _WIDEST_VECTOR == 0)
-        and min(outputs, inputs) >= _LEAST_WINOGRAD_CHANNELS
-    )
-    return suits_winograd or (inputs == 1 and groups > 1)
+    return winograd.suits(outputs, inputs, kernel, layer.attrs) or (inputs == 1 and groups > 1)

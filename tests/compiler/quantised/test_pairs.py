@@ -19,7 +19,7 @@ from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.partition import integers
 from tunewell.compiler.pipeline import for_target, prepare
 from tunewell.compiler.records.record import new_record
-from tunewell.compiler.schedule.generate import generate, replay
+from tunewell.compiler.schedule.generate import following, generate, replay
 from tunewell.compiler.schedule.schedule import Schedule
 from tunewell.compiler.target import llvm
 from tunewell.compiler.target.host import missing_features, resolve_target
@@ -339,3 +339,24 @@ def test_reordered_pairs_are_tuned_and_run_at_any_size():
     assert program.report["kernels"][0]["intrinsic"] == "dot_picked_pairs"
     for rows in 2, 3, 65:
         assert_exact(program, data(64, rows), w)
+
+
+@needs_avx2
+@pytest.mark.parametrize("columns", [9, 17, 25, 33])
+def test_a_last_vector_of_one_lane_keeps_the_instruction(columns):
+    model, x = product(w := bell(64, columns, spread=40), 64)
+    candidate = next(c for c in candidates(model) if "reordered" in c.implementation.name)
+    scheduled = generate(candidate.workload.function, AVX2, following({"vector_axis": 1}))
+    assert not re.search(r"mul <\d+ x i32>", codegen.kernel_text(scheduled.function, AVX2))
+    assert_kernel_is_exact(candidate, scheduled, x, w, AVX2)
+
+
+@needs_avx2
+def test_unsigned_weights_of_a_reduced_range_qualify_as_they_are():
+    m, x, w = Model(), data(64, 64), draw("uint8", 64, 32) // 2
+    model = m.build(m.MatMulInteger(m.input(x, "x"), w, np.uint8(0), np.uint8(63)))
+    program = tunewell.compile(model, db=":memory:", **ON_AVX2)
+    assert [k["implementation"] for k in program.report["kernels"]] == [
+        "direct, pairs, 1 in 16 bits"
+    ]
+    assert_exact(program, x, w.astype(int) - 63)

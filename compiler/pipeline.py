@@ -16,6 +16,7 @@ from onnx import ModelProto
 from tunewell.compiler import te
 from tunewell.compiler.building.kernels import BadRecord, BuildRequest, build_kernels
 from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.decoders import sizes_to_tune_at
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.frontend.sizes import tuned_sizes
 from tunewell.compiler.graph.extract import inline_calls
@@ -66,6 +67,7 @@ def prepare(
     shapes: Shapes = None,
     external: bool = False,
     precision: str = EXACT,
+    generate: bool = False,
 ) -> Plan:
     """Load, simplify, and propose kernels. A plan stays as it is.
 
@@ -74,9 +76,9 @@ def prepare(
     if isinstance(model, Plan):
         return model
     check_precision(precision)
-    dump, sizes = Dump(), tuned_sizes(dims)
+    dump, sizes = Dump(), sizes_to_tune_at(dims, shapes) if generate else tuned_sizes(dims)
     graph = load_graph(
-        wrap(model) if isinstance(model, te.Function) else model, dims, shapes, external
+        wrap(model) if isinstance(model, te.Function) else model, dims, shapes, external, generate
     )
     dump.stage("load", [graph])
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -80,16 +80,27 @@ class Program:
         return f"<Program {inputs} -> {outputs} for {self.target.id}>"
 
     def _run(self, inputs: Mapping[str, object], readings: Array | None = None) -> list[Array]:
-        if self._instance is None:
-            raise Error(f"the program {_needs(self.target)}; {_REMEDY}")
+        self._loaded()
         try:
-            given = input_arrays(self._executable.inputs, inputs)
-            return self._instance.run(given, input_sizes(self._executable.inputs, given), readings)
+            specs = self._executable.inputs
+            given = input_arrays(specs, inputs, self._executable.report.get("caches", ()))
+            return self._run_unchecked(given, input_sizes(specs, given), readings)
         except MemoryError as error:
             raise Error(
                 f"cannot allocate the run's inputs or outputs ({error}); use smaller inputs, or "
                 "give the process more memory"
             ) from None
+
+    def _run_unchecked(
+        self, arrays: Sequence[Array], sizes: Mapping[str, int], readings: Array | None = None
+    ) -> list[Array]:
+        """For a decoder, which makes its inputs itself."""
+        return self._loaded().run(arrays, sizes, readings)
+
+    def _loaded(self) -> Instance:
+        if self._instance is None:
+            raise Error(f"the program {_needs(self.target)}; {_REMEDY}")
+        return self._instance
 
 
 def load(

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 __all__ = [
+    "Decoder",
     "Error",
     "Program",
     "TuneResult",
@@ -20,6 +21,7 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from tunewell import backend, graph, te
     from tunewell.api import compile, tune
+    from tunewell.compiler.decoder import Decoder
     from tunewell.compiler.errors import Error
     from tunewell.compiler.program import Program, load
     from tunewell.database import union
@@ -31,6 +33,7 @@ else:
 
     # Names load on first use, so that running a program pays for no ONNX or SQL library.
     _HOMES = {
+        "Decoder": "tunewell.compiler.decoder",
         "Error": "tunewell.compiler.errors",
         "Program": "tunewell.compiler.program",
         "TuneResult": "tunewell.tuner.progress",

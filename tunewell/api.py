@@ -46,6 +46,7 @@ def tune(
     external: list[str] | tuple[str, ...] | None = None,
     progress: bool = False,
     precision: str = EXACT,
+    generate: bool = False,
 ) -> TuneResult:
     """Measure schedules for the model's kernels, and store each measurement in `db`.
 
@@ -58,7 +59,13 @@ def tune(
         seed: A whole number from 0 up. The same seed, database and timings give the same search.
         progress: Shows a bar and the costliest kernels on standard error, and then a summary.
     """
-    options = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
+    options = {
+        "dims": dims,
+        "shapes": shapes,
+        "external": external,
+        "precision": precision,
+        "generate": generate,
+    }
     budget = {"seconds": seconds, "trials": trials, "seed": seed}
     return plan_and_tune(model, db, options, threads, target, budget, progress)[1]
 
@@ -112,6 +119,7 @@ def compile(
     missing: str = "default",
     external: list[str] | tuple[str, ...] | None = None,
     precision: str = EXACT,
+    generate: bool = False,
     lock: str | PathLike[str] | None = None,
     write_lock: str | PathLike[str] | None = None,
 ) -> Program:
@@ -136,13 +144,22 @@ def compile(
         precision: "bf16" lets float32 layers round their operands to bfloat16, where the CPU has
             dot products for it. `report["precision"]` then gives the error that this causes.
             "strict" allows direct sums only: no fast algorithm.
+        generate: Compiles a decoder-only language model for `Decoder`, with its cache in place.
+            It needs no `dims`.
         lock: A lock file, whose kernels, schedules and target are taken in place of `db`'s. It
-            also supplies the `dims`, `shapes`, `external` and `precision` that are left out.
+            also supplies the `dims`, `shapes`, `external`, `precision` and `generate` that are
+            left out.
         write_lock: Where to write the lock file that repeats this compile.
     """
     check_mode(missing)
     thread_count(threads)
-    given = {"dims": dims, "shapes": shapes, "external": external, "precision": precision}
+    given = {
+        "dims": dims,
+        "shapes": shapes,
+        "external": external,
+        "precision": precision,
+        "generate": generate,
+    }
     options = {name: value for name, value in given.items() if not _is_default(value)}
     if lock is not None:
         if write_lock is not None:
@@ -161,13 +178,18 @@ def compile(
 
 
 def _is_default(option: object) -> bool:
-    return option is None or (isinstance(option, str | dict | list) and option in (EXACT, {}, []))
+    is_plain = isinstance(option, str | dict | list | bool)
+    return option is None or (is_plain and option in (EXACT, {}, [], False))
 
 
 def _prepare(model: Model, options: Mapping[str, Any]) -> Plan:
     external, precision = wants_backend(options.get("external")), options.get("precision", EXACT)
+    if not isinstance(generate := options.get("generate", False), bool):
+        raise Error(f"generate is {generate!r}; give True or False")
     try:
-        return prepare(model, options.get("dims"), options.get("shapes"), external, precision)
+        return prepare(
+            model, options.get("dims"), options.get("shapes"), external, precision, generate
+        )
     except MemoryError:
         raise Error("the model's constants do not fit in memory; use smaller tensors") from None
 

@@ -39,12 +39,10 @@ def emit_dot(points: Sequence[Point], steps: Var) -> bool:
     step = Var("step", dot.word)
     words = [{steps: index(step) + first} for first in range(0, dot.depth, dot.word)]
     by_word = [[replace(point, steps={**point.steps, **at}) for point in points] for at in words]
-    again = target.rereads_weights(dot.left, dot.right, bool(dot.pairs))
-    # With a window, the left operand is the picks, which all vectors share.
-    lefts = [
-        [_words(point, window.pick if window else found.left, step, bool(window)) for point in own]
-        for own in by_word
-    ]
+    again = not found.shift and target.rereads_weights(dot.left, dot.right, bool(dot.pairs))
+    if found.shift and found.mask < 128 and target.has_dot("int8", "int8"):
+        dot = replace(dot, left="int8")
+    lefts = [[_left(point, found, step) for point in own] for own in by_word]
     rights = [[_words(point, found.right, step, again) for point in own] for own in by_word]
     if not all(map(all, lefts + rights)):
         return False
@@ -72,6 +70,26 @@ def emit_dot(points: Sequence[Point], steps: Var) -> bool:
         for point, place, own in zip(points, places, sums, strict=True):
             memory.store(b, storage, place, own, point.lanes, point.mask)
     return True
+
+
+def _left(point: Point, found: Product, step: Var) -> Read | None:
+    """With a window, it is the picks, which all vectors share."""
+    if found.window:
+        return _words(point, found.window.pick, step, True)
+    if not found.shift:
+        return _words(point, found.left, step, False)
+    shift = point.bound.indices[found.shift].substitute(point.steps) - index(step) * 8
+    place = point.bound.indices[found.left].substitute(point.steps)
+    if shift.terms or step in place.leaves or not 0 <= shift.const <= 8 - found.mask.bit_length():
+        return None
+
+    def read() -> Value:
+        b, whole = point.frame.b, replace(point, known={}).evaluate(found.left)
+        words = b.splat(whole._replace(dtype="int32"), point.lanes.width)
+        fields = b.binary("lshr", words, literal(shift.const, "int32")) if shift.const else words
+        return b.binary("and", fields, literal(found.mask * 0x01010101, "int32"))
+
+    return read
 
 
 def _words(point: Point, load: Load, step: Var, again: bool) -> Read | None:

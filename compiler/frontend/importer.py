@@ -1,7 +1,7 @@
 """An ONNX model to a graph."""
 
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import custom_call, is_custom
+from tunewell.compiler.frontend.decoders import decoder_shapes, for_generation
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.functions import (
     Functions,
@@ -41,6 +42,7 @@ from tunewell.compiler.frontend.survey import operator_nodes, refuse_unsupported
 from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Constant, Function, Node, Tuple, Var
 from tunewell.compiler.graph.types import TensorType
+from tunewell.compiler.ops.checks import Shape
 
 # By name, the 16-bit float type that the model gives to a value that is computed as float32.
 _Halves: TypeAlias = ChainMap[str, str | None]
@@ -53,6 +55,7 @@ def import_model(
     shapes: object,
     external: bool,
     known: Mapping[str, Array] | None = None,
+    generate: bool = False,
 ) -> Function:
     """`path` is the model's file, beside which its external data lies. `known` has the values of
     the inputs that an `InputsNeeded` asked for. They stay inputs, and must get just those values.
@@ -71,11 +74,15 @@ def import_model(
         onnx.ModelProto(opset_import=model.opset_import), opset, functions, external
     )
     weights = {tensor.name for tensor in graph.initializer}
-    params = _params([each for each in graph.input if each.name not in weights], dims, shapes)
+    sized = decoder_shapes if generate else partial(input_shapes, dims=dims, shapes=shapes)
+    params = _params([each for each in graph.input if each.name not in weights], sized)
     given: dict[Node, Node] = {
         p: Constant(known[p.name]) for p in params if known and p.name in known
     }
-    scope, halves = Scope(graph, path, Knowledge(given)), ChainMap(_declared_halves(graph))
+    scope, halves = (
+        Scope(graph, path, Knowledge(given, generate)),
+        ChainMap(_declared_halves(graph)),
+    )
     scope.values |= {p.name: computable(p) for p in params}
     try:
         importer.convert_all(scope, halves)
@@ -92,6 +99,8 @@ def import_model(
         results.append(
             as_stored(result, HALF_CODES.get(declared[name]) if declared[name] else meant)
         )
+    if generate:  # What was assumed of its sizes holds for one token or more.
+        return for_generation(Function(params, Tuple(tuple(results)), {"outputs": outputs}))
     return Function(params, Tuple(tuple(scope.knowledge.checked(results))), {"outputs": outputs})
 
 
@@ -266,7 +275,10 @@ def _declared_halves(graph: onnx.GraphProto) -> dict[str, str | None]:
     return {name: HALF_CODES.get(code) for name, code in codes.items()}
 
 
-def _params(inputs: Sequence[onnx.ValueInfoProto], dims: object, shapes: object) -> tuple[Var, ...]:
+def _params(
+    inputs: Sequence[onnx.ValueInfoProto],
+    sized: Callable[[Mapping[str, Declared]], Mapping[str, Shape]],
+) -> tuple[Var, ...]:
     dtypes: dict[str, str] = {}
     declared: dict[str, Declared] = {}
     for each in inputs:
@@ -280,5 +292,5 @@ def _params(inputs: Sequence[onnx.ValueInfoProto], dims: object, shapes: object)
             for d in tensor.shape.dim
         ]
         declared[each.name] = sizes if tensor.HasField("shape") else None
-    fixed = input_shapes(declared, dims, shapes)
+    fixed = sized(declared)
     return tuple(Var(name, TensorType(shape, dtypes[name])) for name, shape in fixed.items())

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tunewell.compiler.dtypes import INTEGERS, Array
+from tunewell.compiler.frontend.block_weights import Arranger
 from tunewell.compiler.graph.limits import is_too_long
 from tunewell.compiler.graph.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Node, operands, post_order, with_operands
@@ -32,8 +33,10 @@ _MOVES = {
 
 
 class Knowledge:
-    def __init__(self, given: Mapping[Node, Node]) -> None:
-        """`given` has a constant for each input whose value converters may count on."""
+    def __init__(self, given: Mapping[Node, Node], generating: bool = False) -> None:
+        """`given` has a constant for each input whose value converters may count on. A model that
+        is `generating` has one sequence, with no padding in its tokens or in its cache."""
+        self.generating, self.arranger = generating, Arranger()
         self._folded = dict(given)
         self._entries: dict[Node, Array | None] = {}  # None, where `value` tells as much
         self._bounds: dict[tuple[Dim, Dim], None] = {}

@@ -20,19 +20,25 @@ from tunewell.compiler.tir.index import Symbol, lone_atom
 
 
 def load_graph(
-    model: object, dims: object = None, shapes: object = None, external: bool = False
+    model: object,
+    dims: object = None,
+    shapes: object = None,
+    external: bool = False,
+    generate: bool = False,
 ) -> Function:
     """The graph of a path, an `hf://` address, an `onnx.ModelProto` or a graph function.
 
     Its parameters are named as the model's inputs, its body is a tuple, and its attribute
     `outputs` names that tuple's fields. With `external`, a node that Tunewell cannot convert
-    is left to the external back end.
+    is left to the external back end. With `generate`, the graph is that of `frontend/decoders.py`.
     """
     if isinstance(model, Function):
+        if generate:
+            raise Error("generate=True takes an ONNX model; leave it out for a function")
         check_node_count(sum(isinstance(node, Call) for node in all_nodes(model)))
         return _with_sizes(model, dims, shapes)
     if isinstance(model, onnx.ModelProto):
-        return import_model(_checked(model), None, dims, shapes, external)
+        return import_model(_checked(model), None, dims, shapes, external, generate=generate)
     if not isinstance(model, str | os.PathLike):
         raise Error(
             f"a {type(model).__name__} is not a model; give a path, an hf:// address, an "
@@ -41,7 +47,7 @@ def load_graph(
     name = os.fsdecode(model)
     path = hub.download(name) if name.startswith(hub.SCHEME) else Path(name)
     with naming(redacted(name)), reading(path) as proto:
-        return import_model(_checked(proto), path, dims, shapes, external)
+        return import_model(_checked(proto), path, dims, shapes, external, generate=generate)
 
 
 def _checked(model: onnx.ModelProto) -> onnx.ModelProto:

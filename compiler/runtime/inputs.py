@@ -1,6 +1,6 @@
 """Checks a caller's inputs, and converts those that kernels cannot read in place."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,11 @@ from tunewell.compiler.runtime.executable import TensorSpec
 from tunewell.compiler.runtime.memory import check_fits
 
 
-def input_arrays(specs: Sequence[TensorSpec], inputs: Mapping[str, object]) -> list[Array]:
-    """Dense, aligned arrays of the right shapes and types, in the order of `specs`."""
+def input_arrays(
+    specs: Sequence[TensorSpec], inputs: Mapping[str, object], state: Container[str] = ()
+) -> list[Array]:
+    """Dense, aligned arrays of the right shapes and types, in the order of `specs`. Those
+    named in `state` are updated in place, so they cannot be converted."""
     if not isinstance(inputs, Mapping):
         raise Error(
             f"the inputs are a {type(inputs).__name__}; give a dict from names to arrays. "
@@ -26,7 +29,14 @@ def input_arrays(specs: Sequence[TensorSpec], inputs: Mapping[str, object]) -> l
             *_listed("missing", [spec.name for spec in specs if spec.name not in inputs]),
         ]
         raise Error(f"{' and '.join(faults)}; the program takes {_describe(specs)}")
-    return [_array(spec, inputs[spec.name]) for spec in specs]
+    arrays = [_array(spec, inputs[spec.name]) for spec in specs]
+    for spec, array in zip(specs, arrays, strict=True) if state else ():
+        if spec.name in state and not (array is inputs[spec.name] and array.flags.writeable):
+            raise Error(
+                f"input {spec.name!r} is a cache, which a run updates in place; give a dense, "
+                f"writable {spec.dtype} array, or use tunewell.Decoder"
+            )
+    return arrays
 
 
 def input_sizes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> dict[str, int]:

@@ -74,6 +74,7 @@ def _check_runs(stage: Stage) -> None:
     is_aligned = first % found.dot.depth == index(0)
     if steps.extent != found.dot.depth or (
         found.dot.pairs
+        and not found.shift
         and not (is_aligned and all(steps not in at.leaves for at in (first, *others)))
     ):
         raise ScheduleError(f"{found.dot.name} must take whole runs of its weights")

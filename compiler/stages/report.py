@@ -25,7 +25,8 @@ def describe(decisions: Decisions, target: Target) -> dict[str, Any]:
     makers = {node: position for position, each in enumerate(subgraphs) for node in each.exits}
     for kernel, subgraph in zip(kernels, subgraphs, strict=True):
         kernel["inputs"] = _inputs(subgraph, makers)
-    return {"target": target.id, "threads": target.threads, "kernels": kernels}
+    state = {"caches": own} if (own := decisions.graph.attrs.get("caches")) else {}
+    return {"target": target.id, "threads": target.threads, "kernels": kernels, **state}
 
 
 def _inputs(subgraph: SubGraph, makers: Mapping[int, int]) -> list[int]:

@@ -55,10 +55,14 @@ class Window(NamedTuple):
 
 
 class Product(NamedTuple):
+    """With a `shift`, the left operand is `word >> shift & mask`, a field of a 32-bit word."""
+
     dot: Dot
     left: ex.Load
     right: ex.Load
     window: Window | None = None
+    shift: ex.IndexValue | None = None
+    mask: int = 0
 
 
 @per_block
@@ -69,6 +73,10 @@ def find_dot(block: Block) -> Product | None:
     match block.values:
         case [ex.Select(ex.Apply("le", [ex.Load() as start, ex.Const(last)]), term, ex.Const(0))]:
             return _picked(_product(term), start, int(last))
+        case [
+            ex.Apply("mul", [ex.Cast(ex.Apply() as field), ex.Cast(ex.Load() as right)], "int32")
+        ]:
+            return _of_fields(block, field, right)
         case [term] if (found := _product(term)) and not ex.children(found.left):
             # Where each lane has data of its own, as in a depthwise layer, no word is shared.
             by_lane = found.left.indices[-1:] == tuple(map(index, block.axes[-1:]))
@@ -84,6 +92,25 @@ def _product(term: ex.Expr) -> Product | None:
                     types = left.dtype, right.dtype, result
                     if types == (dot.left, dot.right, dot.result) and not ex.children(right):
                         return Product(_for_class(dot, right.buffer.weight_class), left, right)
+    return None
+
+
+def _of_fields(block: Block, field: ex.Apply, right: ex.Load) -> Product | None:
+    match field, [axis.extent for axis in block.reduce_axes]:
+        case (
+            ex.Apply("and", [ex.Apply("shr", [ex.Load() as word, ex.Cast(shift)]), ex.Const(mask)]),
+            [int(length)],
+        ) if (
+            isinstance(shift, ex.IndexValue)
+            and (word.dtype, right.dtype) == ("uint32", "int8")
+            and mask in (3, 15, 255)
+            and length % WINDOW == 0
+            and not ex.children(word) + ex.children(right)
+        ):
+            # 16 products of at most 15 * 128 fit a half of a lane.
+            depth = 2 * WINDOW if length % (2 * WINDOW) == 0 else WINDOW
+            dot = Dot("dot_fields", "uint8", "int8", "int32", depth, depth // WORD * (mask <= 15))
+            return Product(dot, word, right, None, shift, int(mask))
     return None
 
 
@@ -121,4 +148,4 @@ def float_flops(block: Block, one_instruction: bool = True) -> float:
         )
     if one_instruction or dot.result != "int32":
         return block.flops * used / dot.word
-    return block.flops * used / (_BYTE_RATES[dot.pairs] if dot.word == WORD else _HALF_RATE)
+    return block.flops * used / (_BYTE_RATES[min(dot.pairs, 4)] if dot.word == WORD else _HALF_RATE)

@@ -6,8 +6,9 @@ size that the inputs gave it, or the latest `Bind`.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar, TypeAlias
 
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -15,7 +16,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.graph.nodes import Constant, Function, Var
 from tunewell.compiler.graph.requirements import Requirement
 from tunewell.compiler.graph.types import TensorType, TupleType, Type, tensors
-from tunewell.compiler.tir.index import Dim, Symbol, volume
+from tunewell.compiler.tir.index import Dim, Symbol, dim, volume
 from tunewell.compiler.vm.shapes import Need, ShapeFunction
 
 NOTHING = TupleType(())
@@ -101,6 +102,30 @@ class ReshapeTensor:
             fixed and volume(source.shape) != volume(self.type.shape)
         ):
             raise Error(f"reshape_tensor: {source} cannot be seen as {self.type}")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Append:
+    """Writes `rows` into one of the caller's buffers from row `start` on, in place, and gives a
+    view of that buffer up to the last of them."""
+
+    state: Value
+    rows: Value
+    start: Dim
+    type: TensorType
+
+    def __post_init__(self) -> None:
+        whole, part = _tensor("append", self.state), _tensor("append", self.rows)
+        if not isinstance(self.state, Var):
+            raise Error("append: only a parameter can be updated in place")
+        if viewed(self.rows) is self.state:
+            raise Error("append: the rows must not lie in the buffer that they go into")
+        if not (whole.shape and part.shape) or whole != replace(
+            part, shape=(whole.shape[0], *part.shape[1:])
+        ):
+            raise Error(f"append: {part} does not go into {whole}")
+        if self.type != replace(part, shape=(dim(self.start + part.shape[0]), *part.shape[1:])):
+            raise Error(f"append: {part} from row {self.start} on does not give {self.type}")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -214,6 +239,7 @@ Instruction: TypeAlias = (
     | AllocStorage
     | AllocTensor
     | ReshapeTensor
+    | Append
     | ShapeFunc
     | InvokeOp
     | Bind
@@ -234,6 +260,17 @@ class Procedure:
     body: Code
     results: tuple[Value, ...]
 
+    def __post_init__(self) -> None:
+        """A buffer that is updated is seen only through the one append that does so, or else what a
+        reader gets would depend on the order of instructions."""
+        every = list(instructions(self.body))
+        if appends := [each for each in every if isinstance(each, Append)]:
+            readers = (each for each in every if not isinstance(each, ShapeOf))
+            uses = Counter((*self.results, *(v for each in readers for v in operands(each))))
+            for each in appends:
+                if uses[each.state] > 1 or each not in self.body:
+                    raise Error("append: it must run just once, and be its buffer's only use")
+
 
 def operands(instruction: Instruction) -> list[Value]:
     own = (getattr(instruction, f.name) for f in fields(instruction) if f.name not in NESTED)
@@ -251,8 +288,8 @@ def instructions(code: Code) -> Iterator[Instruction]:
 
 def viewed(value: Value) -> Value:
     """The tensor behind any number of views."""
-    while isinstance(value, ReshapeTensor):
-        value = value.tensor
+    while isinstance(value, ReshapeTensor | Append):
+        value = value.state if isinstance(value, Append) else value.tensor
     return value
 
 

@@ -5,13 +5,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from tunewell.compiler.codegen.builder import Builder, Value, integer, literal
+from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.requirements import Requirement
 from tunewell.compiler.runtime.context import FAILED_CHECK, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import ARENA, FrameLayout, TensorSpec, kernel_symbol
 from tunewell.compiler.runtime.memory import round_up
 from tunewell.compiler.target.abi import ALIGNMENT, KernelCode
-from tunewell.compiler.tir.index import Dim, Index, Symbol, index
+from tunewell.compiler.tir.index import Dim, Index, Symbol, index, volume
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.frame import ARGS, CONTEXT, FrameAccess
 from tunewell.compiler.vm.placement import Place, Placement, Slot, nbytes, owner
@@ -138,6 +139,9 @@ class EntryPoint:
                 skip = b.binary("mul", size, frame.size(row or 0))
                 self._reserve(self._places[variable], b.binary("add", skip, size), skip)
                 self._copy(value, self._place(variable), skip)
+            case vm.Append(state, rows, start, kind):
+                before = start * volume(kind.shape[1:]) * ITEMSIZE[kind.dtype]
+                self._copy(rows, self._place(state), frame.size(before))
             case vm.Branch(condition, then, otherwise):
                 with b.branch(frame.healthy()):
                     holds = self._is_set(condition)

@@ -29,6 +29,7 @@ from tunewell.compiler.graph.registry import Operator
 from tunewell.compiler.graph.requirements import Requirement, possible_shape
 from tunewell.compiler.graph.types import TensorType, TupleType, tensors
 from tunewell.compiler.lowering.lower import kernel_name
+from tunewell.compiler.ops.state import APPEND
 from tunewell.compiler.tir.index import Dim, Symbol, dim, index, lone_atom, minimum, symbols
 from tunewell.compiler.vm import dialect as vm
 from tunewell.compiler.vm.shapes import Need, shape_function
@@ -117,6 +118,9 @@ class _Lowering:
                 assert isinstance(source.type, TupleType)
                 start = len(tensors(TupleType(source.type.fields[:position])))
                 return flat[start : start + len(tensors(node.type))]
+            case Call(operator, _, attrs) if operator is APPEND:
+                self._check_call(node, APPEND, False)
+                return [self._add(vm.Append(flat[0], flat[1], attrs["start"], _type(node)))]
             case Call(Operator(view=True) as view):
                 params = tuple(Var(f"p{n}", arg.type) for n, arg in enumerate(node.args))
                 [shape] = self._shapes(Function(params, Call(view, params, node.attrs)), flat)

@@ -27,6 +27,8 @@ def format_procedure(procedure: vm.Procedure) -> str:
                 return f"alloc_tensor({spell(storage, shape)})"
             case vm.ReshapeTensor(tensor, shape):
                 return f"reshape_tensor({spell(tensor, shape)})"
+            case vm.Append(state, rows, start):
+                return f"append({spell(state, rows)}, {start})"
             case vm.ShapeFunc(function, inputs, outputs):
                 return f"shape_func({function.name}, [{spell(*inputs)}], [{spell(*outputs)}])"
             case vm.InvokeOp(kernel, inputs, outputs):

@@ -222,6 +222,8 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     q, k, v = map(split_heads, parts, counts)
     k, v = (expected(x, (batch, shared, *shape_of(q)[2:])) for x in (k, v))
     before = _ranked(op[3], 4, "past_key")[2] if op.optional(3) else 0
+    if op.knowledge.generating and op.optional(3):
+        return _after_whole_cache(op, q, k, v, before)
     total = call("reshape", call("cast", op[6], dtype="int64"), shape=())
     last = call("reshape", op.vector(5), shape=(batch, 1, 1, 1))
     lengths = _add(last, integer(1))
@@ -232,27 +234,48 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     faults += [_less(integer(before), starts), _less(total, lengths)]
     faulty = reduce(partial(call, "logical_or"), faults)
     query = _add(starts, spread(call("arange", count=length), 2, 4))
-    interleaved = op.attr("rotary_interleaved")
-    if op.attr("do_rotary"):
-        places = call("reshape", query, shape=(batch, length))
-        if given := op.optional(9):
-            first = call("slice", call("reshape", given, shape=[-1]), axis=0, stop=1)
-            places = _where(is_prompt, _add(first, places), given)
-        cos, sin = _angles(places, op[7], op[8])
-        q, k = (rotated(x, cos, sin, interleaved) for x in (q, k))
+    places: Node = call("reshape", query, shape=(batch, length))
+    if given := op.optional(9):
+        first = call("slice", call("reshape", given, shape=[-1]), axis=0, stop=1)
+        places = _where(is_prompt, _add(first, places), given)
+    q, k = _with_rotary(op, places, q, k)
     cache = partial(_cache, starts=starts, at=spread(key, 2, 4), faulty=faulty)
     k, v = cache(op.optional(3), k), cache(op[4] if op.optional(3) else None, v)
     # A query in a prompt's padding sees what the last real one does.
-    distance = _subtract(call("minimum", query, last), key)
-    seen = call("less_equal", integer(0), distance)
-    if (window := op.attr("local_window_size", -1)) == 0:
-        raise Error("a local_window_size of 0 hides every key; export the model again")
-    if window > 0:
-        seen = call("logical_and", seen, _less(distance, integer(window)))
+    seen = _in_window(op, _subtract(call("minimum", query, last), key))
     bias = op.optional(10)
     if bias and _ranked(bias, 4, "attention_bias")[3] != shape_of(k)[2]:
         bias = call("gather", bias, _where(_less(key, total), key, integer(0)), axis=3)
     return [_grouped_attention(op, q, k, v, seen, bias), k, v]
+
+
+def _after_whole_cache(op: OnnxNode, q: Node, k: Node, v: Node, before: Dim) -> list[Node]:
+    """The cache holds just the earlier tokens, so their positions follow from its shape."""
+    batch, shared, length, size = shape_of(k)
+    query = _add(call("arange", count=length), integer(before))
+    q, k = _with_rotary(op, op.optional(9) or spread(query, 1, 2), q, k)
+    k, v = (
+        call("concat", expected(past, (batch, shared, before, size)), new, axis=2)
+        for past, new in ((op[3], k), (op[4], v))
+    )
+    seen = _in_window(op, _subtract(spread(query, 2, 4), call("arange", count=before + length)))
+    return [_grouped_attention(op, q, k, v, seen, op.optional(10)), k, v]
+
+
+def _with_rotary(op: OnnxNode, places: Node, *sides: Node) -> list[Node]:
+    interleaved = op.attr("rotary_interleaved")
+    if not op.attr("do_rotary"):
+        return list(sides)
+    cos, sin = _angles(places, op[7], op[8])
+    return [rotated(x, cos, sin, interleaved) for x in sides]
+
+
+def _in_window(op: OnnxNode, distance: Node) -> Node:
+    """Whether a query sees a key that lies so far before it."""
+    seen = call("less_equal", integer(0), distance)
+    if (window := op.attr("local_window_size", -1)) == 0:
+        raise Error("a local_window_size of 0 hides every key; export the model again")
+    return call("logical_and", seen, _less(distance, integer(window))) if window > 0 else seen
 
 
 def _grouped_attention(

@@ -7,6 +7,7 @@ from tunewell.compiler.schedule.rules.context import PART_POINTS, RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
 from tunewell.compiler.schedule.rules.merging import merged_contraction, schedule_merge
+from tunewell.compiler.schedule.rules.nested import nested_sum, schedule_nested
 from tunewell.compiler.schedule.rules.register_model import cost_across, is_packed_weight
 from tunewell.compiler.schedule.rules.register_tile import schedule_tiles
 from tunewell.compiler.schedule.state import Stage, reads_in_place
@@ -36,6 +37,9 @@ def schedule_reduction(
 ) -> None:
     """Vectors run across neighbouring outputs, or along a reduction axis."""
     block = stage.block
+    if inner := nested_sum(ctx, stage):
+        schedule_nested(ctx, stage, inner, epilogue or ctx.sch.cache_write(stage))
+        return
     if contraction := merged_contraction(ctx, stage):
         schedule_merge(ctx, stage, epilogue or ctx.sch.cache_write(stage), contraction.block)
         return

@@ -1,0 +1,91 @@
+"""Block-quantised weights, from the order of a file into that of `ops/blocks.py`."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from tunewell.compiler.dtypes import Array
+from tunewell.compiler.graph.matching import shape_of
+from tunewell.compiler.graph.nodes import Call, Constant, Node
+from tunewell.compiler.ops import call
+from tunewell.compiler.ops.blocks import BLOCK_GATHER, BLOCK_MATMUL, PANEL, shift_of
+
+_SLAB_BYTES = 1 << 18  # So much is rearranged at a time, in cache.
+
+
+@dataclass(frozen=True, slots=True)
+class BlockWeights:
+    """`arrays` are the words, the scales and any zero points. Without those, each is `zero`."""
+
+    arrays: tuple[Constant, ...]
+    bits: int
+    zero: int
+    columns: int
+    depth: int
+
+    def product(self, x: Node, in_bytes: bool) -> Node:
+        """`x @ weights.T`, for data whose last size is the depth."""
+        *outer, _ = shape_of(x)
+        rows = call("reshape", x, shape=(prod(outer), self.depth))
+        y = Call(BLOCK_MATMUL, (rows, *self.arrays), {**self._attrs, "in_bytes": in_bytes})
+        return call("reshape", y, shape=(*outer, self.columns))
+
+    def gathered(self, rows: Node) -> Node:
+        return Call(BLOCK_GATHER, (rows, *self.arrays), {**self._attrs, "depth": self.depth})
+
+    @property
+    def _attrs(self) -> dict[str, int]:
+        return {"bits": self.bits, "zero": self.zero, "columns": self.columns}
+
+
+class Arranger:
+    """Arranges each of a model's arrays once, however many nodes read it, and in whatever shape."""
+
+    def __init__(self) -> None:
+        # The source stays alive beside its result, so that no other array takes its address.
+        self._known: dict[object, tuple[Array, Constant]] = {}
+
+    def weights(
+        self, packed: Array, scales: Array, zeros: Array | int, bits: int, size: int, depth: int
+    ) -> BlockWeights:
+        """A row of `packed` has its weights in order, from each byte's low bits up. `scales` and
+        `zeros` are `[row, block]`, for blocks of `size` weights."""
+        row_bytes = scales.shape[1] * size * bits // 8
+        arrays = [self._once(packed, bits, row_bytes), self._once(scales)]
+        if not isinstance(zeros, int):
+            arrays, zeros = [*arrays, Constant(_in_panels(zeros))], 0
+        return BlockWeights(tuple(arrays), bits, zeros, len(packed), depth)
+
+    def _once(self, data: Array, *packing: int) -> Constant:
+        key = data.ctypes.data, data.shape, data.strides, data.dtype, packing
+        if key not in self._known:
+            self._known[key] = (
+                data,
+                Constant(_words(data, *packing) if packing else _in_panels(data)),
+            )
+        return self._known[key][1]
+
+
+def unpacked(packed: Array, bits: int, count: int) -> Array:
+    """The first `count` values of each row of bytes."""
+    fields = packed[..., None] >> np.arange(0, 8, bits, dtype="uint8") & 2**bits - 1
+    return np.asarray(fields.reshape(len(packed), -1)[:, :count])
+
+
+def _in_panels(rows: Array) -> Array:
+    whole = np.pad(rows, [(0, -len(rows) % PANEL), (0, 0)])
+    return np.ascontiguousarray(whole.reshape(-1, PANEL, rows.shape[1]).swapaxes(1, 2))
+
+
+def _words(packed: Array, bits: int, row_bytes: int) -> Array:
+    result = np.empty((-(-len(packed) // PANEL), row_bytes // 4, PANEL), "uint32")
+    step = max(_SLAB_BYTES // (row_bytes * PANEL), 1)
+    for first in range(0, len(result), step):
+        rows = packed[first * PANEL : (first + step) * PANEL]
+        given = _in_panels(np.pad(rows, [(0, 0), (0, row_bytes - rows.shape[1])]).view("<u4"))
+        own = result[first : first + step]
+        own[...] = 0
+        for k in range(32 // bits):
+            own |= (given >> k * bits & 2**bits - 1) << shift_of(k, bits)
+    return result

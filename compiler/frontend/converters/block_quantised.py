@@ -1,0 +1,85 @@
+"""ONNX Runtime's operators on weights of a few bits, with a scale for each block."""
+
+from tunewell.compiler.dtypes import HALVES, Array
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.block_weights import BlockWeights, unpacked
+from tunewell.compiler.frontend.building import expected
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus
+from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.frontend.signatures import MICROSOFT
+from tunewell.compiler.graph.matching import shape_of, tensor_type
+from tunewell.compiler.graph.nodes import Node
+
+_AGAIN = "quantise the model again"
+_BYTES_LEVEL = 4  # The accuracy level at which a file allows its activations to be int8.
+
+
+def _format(op: OnnxNode, usual_size: int | None) -> tuple[int, int]:
+    bits, size = op.attr("bits", 4), op.attr("block_size", usual_size)
+    if bits not in (2, 4, 8):
+        raise Error(f"it takes weights of 2, 4 or 8 bits, not {bits}; {_AGAIN}")
+    if not isinstance(size, int) or size < 16 or size & size - 1:
+        raise Error(f"its block_size must be a power of two from 16 up, not {size}; {_AGAIN}")
+    return bits, size
+
+
+def _rows(op: OnnxNode, position: int, name: str, rows: int, width: int) -> Array:
+    """A constant input, which may be flat."""
+    data = op.value(position, name)
+    if data is None:
+        raise Error(f"its input {name!r} is missing; {_AGAIN}")
+    if data.size != rows * width:
+        raise Error(
+            f"its input {name!r} has {data.size:,} elements, but its attributes call for {rows:,} "
+            f"rows of {width:,}; {_AGAIN}"
+        )
+    return data.reshape(rows, width)
+
+
+def _weights(op: OnnxNode, packed: Array, bits: int, size: int, depth: int) -> BlockWeights:
+    """Both operators have their scales and their zero points as inputs 2 and 3."""
+    rows, blocks = len(packed), -(-depth // size)
+    if packed.dtype != "uint8" or tensor_type(op[2]).dtype != "float32":
+        raise Error(f"it takes uint8 weights and float scales, not {packed.dtype} and {op[2].type}")
+    scales, zeros = _rows(op, 2, "scales", rows, blocks), op.optional(3)
+    if (stored := op.dtypes[2]) in HALVES:
+        scales = scales.astype(stored)
+    points: Array | int = 2 ** (bits - 1)
+    if zeros and tensor_type(zeros).dtype == "uint8":
+        points = unpacked(_rows(op, 3, "zero_points", rows, -(-blocks * bits // 8)), bits, blocks)
+    elif zeros:
+        points = _rows(op, 3, "zero_points", rows, blocks).astype("float32")
+    return op.knowledge.arranger.weights(packed, scales, points, bits, size, depth)
+
+
+@converts(MICROSOFT + "MatMulNBits")
+def _matmul(op: OnnxNode) -> Node:
+    check_inputs(op, 6)
+    if op.optional(4):
+        raise Error(f"its input 'g_idx' is not supported; {_AGAIN}, with the channels in order")
+    (bits, size), depth, columns = _format(op, None), op.attr("K"), op.attr("N")
+    if not all(isinstance(each, int) and each > 0 for each in (depth, columns)):
+        raise Error(f"its K and N must be positive, not {depth} and {columns}; {_AGAIN}")
+    if op.dtype != "float32" or not op.shape:
+        raise Error(f"it takes rows of floats, not {op[0].type}; {_AGAIN}")
+    packed = _rows(op, 1, "B", columns, -(-depth // size) * size * bits // 8)
+    x, in_bytes = (
+        expected(op[0], (*op.shape[:-1], depth)),
+        op.attr("accuracy_level") == _BYTES_LEVEL,
+    )
+    return plus(_weights(op, packed, bits, size, depth).product(x, in_bytes), op.optional(5))
+
+
+@converts(MICROSOFT + "GatherBlockQuantized")
+def _gather(op: OnnxNode) -> Node:
+    check_inputs(op, 4)
+    (bits, size), shape = _format(op, 128), shape_of(op[0])
+    axes = [
+        from_front(op.attr(n, a), len(shape)) for n, a in (("gather_axis", 0), ("quantize_axis", 1))
+    ]
+    if len(shape) != 2 or axes != [0, 1] or not tensor_type(op[0]).is_fixed or 0 in shape:
+        raise Error(f"it takes whole rows of a table whose blocks lie along them; {_AGAIN}")
+    if tensor_type(op[1]).dtype not in ("int32", "int64"):
+        raise Error(f"its indices must be int32 or int64, not {op[1].type}")
+    packed = _rows(op, 0, "data", *tensor_type(op[0]).fixed_shape)
+    return _weights(op, packed, bits, size, packed.shape[1] * 8 // bits).gathered(op[1])

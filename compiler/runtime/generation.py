@@ -1,0 +1,8 @@
+"""The inputs of a program that was compiled with `generate=True`, which `Decoder` fills.
+
+They are the new tokens, an empty array whose first size counts the tokens before them, and then the
+caches, which a run updates in place. Its one output is the last position's logits.
+"""
+
+TOKENS, PAST, LOGITS = "input_ids", "past", "logits"
+CHUNK = 128  # The most tokens in one run, which bounds its memory.

@@ -47,6 +47,7 @@ nav:
       - design/partitioning.md
       - design/attention.md
       - design/integers.md
+      - design/generation.md
       - design/schedules.md
       - design/runtime.md
       - design/tuner.md

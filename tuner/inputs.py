@@ -56,6 +56,7 @@ def draws(workload: Function) -> Iterator[list[Array]]:
     """Sets of inputs, always the same ones. Each is for when those before left a domain."""
     rng = np.random.default_rng(0)
     bounds, positive, scales = index_bounds(workload), _positive(workload), _scales(workload)
+    fields = _packed(workload)
     may_cancel = all(buffer.size >= _FEW_RESULTS for buffer in workload.outputs)
 
     def fill(buffer: Buffer, draw: _Draw) -> Array:
@@ -65,6 +66,8 @@ def draws(workload: Function) -> Iterator[list[Array]]:
         if buffer in bounds:
             end = min(bounds[buffer] * draw.index_share, extremes(dtype)[1])
             return np.asarray(rng.integers(max(int(end), 1), size=shape), dtype)
+        if buffer in fields:
+            return np.asarray(rng.integers(2**32, size=shape), dtype)
         if dtype in FLOATS + HALVES:
             values: Array = rng.random(shape, "float32")
             values *= (draw.high - draw.low) * scales.get(buffer, 1)
@@ -94,6 +97,17 @@ def index_bounds(workload: Function) -> dict[Buffer, int]:
                 for buffer in _sources(workload, [position], _value_operands):
                     bounds[buffer] = int(min(size, bounds.get(buffer, inf)))
     return bounds
+
+
+def _packed(workload: Function) -> set[Buffer]:
+    """The weights whose words hold several fields, each of which must be drawn."""
+    shifts = (
+        e for b in workload.blocks for e in walk(b.exprs) if isinstance(e, Apply) and e.op == "shr"
+    )
+    words = (shift.args[0] for shift in shifts)
+    return {
+        w.buffer for w in words if isinstance(w, Load) and w.buffer.constant and w.dtype == "uint32"
+    }
 
 
 def _positive(workload: Function) -> list[Buffer]:

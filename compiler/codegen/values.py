@@ -90,12 +90,12 @@ class BoundBlock:
 
 
 def _streamed(stmt: Realize, storage: Mapping[Buffer, Storage]) -> list[Buffer]:
-    """The buffers to prefetch: a reduction's weights, or another block's largest parameters."""
+    """The buffers to prefetch: a reduction's weights, or else a block's largest parameters."""
     if not stmt.prefetch.distance or stmt.part == "init":
         return []
     params = [b for b in stmt.block.reads + stmt.block.writes if not storage[b].allocation]
-    if stmt.block.reducer:
-        return [buffer for buffer in params if buffer.constant]
+    if stmt.block.reducer and (weights := [buffer for buffer in params if buffer.constant]):
+        return weights
     return [buffer for buffer in params if buffer.size == max(each.size for each in params)]
 
 
@@ -138,14 +138,14 @@ class Point:
     def _ahead(self, offset: Index, storage: Storage) -> Index:
         stmt, itemsize = self.bound.stmt, ITEMSIZE[storage.buffer.dtype]
         distance, turns = stmt.prefetch.distance // itemsize, stmt.prefetch.turns
-        if turns == 1:
-            return offset + distance
+        line = abi.ALIGNMENT // itemsize
+        if turns == 1:  # Vectors that share a line ask for it once.
+            return offset - offset.const % line + distance
         # The reduction walks a panel. This tile walks its share of the next one, as much slower.
         terms = {
             atom: scale if atom_leaves(atom).isdisjoint(self.bound.reducing) else -(-scale // turns)
             for atom, scale in offset.terms.items()
         }
-        line = abi.ALIGNMENT // itemsize
         spatial = (at.substitute(self.steps) for at in stmt.bindings[: len(stmt.block.axes)])
         rows = {
             a: 1
@@ -213,6 +213,7 @@ class Point:
             ):  # A border needs no blend: the load's address alone is chosen.
                 storage = self.frame.storage[load.buffer]
                 offset = self.bound.indices[load].substitute(self.steps)
+                self.prefetch(storage, offset)
                 if isinstance(border, ex.Const) and str(border.value) in ("0", "0.0"):
                     return memory.load_or_zero(b, storage, offset, self.lanes, condition)
                 if (

@@ -87,13 +87,14 @@ class Block:
     @cached_property
     def flops(self) -> int:
         """Arithmetic operations over the whole domain. A function such as exp counts as one, and
-        of the cases that a position chooses among, only the first counts. Addresses are free."""
+        of the cases that a position chooses among, only the first counts. Addresses and
+        the unpacking of fields are free."""
 
         def first_case(expr: Expr) -> Expr:
             match expr:
                 case Select(NonNegative(), then):
                     return then
-                case Load():
+                case Load() | Apply("and", [Apply("shr"), Const()]):
                     return Const(0, expr.dtype)
             return expr
 

@@ -1,6 +1,7 @@
 """Which blocks are not worth storing."""
 
 from contextlib import suppress
+from math import prod
 
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.schedule.rules.access import accesses, operations, points, tested_axes
@@ -11,7 +12,7 @@ from tunewell.compiler.schedule.rules.register_model import is_window
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.dots import find_dot
-from tunewell.compiler.tir.index import Index
+from tunewell.compiler.tir.index import Index, size_of
 from tunewell.compiler.tir.nodes import Block
 
 _MAX_OPERATIONS = 400
@@ -64,10 +65,14 @@ def _is_barely_reused(consumer: Stage, producer: Stage) -> bool:
         is_contraction(consumer)
         and len(block.loads) == 1
         and operations(block) <= 8
-        and points(consumer.block) <= _FEW_ROWS * points(block)
+        and _sized_points(consumer.block) <= _FEW_ROWS * _sized_points(block)
         and all(len(at.leaves) <= 1 for element in positions for at in element)
         and tested_axes(block).isdisjoint(block.axes[-1:])
     )
+
+
+def _sized_points(block: Block) -> int:
+    return prod(size_of(axis.extent) for axis in block.all_axes)
 
 
 def _is_much_reused(ctx: RuleContext, consumer: Stage, producer: Stage) -> bool:

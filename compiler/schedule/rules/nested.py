@@ -49,7 +49,7 @@ def _whole_word(stage: Stage) -> int:
 
 def schedule_nested(ctx: RuleContext, stage: Stage, inner: Stage, epilogue: Stage) -> None:
     sch, lanes, (rows, columns) = ctx.sch, ctx.lanes(stage), epilogue.loops
-    height, width = _tile(ctx, inner, rows.typical, -(-columns.typical // lanes))
+    height, width = _tile(ctx, inner, size_of(rows.extent), -(-columns.typical // lanes))
     tiles, line = sch.split(rows, height)
     panels, vector = sch.split(columns, width * lanes)
     outer = [panels, tiles]
@@ -92,7 +92,7 @@ def _tile(ctx: RuleContext, inner: Stage, rows: int, vectors: int) -> tuple[int,
     widths = (1, 2) if find_dot(inner.block) and room == 1 else (2, 1)
     width = ctx.decide("tile_vectors", widths)
     heights = (4 * room, 6, 8, 3, 2) if width == widths[0] else (4, 2, 3)
-    return ctx.decide("tile_rows", (min(height, rows) for height in heights)), width
+    return ctx.decide("tile_rows", (min(height, max(rows, 1)) for height in heights)), width
 
 
 def _spread(ctx: RuleContext, line: Loop, vector: Loop) -> None:

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from tunewell import graph
+from tunewell.compiler.frontend.block_weights import Arranger
 from tunewell.compiler.pipeline import for_target, prepare
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.target.isa import cpu_features
@@ -38,12 +39,19 @@ def _convolution(x, *shape, **attrs):
 
 
 def _attention(q, k, v):
-    scores = call("matmul", q, call("transpose", k, order=(0, 2, 1)))
+    rank = len(k.type.shape)
+    scores = call("matmul", q, call("transpose", k, order=(*range(rank - 2), rank - 1, rank - 2)))
     return call("matmul", call("softmax", scores), v)
 
 
 def _bytes(x):
     return call("matmul", x, (_weights(384, 768) * 30).astype("int8"))
+
+
+def _four_bits(x):
+    rng = np.random.default_rng(0)
+    packed, scales = rng.integers(256, size=(768, 192), dtype="uint8"), _weights(768, 12)
+    return Arranger().weights(packed, scales, 8, 4, 32, 384).product(x, in_bytes=True)
 
 
 # Each has the start of its implementation's name, its function, and its inputs' shapes.
@@ -77,6 +85,9 @@ KINDS = {
     "float16-matmul": ("direct", lambda x: _dense(x, "float16"), (128, 384)),
     "float16-matrix-vector": ("direct", lambda x: _dense(x, "float16"), (1, 384)),
     "float16-elementwise": ("direct", _in_float16, (128, 1024)),
+    "4-bit-matmul": ("direct", _four_bits, (128, 384)),
+    "4-bit-vector": ("direct", _four_bits, (1, 384)),
+    "decoding": ("direct", _attention, (3, 3, 1, 64), *[(3, 1, 1500, 64)] * 2),
     "int8-matmul": ("direct", _bytes, (128, 384)),
 }
 

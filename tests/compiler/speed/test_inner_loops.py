@@ -78,3 +78,17 @@ def test_a_softmax_has_its_exponential_in_vectors(isa):
 
 def test_a_layer_norm_sums_its_squares_in_vectors(isa):
     assert not spills(densest("layer-norm", isa, _FMA[isa]))
+
+
+@pytest.mark.parametrize("kind", ["4-bit-matmul", "4-bit-vector"])
+def test_4_bit_weights_are_unpacked_in_registers_for_dot_products(kind, isa):
+    loop = densest(kind, isa, _DOT[isa])
+    assert count(loop, _DOT[isa]) >= 8 and count(loop, "prefetch|prfm")
+    assert not count(loop, "vpmulld|mla\\s")
+
+
+def test_a_single_query_reads_its_keys_and_values_where_they_lie(isa):
+    function = default_schedule("decoding", isa).function
+    assert {"keys", "values"}.isdisjoint(block.name for block in function.blocks)
+    streams = [loop for loop in blocks(function, target(isa)) if count(loop, "prefetch|prfm")]
+    assert len(streams) >= 2 and not any(map(spills, streams))

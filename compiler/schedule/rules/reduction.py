@@ -43,7 +43,9 @@ def schedule_reduction(
         schedule_nested(ctx, stage, inner, epilogue or ctx.sch.cache_write(stage))
         return
     contraction = merged_contraction(ctx, stage)
-    if contraction and size_of(block.axes[-2].extent) == 1 and ctx.decide("stream_rows", (1, 0)):
+    # With symbolic blocks, one nest has no tile that suits a single row.
+    ways = (1, 0) if ctx.is_dynamic else (0, 1)
+    if contraction and size_of(block.axes[-2].extent) == 1 and ctx.decide("stream_rows", ways):
         schedule_streams(ctx, stage)
         ctx.at_root += (buffer for each in upstream(ctx, stage) for buffer in each.block.writes)
         _schedule_by_cost(ctx, stage, epilogue, may_split=False)

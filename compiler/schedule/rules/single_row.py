@@ -75,12 +75,12 @@ def _along(ctx: RuleContext, stage: Stage, streamed: Access) -> None:
 def _tasks(
     ctx: RuleContext, stage: Stage, contraction: Stage, streamed: Access
 ) -> tuple[list[Loop], Loop | None, int | None]:
-    """A stage's loops outside its last spatial one, the heads of a tile, and their axis's number."""
+    """A stage's loops outside its last spatial one, a tile's heads, and their axis's number."""
     *axes, _ = contraction.block.axes
     outer = stage.loops[: len(axes)]
     fixed = (n for n, axis in enumerate(axes) if isinstance(axis.extent, int) and axis.extent > 1)
     group = max((n for n in fixed if not streamed.uses(axes[n])), default=None)
-    # Tasks follow each other in memory, so that a thread finishes the lines and pages that it opens.
+    # Tasks follow each other in memory, so that a thread finishes the pages that it opens.
     order = sorted(
         (n for n in range(len(axes)) if n != group), key=lambda n: -_step(streamed, axes[n])
     )

@@ -87,7 +87,7 @@ KINDS = {
     "float16-elementwise": ("direct", _in_float16, (128, 1024)),
     "4-bit-matmul": ("direct", _four_bits, (128, 384)),
     "4-bit-vector": ("direct", _four_bits, (1, 384)),
-    "decoding": ("direct", _attention, (3, 3, 1, 64), *[(3, 1, 1500, 64)] * 2),
+    "decoding": ("direct", _attention, (3, 3, 1, 64), *[(3, 1, "keys", 64)] * 2),
     "int8-matmul": ("direct", _bytes, (128, 384)),
 }
 

@@ -298,6 +298,9 @@ class JobOptions(BaseModel):
     seed: Count = 0
     missing: Literal["default", "warn", "error"] = "default"
     precision: Literal["fp32", "bf16", "strict"] = "fp32"
+    generate: bool = Field(
+        False, strict=True, description="Compiles a language model for generating text"
+    )
 
 
 class JobRequest(JobOptions, _Request):

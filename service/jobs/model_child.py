@@ -40,7 +40,7 @@ class _Planner:
     ) -> Message:
         limits, job = confine(settings), JobRequest(**request)
         with _working_on(Path(path), name, limits):
-            plan = prepare(path, job.dims, job.shapes, precision=job.precision)
+            plan = _prepare(path, job)
             self.plan = for_target(plan, target_from_json(target))
             return {"kernels": [_kernel(task.workload) for task in extract_tasks(self.plan)]}
 
@@ -61,6 +61,10 @@ class _InTurn(Connector):
         with self.turn.idle(), Connector.transaction(self, write=write) as connection:
             yield connection
         self.turn.take()
+
+
+def _prepare(path: str | Path, job: JobRequest) -> Plan:
+    return prepare(path, job.dims, job.shapes, precision=job.precision, generate=job.generate)
 
 
 def _kernel(workload: Workload) -> list[object]:
@@ -90,7 +94,7 @@ def _compile(
     request, model = job.request, model_of(store, job)
     path, program = patiently(settings, lambda: fetch_model(client, model, folder)), folder / "out"
     with warnings_as_events(store, id), _working_on(path, model.name, settings) as turn:
-        plan = prepare(path, request.dims, request.shapes, precision=request.precision)
+        plan = _prepare(path, request)
         shared = SqlStore(_InTurn(store.connector.engine, store.connector.location, turn=turn))
         executable = compile_model(plan, None, None, job.target, shared, request.missing)
         write_executable(executable, program)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import sqlalchemy as sa
 
+from tunewell.compiler.frontend.decoders import sizes_to_tune_at
 from tunewell.compiler.frontend.sizes import tuned_sizes
 from tunewell.compiler.records.missing import check_mode
 from tunewell.compiler.target.host import host_target
@@ -25,6 +26,8 @@ def submit(store: SqlStore, settings: Settings, request: JobRequest, author: str
     """With an empty `author`, the job's records name the worker's user."""
     check_mode(request.missing)
     tuned_sizes(request.dims)
+    if request.generate:
+        sizes_to_tune_at(request.dims, request.shapes)
     host = host_target(request.threads)
     check_request(host, seconds=request.seconds, trials=request.trials, seed=request.seed)
     waiting = None

@@ -34,6 +34,7 @@ class JobRequest:
     seed: int = 0
     missing: str = "default"
     precision: str = "fp32"
+    generate: bool = False
 
 
 @dataclass(frozen=True, slots=True)

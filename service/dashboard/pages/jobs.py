@@ -1,10 +1,14 @@
 """Starting a job, following one, and the list of all."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from typing import Any
 
 from fastapi import Request
 from fastapi.responses import Response
 
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.decoders import decoder_shapes
 from tunewell.service.api.routing import MAX_PAGE, Cursor, Service, needs, new_router
 from tunewell.service.dashboard import history, lanes
 from tunewell.service.dashboard.breakdown import break_down
@@ -18,7 +22,7 @@ from tunewell.service.storage.tokens import Role
 router = new_router("dashboard")
 
 _PAGE = 50
-_PLACED = ("dims", "shapes", "threads", "target", "seconds")
+_PLACED = ("dims", "shapes", "threads", "target", "seconds", "generate")
 
 
 @router.get("/new", **needs(Role.READ))
@@ -37,6 +41,7 @@ def new_job(request: Request, service: Service, id: str) -> Response:
         model=model,
         dims=list(dict.fromkeys(size for size in sizes if isinstance(size, str))),
         shapeless=[t for t in model.inputs if t["shape"] is None or None in t["shape"]],
+        generates=_is_decoder(model.inputs),
         served=served,
         unserved={t.machine: t for t in service.store.targets() if t.machine not in served},
         max_seconds=service.settings.max_job_seconds,
@@ -72,6 +77,13 @@ def job_page(request: Request, service: Service, id: str) -> Response:
         drawing=lanes.draw(lanes.lay_out([kernel["inputs"] for kernel in kernels])),
         row_height=lanes.ROW_HEIGHT,
     )
+
+
+def _is_decoder(inputs: Iterable[Mapping[str, Any]]) -> bool:
+    try:
+        return bool(decoder_shapes({tensor["name"]: tensor["shape"] for tensor in inputs}))
+    except Error:
+        return False
 
 
 def _unusual_options(request: JobRequest) -> dict[str, object]:

@@ -25,7 +25,7 @@ const postJson = (url, data) =>
   post(url, JSON.stringify(data), { "Content-Type": "application/json" });
 
 function sizesBy(form, key) {
-  const inputs = [...form.querySelectorAll(`[data-${key}]`)];
+  const inputs = [...form.querySelectorAll(`[data-${key}]:enabled`)];
   return inputs.map((input) => [input.dataset[key], input.value.match(/[0-9]+/g).map(Number)]);
 }
 
@@ -70,6 +70,7 @@ const actions = {
     for (const [name, value] of new FormData(form)) {
       if (value) request[name] = form.elements[name].type === "number" ? Number(value) : value;
     }
+    if (request.generate) request.generate = true; // A ticked box has the value "on".
     location.assign(`/jobs/${(await postJson(form.action, request)).id}`);
   },
 
@@ -126,6 +127,7 @@ function enableControls() {
   }
   const job = document.querySelector("[data-action=submitJob]")?.elements;
   if (job) job.seconds.disabled = job.trials.disabled = job.kind.value === "compile";
+  if (job?.generate && job.sizes) job.sizes.disabled = job.generate.checked;
 }
 addEventListener("change", enableControls);
 addEventListener("pageshow", enableControls);

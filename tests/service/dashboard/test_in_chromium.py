@@ -9,7 +9,7 @@ import pytest
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
-from tests import browsers
+from tests import browsers, language_models
 from tests.database.samples import matmul, record
 from tests.onnx_graphs import Model, normal
 from tests.programs import lacking
@@ -229,6 +229,18 @@ def test_the_precision_is_sent_only_when_it_is_bf16(page, staged):
         body = sent.value.post_data_json
         assert ("precision" in body, body.get("precision")) == (bool(chosen), chosen)
         page.wait_for_url(f"**/jobs/{scene.job}")
+
+
+def test_a_language_model_needs_no_sizes(page, staged):
+    live, scene = staged
+    content = language_models.decoder().SerializeToString()
+    model = live.http.post("/v1/models", content=content, headers=bearer(scene.admin)).json()["id"]
+    visit(page, f"{live.url}/new/{model}", scene.admin)
+    page.get_by_label("For generating text").uncheck()
+    expect(page.locator("[data-dim=past]")).to_be_enabled()
+    page.get_by_label("For generating text").check()
+    button(page, "Start").click()
+    expect(page.locator(".facts").first).to_contain_text("for generating text")
 
 
 def test_signing_in_and_out(page, staged):

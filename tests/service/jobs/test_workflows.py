@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,7 +10,8 @@ import pytest
 import sqlalchemy as sa
 
 import tunewell
-from tests.onnx_graphs import Model, normal
+from tests import language_models
+from tests.onnx_graphs import Model, assert_close, normal
 from tests.service.jobs.team import Network, Team
 from tests.services import wait_for
 from tunewell.compiler.records.record import Status, new_record
@@ -138,6 +140,21 @@ def test_a_job_takes_a_precision(team):
     job = team.ended(team.submit(Network(team.folder, 28), "compile", precision="bf16"))
     offered = "bf16" if "avx512bf16" in host_target().features else "fp32"
     assert job["report"]["precision"]["name"] == offered
+
+
+@on_sqlite
+def test_a_job_makes_a_program_that_generates(team):
+    def check(program):
+        logits = tunewell.Decoder(program).feed([3, 1, 4])
+        assert_close([logits], [language_models.last_logits([3, 1, 4])])
+
+    dims = {"length": [1], "past": [8]}
+    network = SimpleNamespace(path=team.folder / "decoder.onnx", dims=dims, check=check)
+    onnx.save(language_models.decoder(), network.path)
+    job = team.succeeded(team.submit(network, generate=True, trials=1), network)
+    assert job["generate"] is True and job["trials"] == 1
+    with pytest.raises(tunewell.Error, match="the sizes come from the decoder"):
+        team.submit(network, generate=True, dims={"batch": 1})
 
 
 @on_sqlite

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS, HALVES
+from tunewell.compiler.decoder import Decoder
+from tunewell.compiler.dtypes import FLOATS, HALVES, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.points import Points
 from tunewell.compiler.program import Program
@@ -14,6 +15,7 @@ from tunewell.compiler.target.host import missing_features
 from tunewell.compiler.target.target import Target
 
 EXACT, BF16, STRICT = PRECISIONS = ("fp32", "bf16", "strict")
+_PROMPT = 16  # Tokens
 
 
 def check_precision(precision: object) -> None:
@@ -37,17 +39,8 @@ def compare(rounded: Executable, exact: Executable, points: Points) -> dict[str,
     largest value. It is None if made-up inputs cannot be run here."""
     if missing_features(exact.target):
         return {"name": BF16, "error": None}
-    rng = np.random.default_rng(0)
-    sizes = {s.name: size for s, size in points.unset.items()}
-    sizes |= {s.name: max(given) for s, given in points.given.items()}
-    inputs = {}
-    for spec in exact.inputs:
-        shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]
-        floats = spec.dtype in FLOATS + HALVES
-        drawn = rng.standard_normal(shape) if floats else rng.integers(2, size=shape)
-        inputs[spec.name] = np.asarray(drawn).astype(spec.dtype)
     try:
-        ours, expected = (Program(each).run(inputs).values() for each in (rounded, exact))
+        ours, expected = (_outputs(Program(each), points) for each in (rounded, exact))
     except Error:
         return {"name": BF16, "error": None}
     with np.errstate(all="ignore"):
@@ -58,3 +51,21 @@ def compare(rounded: Executable, exact: Executable, points: Points) -> dict[str,
         ]
     error = float(np.max(errors, initial=0))
     return {"name": BF16, "error": error if np.isfinite(error) else None}
+
+
+def _outputs(program: Program, points: Points) -> list[Array]:
+    """Of made-up inputs, which are the same each time."""
+    rng = np.random.default_rng(0)
+    if "caches" in program.report:
+        ids = rng.integers(int(program.outputs[0].shape[0]), size=_PROMPT + 1)
+        decoder = Decoder(program, len(ids))
+        return [decoder.feed(ids[:-1]), decoder.feed(ids[-1:])]
+    sizes = {s.name: size for s, size in points.unset.items()}
+    sizes |= {s.name: max(given) for s, given in points.given.items()}
+    inputs = {}
+    for spec in program.inputs:
+        shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]
+        floats = spec.dtype in FLOATS + HALVES
+        drawn = rng.standard_normal(shape) if floats else rng.integers(2, size=shape)
+        inputs[spec.name] = np.asarray(drawn).astype(spec.dtype)
+    return list(program.run(inputs).values())

@@ -28,7 +28,7 @@ def _object(path, value):
     yield path
     if inspect.isfunction(value):
         yield from _parameters(path, value)
-    elif value in (tunewell.Program, tunewell.TuneResult, tunewell.te.Tensor):
+    elif value in (tunewell.Decoder, tunewell.Program, tunewell.TuneResult, tunewell.te.Tensor):
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
         for name in {*vars(value), *(field.name for field in fields)}:
             if not name.startswith("_"):

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from tunewell.cli import databases, jobs, models, programs, records, services, tokens
+from tunewell.cli import databases, generation, jobs, models, programs, records, services, tokens
 from tunewell.cli.termination import unwinding_on_signals
 from tunewell.cli.usage import Commands, without_passwords
 from tunewell.compiler.errors import Error
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 for _command in (
     *(models.tune, models.compile, programs.run, programs.bench, programs.export),
-    *(databases.targets, jobs.submit, services.serve, services.worker),
+    *(generation.generate, databases.targets, jobs.submit, services.serve, services.worker),
 ):
     app.command()(_command)
 

@@ -14,6 +14,7 @@ from typer import Option
 from tunewell.cli.files import check_output
 from tunewell.cli.options import (
     Dims,
+    Generate,
     Json,
     Model,
     Precision,
@@ -39,6 +40,7 @@ def submit(
         str | None, Option(metavar="T", help="An id or a CPU name. Default: the workers' own")
     ] = None,
     precision: Precision = "fp32",
+    generate: Generate = False,
     seconds: Annotated[float, Option(metavar="S", help="Tune for this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or for this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -59,6 +61,8 @@ def submit(
     request: dict[str, Any] = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
     request |= {"kind": kind, "threads": threads, "target": target, "precision": precision}
     request |= {"seconds": seconds, "trials": trials, "seed": seed}
+    if generate:  # An older service refuses the field.
+        request["generate"] = True
     if not 0 < seconds < float("inf"):
         raise Error(f"seconds is {seconds}; give a positive number, such as 60")
     if output and detach:

@@ -13,6 +13,7 @@ from tunewell.cli.options import (
     Db,
     Dims,
     External,
+    Generate,
     Json,
     Model,
     Precision,
@@ -35,6 +36,7 @@ def tune(
     target: TargetName = "host",
     external: External = None,
     precision: Precision = "fp32",
+    generate: Generate = False,
     seconds: Annotated[float, Option(metavar="S", help="Stop after this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or after this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -47,7 +49,7 @@ def tune(
     from tunewell.api import plan_and_tune
     from tunewell.database.location import sqlite_path
 
-    options = _model_options(dims, shapes, external, precision)
+    options = _model_options(dims, shapes, external, precision, generate)
     if output:
         check_output(output, model, sqlite_path(db))
     budget = {"seconds": seconds, "trials": trials, "seed": seed}
@@ -76,6 +78,7 @@ def compile(
     target: TargetName = "host",
     external: External = None,
     precision: Precision = "fp32",
+    generate: Generate = False,
     missing: Annotated[
         Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
     ] = "default",
@@ -90,7 +93,7 @@ def compile(
     """Compile a model with the best schedules in the database."""
     from tunewell.database.location import sqlite_path
 
-    options = _model_options(dims, shapes, external, precision)
+    options = _model_options(dims, shapes, external, precision, generate)
     options |= {"db": db, "threads": threads, "target": target, "missing": missing}
     check_output(output, model, sqlite_path(db), lock, write_lock)
     if write_lock:
@@ -104,10 +107,10 @@ def compile(
 
 
 def _model_options(
-    dims: Dims, shapes: Shapes, external: External, precision: str
+    dims: Dims, shapes: Shapes, external: External, precision: str, generate: bool
 ) -> dict[str, Any]:
     sizes = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
-    return {"external": external, "precision": precision, **sizes}
+    return {"external": external, "precision": precision, "generate": generate, **sizes}
 
 
 def _announce(program: "tunewell.Program", output: Path, quiet: bool) -> dict[str, Any]:

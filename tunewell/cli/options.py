@@ -69,6 +69,9 @@ Precision = Annotated[
         "only: no fast algorithm"
     ),
 ]
+Generate = Annotated[
+    bool, Option("--generate", help="Compile a language model for generating text, with its cache")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output")]
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import tunewell
+from tunewell.cli import decoding
 from tunewell.cli.files import check_output, read_arrays, write_arrays
 from tunewell.cli.options import Json, ProgramFile, parse_dims
 from tunewell.cli.output import answer, print_json, print_table
@@ -24,11 +25,11 @@ def run(
     threads: _Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Run a program once."""
+    """Run a program once. One that generates text needs only input_ids."""
     check_output(outputs, file, inputs)
     program, given = tunewell.load(file, threads=threads), read_arrays(inputs)
     with naming(str(inputs)):
-        results = program.run(given)
+        results = decoding.run(program, given) if "caches" in program.report else program.run(given)
     write_arrays(outputs, results)
     arrays = [{"name": n, "dtype": a.dtype.name, "shape": a.shape} for n, a in results.items()]
     if as_json:
@@ -51,26 +52,38 @@ def bench(
     repeats: Annotated[int, Option(metavar="N", min=1, max=100_000, help="Runs to time")] = 50,
     as_json: Json = False,
 ) -> None:
-    """Time a program, and each of its kernels."""
+    """Time a program, and each of its kernels. For text, a run decodes a token after a prompt."""
     sizes = parse_dims(dims)
     if inputs and sizes:
         raise Error("the arrays of --inputs have sizes of their own; leave out --dim")
     program = tunewell.load(file, threads=threads)
-    arrays = read_arrays(inputs) if inputs else _made_up_inputs(program, sizes)
-    # Profiling comes first, and so warms up for the timing.
-    with naming(str(inputs or "with made-up inputs")):
-        times = program.profile(arrays, repeats)
-    runs = timeit.repeat(lambda: program.run(arrays), number=1, repeat=repeats)
-    latency, total = statistics.median(runs), sum(times)
+    given, place = read_arrays(inputs) if inputs else None, str(inputs or "with made-up inputs")
+    rates: dict[str, float] = {}
+    if "caches" in program.report:
+        with naming(place):
+            ids = decoding.made_up_prompt(sizes) if given is None else decoding.prompt_in(given)
+            latency, rates = decoding.time_tokens(program, ids, repeats)
+        step = {"length": 1, "past": len(ids), "capacity": len(ids) + 1}
+        times = program.profile(_made_up_inputs(program, step), repeats)
+    else:
+        arrays = _made_up_inputs(program, sizes) if given is None else given
+        # Profiling comes first, and so warms up for the timing.
+        with naming(place):
+            times = program.profile(arrays, repeats)
+        runs = timeit.repeat(lambda: program.run(arrays), number=1, repeat=repeats)
+        latency = statistics.median(runs)
+    total = sum(times)
     kernels = [
         {**kernel, "seconds": seconds, "share": seconds / total if total else 0.0}
         for kernel, seconds in zip(program.report["kernels"], times, strict=True)
     ]
     if as_json:
-        print_json({"seconds": latency, "threads": program.threads, "kernels": kernels})
+        print_json({"seconds": latency, "threads": program.threads, "kernels": kernels, **rates})
     else:
         print_table([_row(kernel) for kernel in kernels])
         print(f"Median of {repeats} runs: {latency * 1e3:.3f} ms (threads: {program.threads})")
+        if rates:
+            print(decoding.SUMMARY.format_map(rates))
 
 
 def export(

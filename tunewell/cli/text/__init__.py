@@ -1,0 +1,1 @@
+"""What lies between a person's text and a decoder's tokens, for `tunewell generate`."""

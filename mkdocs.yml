@@ -19,6 +19,7 @@ nav:
       - guide/running.md
       - guide/dynamic.md
       - guide/quantised.md
+      - guide/generating.md
       - guide/deploying.md
       - guide/database.md
       - guide/service.md

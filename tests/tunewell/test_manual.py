@@ -1,6 +1,6 @@
 """The manual's examples, on a small model that has the inputs which they name.
 
-The pages on TE, graphs and the service have their tests beside those parts.
+The pages on TE, graphs, generating and the service have their tests beside those parts.
 """
 
 import os
@@ -20,7 +20,12 @@ from tests.tunewell.manual import PATH, ROOT, blocks
 from tools import docs
 
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
-ELSEWHERE = ("docs/guide/te.md", "docs/guide/graph.md", "docs/tutorial.md")
+ELSEWHERE = (
+    "docs/guide/te.md",
+    "docs/guide/graph.md",
+    "docs/guide/generating.md",
+    "docs/tutorial.md",
+)
 IDS = np.array([[1, 7, 2] * 43])[:, :128]
 INPUTS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS)}
 

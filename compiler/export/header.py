@@ -6,9 +6,10 @@ from enum import IntEnum
 from string import Template
 
 from tunewell.compiler.runtime.executable import Executable, TensorSpec
+from tunewell.compiler.tir.index import MAX_DIMENSION
 
-FUNCTIONS = ("open", "open_mapped", "run", "close", "message")
-TABLES = ("inputs", "outputs")
+_SYMBOLS = ("open", "open_mapped", "run", "close", "message", "inputs", "outputs")
+_DECODER_SYMBOLS = tuple(f"decoder_{n}" for n in ("open", "feed", "rewind", "length", "close"))
 # The words of a tensor.
 DATA, BYTES, SHAPE = range(3)
 
@@ -22,9 +23,12 @@ class CStatus(IntEnum):
     NO_WEIGHTS = 5
     BAD_WEIGHTS = 6
     WRONG_CPU = 7
+    BAD_TOKEN = 8
+    TOO_LONG = 9
+    BAD_LENGTH = 10
 
 
-MESSAGES = {
+_MESSAGES = {
     CStatus.OK: "success",
     CStatus.BAD_ARGUMENT: (
         "a pointer is null or unaligned, or the thread count or TUNEWELL_MEMORY_LIMIT is invalid"
@@ -35,6 +39,11 @@ MESSAGES = {
     CStatus.NO_WEIGHTS: "the weights file cannot be opened",
     CStatus.BAD_WEIGHTS: "the weights file is damaged, or comes from another export",
     CStatus.WRONG_CPU: "this CPU lacks instructions that the model was compiled for",
+}
+_DECODER_MESSAGES = {
+    CStatus.BAD_TOKEN: "a token is outside the model's vocabulary; use the model's own tokenizer",
+    CStatus.TOO_LONG: "the tokens do not fit in max_length; rewind, or open a larger decoder",
+    CStatus.BAD_LENGTH: "max_length, the token count or the length to rewind to is out of range",
 }
 
 _HEADER = Template("""\
@@ -94,7 +103,7 @@ void ${name}_close(${name}_handle *handle);
 
 /* What a status means. */
 const char *${name}_message(int status);
-
+$decoder
 #ifdef __cplusplus
 }
 #endif
@@ -102,16 +111,65 @@ const char *${name}_message(int status);
 #endif
 """)
 
+_DECODER = Template("""
+enum { ${NAME}_VOCABULARY = $vocabulary };
+
+/* One sequence, with its cache. Several decoders may share a handle and run at once, but each takes
+ * one call at a time. Close them before their handle. */
+typedef struct ${name}_decoder ${name}_decoder;
+
+/* Makes room for `max_length` tokens, which is from 1 to $most. */
+int ${name}_decoder_open(${name}_handle *handle, int64_t max_length, ${name}_decoder **decoder);
+
+/* Appends one or more tokens, and writes the last position's ${NAME}_VOCABULARY logits. After a
+ * failure, the decoder and the logits are as they were. */
+int ${name}_decoder_feed(${name}_decoder *decoder, const int64_t *ids, int64_t count,
+    float *logits);
+
+/* Keeps the first `length` tokens, so that another continuation can share them. */
+int ${name}_decoder_rewind(${name}_decoder *decoder, int64_t length);
+
+/* The tokens in its cache. Null has none. */
+int64_t ${name}_decoder_length(const ${name}_decoder *decoder);
+
+/* It takes null too. */
+void ${name}_decoder_close(${name}_decoder *decoder);
+""")
+
+
+def has_decoder(executable: Executable) -> bool:
+    return "caches" in executable.report
+
+
+def vocabulary(executable: Executable) -> int:
+    return int(executable.outputs[0].shape[0])
+
+
+def symbols(executable: Executable) -> tuple[str, ...]:
+    """Those that the header declares, without the model's name."""
+    return _SYMBOLS + _DECODER_SYMBOLS if has_decoder(executable) else _SYMBOLS
+
+
+def messages(executable: Executable) -> dict[CStatus, str]:
+    """Of the statuses that the library can give."""
+    return _MESSAGES | _DECODER_MESSAGES if has_decoder(executable) else _MESSAGES
+
 
 def max_rank(executable: Executable) -> int:
     return max([1, *(len(spec.shape) for spec in (*executable.inputs, *executable.outputs))])
 
 
 def header_text(executable: Executable, name: str) -> str:
-    statuses = (f"    {name.upper()}_{s.name} = {s.value} /* {MESSAGES[s]} */" for s in CStatus)
+    names, decoder = {"name": name, "NAME": name.upper()}, ""
+    if has_decoder(executable):
+        decoder = _DECODER.substitute(names, vocabulary=vocabulary(executable), most=MAX_DIMENSION)
+    statuses = (
+        f"    {name.upper()}_{status.name} = {status.value} /* {text} */"
+        for status, text in messages(executable).items()
+    )
     return _HEADER.substitute(
-        name=name,
-        NAME=name.upper(),
+        names,
+        decoder=decoder,
         cpu=_quoted(executable.target.cpu),
         threads=executable.target.threads,
         inputs=_listed(executable.inputs),

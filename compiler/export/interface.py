@@ -6,8 +6,17 @@ from collections.abc import Sequence
 from tunewell.compiler.codegen.builder import Value, integer
 from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.export.cpu_check import cpu_check_text
+from tunewell.compiler.export.decoder import decoder_functions
 from tunewell.compiler.export.function import NULL, CFunction, c_int, c_string
-from tunewell.compiler.export.header import BYTES, DATA, MESSAGES, SHAPE, CStatus, max_rank
+from tunewell.compiler.export.header import (
+    BYTES,
+    DATA,
+    SHAPE,
+    CStatus,
+    has_decoder,
+    max_rank,
+    messages,
+)
 from tunewell.compiler.export.memory import memory_text
 from tunewell.compiler.export.weights import (
     Fingerprint,
@@ -66,6 +75,8 @@ class Interface:
             *(self._new_frame, self._free_frame, self._run_frame, self._watch_forks),
         )
         functions = [self._open(False), self._open(True), *(write() for write in writers)]
+        if has_decoder(executable):
+            functions += decoder_functions(executable, self._imports)
         tables = [
             self._table("inputs", executable.inputs),
             self._table("outputs", executable.outputs),
@@ -140,7 +151,7 @@ class Interface:
     def _message(self) -> str:
         f, status = CFunction(self._imports), Value("%status", "int32")
         message = c_string("no such status", self._constants)
-        for code, text in MESSAGES.items():
+        for code, text in messages(self._executable).items():
             is_it = f.binary("icmp eq", status, c_int(code))
             message = f.select(is_it, c_string(text, self._constants), message)
         return f.returning(message, "public_message", status)

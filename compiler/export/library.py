@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.export import elf
-from tunewell.compiler.export.header import FUNCTIONS, TABLES, header_text
+from tunewell.compiler.export.header import header_text, symbols
 from tunewell.compiler.export.interface import Interface
 from tunewell.compiler.export.weights import fingerprint, padding
 from tunewell.compiler.runtime.executable import Executable, kernel_symbol
@@ -71,7 +71,7 @@ def _object_file(executable: Executable, name: str) -> bytes:
     # A CPU that lacks the target's instructions must get as far as saying so.
     baseline = replace(executable.target, features=())
     interface = Interface(executable, fingerprint(executable.weights)).text
-    public = {f"public_{each}": f"{name}_{each}" for each in (*FUNCTIONS, *TABLES)}
+    public = {f"public_{each}": f"{name}_{each}" for each in symbols(executable)}
     objects = [
         (compile_module(interface, baseline), public),
         (compile_module(runtime_text(baseline.arch), baseline), {}),

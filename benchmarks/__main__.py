@@ -16,6 +16,7 @@ from benchmarks import (
     start_up,
     tables,
 )
+from benchmarks.language import decoding
 from benchmarks.results import Options, Row
 from tools import docs
 from tunewell.compiler.target.host import host_target
@@ -23,6 +24,7 @@ from tunewell.compiler.target.host import host_target
 BENCHMARKS: dict[str, Callable[[str, Options], Iterator[Row]]] = {
     **dict.fromkeys(models.MODELS, networks.measure),
     **dict.fromkeys(dynamic.CASES, dynamic.measure),
+    **dict.fromkeys(decoding.CASES, decoding.measure),
     "halves": halves.measure,
     "scaling": scaling.measure,
     "start-up": start_up.measure,

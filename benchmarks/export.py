@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 
-from benchmarks.models import DYNAMIC_RESNET, MODELS, cached, inputs
+from benchmarks.models import DYNAMIC_RESNET, EXPORTED_SMOLLM, MODELS, SMOLLM, cached, inputs
 
 _OUTPUTS = {
     "bert-base": ("last_hidden_state", "pooler_output"),
@@ -36,6 +36,32 @@ def export(name: str, path: Path, *, dynamo: bool = True) -> None:
         output_names=outputs,
         dynamic_shapes=(({0: "batch", 2: "height", 3: "width"},),) if dynamic else None,
         dynamo=dynamo,
+        external_data=False,
+        verbose=False,
+    )
+    partial.replace(path)
+
+
+def export_with_cache(repository: str, path: Path) -> None:
+    """A language model, with the inputs and outputs that Optimum's exports have too."""
+    partial = path.with_suffix(".partial")
+    network = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
+    config, new, old = network.config, 3, 5
+    parts = [f"{n}.{part}" for n in range(config.num_hidden_layers) for part in ("key", "value")]
+    examples = {
+        "input_ids": torch.zeros((1, new), dtype=torch.int64),
+        "attention_mask": torch.ones((1, old + new), dtype=torch.int64),
+        "position_ids": torch.arange(old, old + new)[None],
+    }
+    past = [torch.zeros(1, config.num_key_value_heads, old, config.head_dim) for _ in parts]
+    length, total = {1: "sequence_length"}, {1: "total_sequence_length"}
+    torch.onnx.export(
+        _WithCache(network).eval(),
+        (*examples.values(), past),
+        partial,
+        input_names=[*examples, *(f"past_key_values.{part}" for part in parts)],
+        output_names=["logits", *(f"present.{part}" for part in parts)],
+        dynamic_shapes=(length, total, length, [{2: "past_sequence_length"} for _ in parts]),
         external_data=False,
         verbose=False,
     )
@@ -102,6 +128,21 @@ class _Decoder(torch.nn.Module):
         return {"logits": self.head(self.decoder(**arguments, use_cache=False).last_hidden_state)}
 
 
+class _WithCache(torch.nn.Module):
+    """Every new token's logits, and each layer's keys and values with theirs appended."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(
+        self, ids: torch.Tensor, mask: torch.Tensor, places: torch.Tensor, past: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
+        logits = self.network(ids, mask, places, past_key_values=cache, use_cache=True).logits
+        return [logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))]
+
+
 class _Positional(torch.nn.Module):
     """The exporters take and give tuples, where the library has keywords and records."""
 
@@ -118,8 +159,14 @@ class _Positional(torch.nn.Module):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.export")
-    parser.add_argument("model", choices=[*MODELS, DYNAMIC_RESNET])
+    parser.add_argument("model", choices=[*MODELS, DYNAMIC_RESNET, EXPORTED_SMOLLM])
     parser.add_argument("file", nargs="?", type=Path, help="default: the benchmark's cache")
     parser.add_argument("--torchscript", action="store_true", help="use the older exporter")
     options = parser.parse_args()
-    export(options.model, options.file or cached(options.model), dynamo=not options.torchscript)
+    file = options.file or cached(options.model)
+    if options.model != EXPORTED_SMOLLM:
+        export(options.model, file, dynamo=not options.torchscript)
+    elif options.torchscript:
+        parser.error(f"{EXPORTED_SMOLLM} needs the newer exporter; leave out --torchscript")
+    else:
+        export_with_cache(SMOLLM, file)

@@ -44,6 +44,7 @@ WIDER = {
 QUANTISED = {f"{name}-int8": (HEADLINE | WIDER)[name] for name in (*HEADLINE, "bert-base")}
 MODELS = HEADLINE | OTHERS | WIDER | QUANTISED
 DYNAMIC_RESNET = "resnet-18-dynamic"
+SMOLLM, EXPORTED_SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm-exported"
 _VOCABULARY = 30522
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from benchmarks.models import HEADLINE
 from benchmarks.results import Row
 
+_DECODERS = {"tunewell": "Tunewell", "genai": "GenAI", "llama.cpp": "llama.cpp"}
+
 
 def ratio(row: Row) -> float:
     """Tunewell's speed over the faster peer's: tuned, if it was."""
@@ -60,6 +62,49 @@ def _dynamic(row: Row) -> dict[str, str]:
     }
 
 
+def _language(row: Row) -> dict[str, str]:
+    return {
+        "Model": row["name"],
+        "Prompt": f"{row['sizes']:,}",
+        "Threads": str(row["threads"]),
+        "Prefill": f"{row['speedup']['prefill']:.2f}x",
+        "Decoding": f"{row['speedup']['decoding']:.2f}x",
+        **{title: _rates(row, key) for key, title in _DECODERS.items()},
+        "Share of bandwidth": f"{row['share']:.0%} of {row['bandwidth']:.0f} GB/s",
+        "Tuning, s": f"{row['seconds']:.0f}" if row["seconds"] else "",
+        "Rounds": str(row["rounds"]),
+    }
+
+
+def _rates(row: Row, runtime: str) -> str:
+    if runtime not in row["rates"]:
+        return "absent" if runtime in row["absent"] else ""
+    return "{prefill:,.0f} / {decoding:.1f}".format(**row["rates"][runtime])
+
+
+def _perplexity(row: Row) -> dict[str, str]:
+    ours, theirs = row["perplexity"]["tunewell"], row["perplexity"]["onnxruntime"]
+    return {
+        "Model": row["name"],
+        "Tokens": f"{row['tokens']:,}",
+        "Tunewell": f"{ours:.3f}",
+        "ONNX Runtime": f"{theirs:.3f}",
+        "Difference": f"{ours / theirs - 1:+.2%}",
+    }
+
+
+def _language_costs(row: Row) -> dict[str, str]:
+    return {
+        "Model": row["name"],
+        "Threads": str(row["threads"]),
+        "ONNX file, MB": f"{row['mb']['file']:,.0f}",
+        "Compile, s": f"{row['compile']:.1f}",
+        "Compiling, MB": f"{row['mb']['compiling']:,.0f}",
+        "Generating, MB": f"{row['mb']['generating']:,.0f}",
+        "Its cache, MB": f"{row['mb']['cache']:,.0f}",
+    }
+
+
 def _halves(row: Row) -> dict[str, str]:
     return {
         "Model and weights": row["name"],
@@ -97,6 +142,9 @@ TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "int8": ("models", _int8),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
+    "language": ("language", _language),
+    "perplexity": ("perplexity", _perplexity),
+    "language-costs": ("language-costs", _language_costs),
     "halves": ("halves", _halves),
     "scaling": ("scaling", _scaling),
     "start-up": ("start-up", _start_up),

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import median
 
 import numpy as np
@@ -22,14 +22,19 @@ def time_in_turns(
     pause: float = _PAUSE_SECONDS,
 ) -> dict[str, list[float]]:
     """Each contender's median seconds a call, in each round after one to warm up."""
-    names = list(contenders)
-    times: dict[str, list[float]] = {name: [] for name in names}
-    for count in range(rounds + 1):
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for name in turns(list(contenders), rounds + 1, pause):
+        times[name].append(_turn(contenders[name], turn))
+    return {name: seconds[1:] for name, seconds in times.items()}
+
+
+def turns(names: list[str], rounds: int, pause: float = _PAUSE_SECONDS) -> Iterator[str]:
+    """Whose turn it is, after a pause. Each round starts with the next name."""
+    for count in range(rounds):
         first = count % len(names)
         for name in names[first:] + names[:first]:
             time.sleep(pause)
-            times[name].append(_turn(contenders[name], turn))
-    return {name: seconds[1:] for name, seconds in times.items()}
+            yield name
 
 
 def speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:

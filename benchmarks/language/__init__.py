@@ -1,0 +1,1 @@
+"""Language models that generate tokens, beside ONNX Runtime GenAI and llama.cpp."""

@@ -38,7 +38,9 @@ def _resident(process: int | str) -> Iterator[int]:
         yield _status_bytes(process, "VmRSS")
         for task in Path(f"/proc/{process}/task").iterdir():
             for child in (task / "children").read_text().split():
-                yield from _resident(child)
+                # Until it starts its own program, a child reports its parent's pages.
+                if Path(f"/proc/{child}/cmdline").read_bytes() != (task / "cmdline").read_bytes():
+                    yield from _resident(child)
 
 
 def _status_bytes(process: int | str, field: str) -> int:

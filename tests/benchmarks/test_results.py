@@ -22,3 +22,17 @@ def test_one_row_is_measured_again_alone(tmp_path):
     assert "1.75x" in line and "new" in line
     drawn = ElementTree.fromstring(chart.chart("Some CPU (R)", stored["Some CPU (R)"]))
     assert {"a<b", "1.75x untuned"} <= set(drawn.itertext())
+
+
+def test_a_language_row_says_which_peer_was_absent():
+    rates = {"prefill": 1200.0, "decoding": 150.0}
+    figures = {
+        "speedup": {"prefill": 1.0, "decoding": 1.0},
+        "rates": {"tunewell": rates, "genai": rates},
+        "share": 0.5,
+        "bandwidth": 25.0,
+    }
+    common = row("m", 1, 1.0, "new") | figures | {"table": "language", "sizes": 128}
+    rows = [common | {"absent": ["llama.cpp"]}, common | {"absent": []}]
+    wanted, unwanted = tables.table("language", rows).splitlines()[2:]
+    assert "1,200 / 150.0" in wanted and "absent" in wanted and "absent" not in unwanted

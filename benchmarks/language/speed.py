@@ -2,21 +2,19 @@
 
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import numpy as np
 
+from benchmarks.bandwidth import Reader
 from benchmarks.language.runtimes import Stream
 from benchmarks.results import Row, significant
 from benchmarks.timing import speedup, turns
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.runtime.memory import aligned_empty
 
 DECODED = 24
 _PHASES = "prefill", "decoding"
 _WARM_TOKENS = 8
-_READ_BYTES, _READS = 1 << 30, 3
 _MEMORY = "memory"
 
 # Seconds a token in each round, by phase.
@@ -40,11 +38,10 @@ def compare(
         for setting in own.values()
     }
     times = {key: {phase: list[float]() for phase in _PHASES} for key in streams}
-    memory, bandwidths = aligned_empty((_READ_BYTES // 4,), "uint32"), []
-    memory.fill(1)
+    memory, bandwidths = Reader(threads), []
     for key in turns([*streams, _MEMORY], rounds):
         if key == _MEMORY:
-            bandwidths.append(_bytes_per_second(memory, threads))
+            bandwidths.append(memory.bytes_per_second())
         else:
             for phase, seconds in _turn(streams[key], tokens).items():
                 times[key][phase].append(seconds)
@@ -88,14 +85,3 @@ def _turn(stream: Stream, tokens: Array) -> dict[str, float]:
         stamps.append(time.perf_counter())
     first, *others = np.diff(stamps).tolist()
     return {"prefill": first / prompt, "decoding": median(others)}
-
-
-def _bytes_per_second(memory: Array, threads: int) -> float:
-    """At best. NumPy reads each part with vector loads, and without the interpreter's lock."""
-    times = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(_READS):
-            started = time.perf_counter()
-            list(pool.map(np.max, np.array_split(memory, threads)))
-            times.append(time.perf_counter() - started)
-    return memory.nbytes / min(times)

@@ -25,7 +25,9 @@ def describe(decisions: Decisions, target: Target) -> dict[str, Any]:
     makers = {node: position for position, each in enumerate(subgraphs) for node in each.exits}
     for kernel, subgraph in zip(kernels, subgraphs, strict=True):
         kernel["inputs"] = _inputs(subgraph, makers)
-    state = {"caches": own} if (own := decisions.graph.attrs.get("caches")) else {}
+    state = {
+        key: own for key in ("caches", "thresholds") if (own := decisions.graph.attrs.get(key))
+    }
     return {"target": target.id, "threads": target.threads, "kernels": kernels, **state}
 
 

@@ -1,7 +1,7 @@
 """Generating tokens with a program that was compiled with `generate=True`."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from threading import Lock
 
 import numpy as np
@@ -32,6 +32,9 @@ class Decoder:
         self._caches = [aligned_empty((self._capacity, *row), "float32") for row in rows]
         self._program, self._length, self._feeding = program, 0, Lock()
         self._vocabulary = int(program.outputs[0].shape[0])
+        self._thresholds: Sequence[int] = program.report.get("thresholds", ())
+        self._ids = np.empty(self._capacity, "int64")
+        self._filled_for: int | None = None  # The room that the cache's rows were computed for
 
     @property
     def length(self) -> int:
@@ -49,14 +52,18 @@ class Decoder:
         If that fails, the decoder stays as it was.
         """
         with self._feeding:
-            tokens, length = self._checked(ids), self._length
-            for first in range(0, len(tokens), CHUNK):
-                chunk = tokens[None, first : first + CHUNK]
-                sizes = {"length": chunk.size, "past": length, "capacity": self._capacity}
+            tokens, start = self._checked(ids), self._length
+            end = start + len(tokens)
+            self._ids[start:end] = tokens
+            room = min([self._capacity, *(each for each in self._thresholds if each >= end)])
+            if room != self._filled_for:
+                start, self._filled_for = 0, None
+            for past in range(start, end, CHUNK):
+                chunk = self._ids[None, past : min(past + CHUNK, end)]
+                sizes = {"length": chunk.size, "past": past, "capacity": room}
                 # No element of the second input is read, so any array stands for it.
                 [logits] = self._program._run_unchecked([chunk, chunk, *self._caches], sizes)
-                length += chunk.size
-            self._length = length
+            self._length, self._filled_for = end, room
             return logits
 
     def rewind(self, length: int) -> None:
@@ -120,4 +127,4 @@ class Decoder:
                 f"{tokens.size:,} more tokens after {self._length:,} are past the decoder's "
                 f"max_length of {self._capacity:,}; rewind it, or make one with a larger max_length"
             )
-        return tokens.astype("int64")
+        return tokens

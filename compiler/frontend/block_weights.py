@@ -1,12 +1,13 @@
 """Block-quantised weights, from the order of a file into that of `ops/blocks.py`."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from math import prod
 
 import numpy as np
 
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.graph.matching import shape_of
+from tunewell.compiler.graph.matching import is_call, shape_of
 from tunewell.compiler.graph.nodes import Call, Constant, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.blocks import BLOCK_GATHER, BLOCK_MATMUL, PANEL, shift_of
@@ -34,17 +35,33 @@ class BlockWeights:
     def gathered(self, rows: Node) -> Node:
         return Call(BLOCK_GATHER, (rows, *self.arrays), {**self._attrs, "depth": self.depth})
 
+    def whole(self) -> Node:
+        """As float32[columns, depth]. A product finds the packed weights again with `behind`."""
+        return self.gathered(call("arange", count=self.columns))
+
     @property
     def _attrs(self) -> dict[str, int]:
         return {"bits": self.bits, "zero": self.zero, "columns": self.columns}
+
+
+def behind(matrix: Node) -> BlockWeights | None:
+    """The weights whose transpose a matrix is."""
+    turned = False
+    while is_call(matrix, "transpose"):
+        turned ^= tuple(matrix.attrs["order"]) == (1, 0)
+        matrix = matrix.args[0]
+    if not (turned and is_call(matrix, BLOCK_GATHER.name) and is_call(matrix.args[0], "arange")):
+        return None
+    arrays = tuple(each for each in matrix.args if isinstance(each, Constant))
+    weights = BlockWeights(arrays, **matrix.attrs)
+    return weights if shape_of(matrix)[0] == weights.columns else None
 
 
 class Arranger:
     """Arranges each of a model's arrays once, however many nodes read it, and in whatever shape."""
 
     def __init__(self) -> None:
-        # The source stays alive beside its result, so that no other array takes its address.
-        self._known: dict[object, tuple[Array, Constant]] = {}
+        self._known: dict[object, Constant] = {}
 
     def weights(
         self, packed: Array, scales: Array, zeros: Array | int, bits: int, size: int, depth: int
@@ -54,17 +71,20 @@ class Arranger:
         row_bytes = scales.shape[1] * size * bits // 8
         arrays = [self._once(packed, bits, row_bytes), self._once(scales)]
         if not isinstance(zeros, int):
-            arrays, zeros = [*arrays, Constant(_in_panels(zeros))], 0
+            arrays, zeros = [*arrays, self._once(zeros)], 0
         return BlockWeights(tuple(arrays), bits, zeros, len(packed), depth)
 
     def _once(self, data: Array, *packing: int) -> Constant:
-        key = data.ctypes.data, data.shape, data.strides, data.dtype, packing
+        # By content, since each reader of an array may have widened or turned it for itself.
+        digest = sha256(np.ascontiguousarray(data).view("uint8").data).digest()
+        key = digest, data.shape, data.dtype, packing
         if key not in self._known:
-            self._known[key] = (
-                data,
-                Constant(_words(data, *packing) if packing else _in_panels(data)),
-            )
-        return self._known[key][1]
+            self._known[key] = Constant(_words(data, *packing) if packing else _in_panels(data))
+        return self._known[key]
+
+
+def is_block_size(size: object) -> bool:
+    return isinstance(size, int) and size >= 16 and size.bit_count() == 1
 
 
 def unpacked(packed: Array, bits: int, count: int) -> Array:

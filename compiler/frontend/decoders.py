@@ -11,13 +11,17 @@ of memory, so kernels read it where it lies and know nothing of the capacity.
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, number
+from tunewell.compiler.frontend.long_contexts import choosing_by
 from tunewell.compiler.frontend.sizes import Declared, tuned_sizes
 from tunewell.compiler.graph.dataflow import kind_of
 from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import (
     Call,
+    Constant,
     Function,
     Node,
     Tuple,
@@ -36,6 +40,7 @@ from tunewell.compiler.tir.index import Dim, Symbol, dim, index
 
 _LENGTH, _PAST, _CAPACITY = (index(Symbol(name)) for name in ("length", "past", "capacity"))
 _MASK, _POSITIONS = "attention_mask", "position_ids"
+_BRANCH = "use_cache_branch"  # Optimum's merged files have a graph with a past, and one without.
 _CACHE_NAME = re.compile(r"past(_key_values|_keys?|_values?)?([._].*)?")
 _EXPORT = "export it with its cache, as past_key_values inputs and present outputs"
 _MOST_STEPS = 16  # From the logits back to the product that makes them
@@ -59,10 +64,17 @@ def decoder_shapes(declared: Mapping[str, Declared]) -> dict[str, tuple[Dim, ...
         raise Error(f"the model has no key-value cache, so it cannot generate; {_EXPORT}")
     if TOKENS not in declared:
         raise Error(f"the model has no input {TOKENS!r}; export a decoder-only model of text")
+    if isinstance(length := (declared[TOKENS] or [None])[-1], int):
+        raise Error(
+            f"the model's {TOKENS!r} has the fixed length {length}, so it cannot take both a "
+            "prompt and single tokens; export it with a dynamic length"
+        )
     shapes: dict[str, tuple[Dim, ...]] = {}
     for name, own in declared.items():
         if name in (TOKENS, _POSITIONS, _MASK):
             shapes[name] = 1, dim(_PAST + _LENGTH if name == _MASK else _LENGTH)
+        elif name == _BRANCH:
+            shapes[name] = (1,) * len([1] if own is None else own)
         elif _CACHE_NAME.fullmatch(name) and own and len(own) == 4:
             heads, size = (
                 n if isinstance(n, int) else index(Symbol(f"{name}[{axis}]"))
@@ -77,6 +89,12 @@ def decoder_shapes(declared: Mapping[str, Declared]) -> dict[str, tuple[Dim, ...
     return shapes
 
 
+def decoder_values(params: Sequence[Var]) -> dict[Node, Node]:
+    """The inputs that are the same in every run. A prompt is run after an empty past."""
+    kinds = {param: tensor_type(param) for param in params if param.name == _BRANCH}
+    return {param: Constant(np.ones(k.fixed_shape, k.dtype)) for param, k in kinds.items()}
+
+
 def for_generation(model: Function) -> Function:
     """From the graph that was imported with `decoder_shapes`."""
     assert isinstance(model.body, Tuple)
@@ -84,7 +102,12 @@ def for_generation(model: Function) -> Function:
     results = dict(zip(model.attrs["outputs"], model.body.fields, strict=True))
     logits = results.get(LOGITS, model.body.fields[0])
     tokens = Var(TOKENS, TensorType((1, _LENGTH), "int64"))
-    new, caches = _derived(given, tokens), list[Var]()
+    new, caches = _derived(given, tokens) | decoder_values(model.params), list[Var]()
+    if _BRANCH in given and not any(map(_compares_positions, post_order([logits]))):
+        raise Error(
+            f"the model's branch for {_BRANCH} has no causal mask, so it cannot take a prompt; "
+            "export it again as one graph, which takes any number of tokens after its past"
+        )
     presents = {_source(result) for result in model.body.fields}
     for node in post_order([logits]):
         past = _source(node.args[0]) if is_call(node, "concat") else None
@@ -100,10 +123,11 @@ def for_generation(model: Function) -> Function:
         return found
 
     body = _last_row(rewrite(Function((), logits), rule).body)
+    body, thresholds = choosing_by(body, dim(_PAST + _LENGTH), _CAPACITY)
     params = tokens, Var(PAST, TensorType((_PAST, 0), "uint8")), *caches
     _check_inputs(body, params, caches)
     attrs = {"outputs": (LOGITS,), "caches": tuple(cache.name for cache in caches)}
-    return Function(params, Tuple((body,)), attrs)
+    return Function(params, Tuple((body,)), {**attrs, "thresholds": thresholds})
 
 
 def _derived(given: Mapping[str, Var], tokens: Var) -> dict[Node, Node]:
@@ -120,9 +144,17 @@ def _derived(given: Mapping[str, Var], tokens: Var) -> dict[Node, Node]:
     }
 
 
+def _compares_positions(node: Node) -> bool:
+    """Whether it may be a causal mask: a comparison, or a part of a table, for pairs of tokens."""
+    if not is_call(node, "less", "less_equal", "slice", "dynamic_slice"):
+        return False
+    own, source = (sum(not isinstance(n, int) for n in shape_of(x)) for x in (node, node.args[0]))
+    return own > 1 and (source < own or is_call(node, "less", "less_equal"))
+
+
 def _source(node: Node) -> Node:
-    """What a value is, behind checks of its shape and changes of its type."""
-    while is_call(node, "expect_shape", "expect_sizes", "cast"):
+    """What a value is, behind checks of its shape, changes of its type, and joins with nothing."""
+    while is_call(node, "expect_shape", "expect_sizes", "cast", "concat") and len(node.args) == 1:
         node = node.args[0]
     return node
 

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.folders import belongs_to
+from tunewell.compiler.frontend.nibbles import Nibbles
 from tunewell.compiler.graph.limits import check_tensor
 from tunewell.compiler.limits import MAX_SPARSE_BYTES
 
@@ -146,6 +147,22 @@ def read_tensor(
     if isinstance(tensor, onnx.SparseTensorProto):
         return _dense(tensor, model_path)
     return _stored(tensor, model_path)
+
+
+def read_nibbles(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, model_path: Path | None
+) -> Nibbles | None:
+    """None for a tensor of any other type than int4 and uint4."""
+    codes = onnx.TensorProto.INT4, onnx.TensorProto.UINT4
+    if not isinstance(tensor, onnx.TensorProto) or tensor.data_type not in codes:
+        return None
+    check_tensor(shape := tuple(tensor.dims), "uint8")
+    if min(shape, default=0) < 0:
+        raise _damaged(ValueError("a size is negative"))
+    stored = onnx.TensorProto()
+    stored.CopyFrom(tensor)
+    stored.data_type, stored.dims[:] = onnx.TensorProto.UINT8, [(prod(shape) + 1) // 2]
+    return Nibbles(_stored(stored, model_path), shape, tensor.data_type == codes[0])
 
 
 def _dense(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:

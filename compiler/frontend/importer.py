@@ -14,7 +14,7 @@ from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import custom_call, is_custom
-from tunewell.compiler.frontend.decoders import decoder_shapes, for_generation
+from tunewell.compiler.frontend.decoders import decoder_shapes, decoder_values, for_generation
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.functions import (
     Functions,
@@ -25,7 +25,7 @@ from tunewell.compiler.frontend.functions import (
 )
 from tunewell.compiler.frontend.halves import HALF_CODES, as_stored, computable, result_halves
 from tunewell.compiler.frontend.knowledge import Knowledge
-from tunewell.compiler.frontend.onnx_node import TAKE_SEQUENCES, OnnxNode
+from tunewell.compiler.frontend.onnx_node import TAKE_NIBBLES, TAKE_SEQUENCES, OnnxNode
 from tunewell.compiler.frontend.parameters import InputsNeeded, ValueNeeded, parameters_behind
 from tunewell.compiler.frontend.scope import Scope, needed_nodes, reads, subgraphs
 from tunewell.compiler.frontend.signatures import (
@@ -79,10 +79,9 @@ def import_model(
     given: dict[Node, Node] = {
         p: Constant(known[p.name]) for p in params if known and p.name in known
     }
-    scope, halves = (
-        Scope(graph, path, Knowledge(given, generate)),
-        ChainMap(_declared_halves(graph)),
-    )
+    given |= decoder_values(params) if generate else {}
+    scope = Scope(graph, path, Knowledge(given, generate))
+    halves = ChainMap(_declared_halves(graph))
     scope.values |= {p.name: computable(p) for p in params}
     try:
         importer.convert_all(scope, halves)
@@ -121,12 +120,13 @@ class _Importer:
         used.update(output.name for output in scope.graph.output)
         for node in nodes:
             with naming(f"the {node.op_type} node {node.name or node.output[0]!r}"):
-                inputs = [scope[name] if name else None for name in node.input]
+                body = local_body(node, self.functions)
+                read = (
+                    scope.stored if body or full_name(node) in TAKE_NIBBLES else scope.__getitem__
+                )
+                inputs = [read(name) if name else None for name in node.input]
                 call = _Call(node, inputs, used, scope, halves)
-                if body := local_body(node, self.functions):
-                    results = self._expand(call, body, {})
-                else:
-                    results = self._operator(call)
+                results = self._expand(call, body, {}) if body else self._operator(call)
                 scope.values.update(
                     (name, scope.knowledge.settled(result)) for name, result in results.items()
                 )
@@ -138,7 +138,10 @@ class _Importer:
             for name in (n for n in node.output if n in call.used and n not in results):
                 raise Error(f"its output {name!r} is not supported; export it without that")
         except Error as error:
-            if not self.external or subgraphs(node) or any(isinstance(n, Tuple) for n in inputs):
+            stand_ins = any(
+                isinstance(n, Tuple) or n in call.scope.knowledge.nibbles for n in inputs
+            )
+            if not self.external or subgraphs(node) or stand_ins:
                 if isinstance(error, ValueNeeded):
                     self.needed.append(error.node)
                 raise

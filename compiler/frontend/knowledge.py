@@ -10,6 +10,7 @@ import numpy as np
 
 from tunewell.compiler.dtypes import INTEGERS, Array
 from tunewell.compiler.frontend.block_weights import Arranger
+from tunewell.compiler.frontend.nibbles import Nibbles
 from tunewell.compiler.graph.limits import is_too_long
 from tunewell.compiler.graph.matching import operator_name, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Node, operands, post_order, with_operands
@@ -37,6 +38,7 @@ class Knowledge:
         """`given` has a constant for each input whose value converters may count on. A model that
         is `generating` has one sequence, with no padding in its tokens or in its cache."""
         self.generating, self.arranger = generating, Arranger()
+        self.nibbles: dict[Node | None, Nibbles] = {}  # By the constant that holds their bytes
         self._folded = dict(given)
         self._entries: dict[Node, Array | None] = {}  # None, where `value` tells as much
         self._bounds: dict[tuple[Dim, Dim], None] = {}

@@ -10,9 +10,10 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import constant
 from tunewell.compiler.frontend.knowledge import Element, Knowledge
+from tunewell.compiler.frontend.nibbles import Nibbles
 from tunewell.compiler.frontend.parameters import ValueNeeded
 from tunewell.compiler.graph.matching import shape_of, tensor_type
-from tunewell.compiler.graph.nodes import Node, Var
+from tunewell.compiler.graph.nodes import Constant, Node, Var
 from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
@@ -77,6 +78,13 @@ class OnnxNode:
                 node,
             )
         return data
+
+    def nibbles(self, position: int) -> Nibbles | None:
+        return self.knowledge.nibbles.get(self.optional(position))
+
+    def widened(self, position: int) -> Node:
+        """An input, with a byte for each element if it has 4-bit ones."""
+        return Constant(own.widened()) if (own := self.nibbles(position)) else self[position]
 
     def ints(self, position: int, name: str) -> list[int] | None:
         """A list that is an attribute in early opsets and an input in later ones."""
@@ -165,6 +173,8 @@ Converter: TypeAlias = Callable[[OnnxNode], Node | Sequence[Node | None]]
 CONVERTERS: dict[str, Converter] = {}
 # A sequence is a `Tuple` of tensors. Only the operators in this set are ever given one.
 TAKE_SEQUENCES: set[str] = set()
+# Only these are given a constant that stands for an int4 or uint4 tensor, in `Knowledge.nibbles`.
+TAKE_NIBBLES: set[str] = set()
 _C = TypeVar("_C", bound=Converter)
 
 

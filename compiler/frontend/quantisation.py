@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tunewell.compiler.dtypes import FLOATS
+from tunewell.compiler.dtypes import FLOATS, HALVES
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import constant, integer
+from tunewell.compiler.frontend.block_weights import BlockWeights, is_block_size
+from tunewell.compiler.frontend.building import constant, integer, transposed
 from tunewell.compiler.frontend.onnx_node import OnnxNode, from_front
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
@@ -35,6 +36,34 @@ def dequantized(
     if dtype == "int8":
         q, zero = as_bytes(q, "uint8"), as_bytes(zero, "uint8")
     return call("dequantize", q, scale, zero)
+
+
+def dequantized_nibbles(op: OnnxNode, scale: int, axis: int, block: int) -> Node:
+    """The values of a 4-bit first input. Its zero point is the input after its `scale`."""
+    if weights := packed_nibbles(op, scale, axis, block):
+        return weights.whole() if axis % 2 else transposed(weights.whole())
+    zero = op.optional(scale + 1) and op.widened(scale + 1)
+    return dequantized(op, op.widened(0), op.widened(scale), zero, axis, block)
+
+
+def packed_nibbles(op: OnnxNode, scale: int, axis: int, block: int) -> BlockWeights | None:
+    """Its lines along the axis, if it is a matrix whose scales and blocks suit the kernels."""
+    q, zero = op.nibbles(0), op.nibbles(scale + 1)
+    if not q or (op.optional(scale + 1) and not (zero and zero.dtype == q.dtype)):
+        raise Error("its values and its zero point must have one type; quantise the model again")
+    check_scale(op, op[scale])
+    scales = op.knowledge.value(op[scale])
+    if len(q.shape) != 2 or 0 in q.shape or scales is None or not is_block_size(block):
+        return None
+    axis = from_front(axis, 2)
+    fits = scales.shape == replaced(q.shape, axis, ceil_div(q.shape[axis], block))
+    if not fits or scales.dtype != "float32" or (zero and zero.shape != scales.shape):
+        return None
+    if (stored := op.dtypes[scale]) in HALVES:
+        scales = scales.astype(stored)
+    zeros = np.moveaxis(zero.unsigned(), axis, 1) if zero else q.offset
+    scales = np.moveaxis(scales, axis, 1)
+    return op.knowledge.arranger.weights(q.lines(axis), scales, zeros, 4, block, q.shape[axis])
 
 
 def quantized(

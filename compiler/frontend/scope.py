@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 
 from tunewell.compiler.errors import Error, naming
-from tunewell.compiler.frontend.files import read_tensor
+from tunewell.compiler.frontend.files import read_nibbles, read_tensor
 from tunewell.compiler.frontend.halves import constant
 from tunewell.compiler.frontend.knowledge import Knowledge
 from tunewell.compiler.graph.matching import is_call, narrow_weights
@@ -35,15 +35,30 @@ class Scope:
         self.weights = _weights(self.graph)
 
     def __getitem__(self, name: str) -> Node:
+        if nibbles := self.knowledge.nibbles.get(node := self.stored(name)):
+            raise Error(
+                f"{name!r} is {nibbles.dtype}, which is supported only for weights that are "
+                "dequantised or cast; quantise the activations to 8 bits"
+            )
+        return node
+
+    def stored(self, name: str) -> Node:
+        """The value of a name, which for a 4-bit tensor is a constant of its bytes."""
         if name not in self.values:
             if name in self.weights:
                 with naming(f"the initializer {name!r}"):
-                    self.values[name] = constant(read_tensor(self.weights[name], self.path))
+                    self.values[name] = self._read(self.weights[name])
             elif self.outer:
-                self.values[name] = self._from_outside(name, self.outer[name])
+                self.values[name] = self._from_outside(name, self.outer.stored(name))
             else:
                 raise Error(f"nothing in the model produces {name!r}; export it again")
         return self.values[name]
+
+    def _read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Node:
+        if nibbles := read_nibbles(tensor, self.path):
+            self.knowledge.nibbles[node := Constant(nibbles.data)] = nibbles
+            return node
+        return constant(read_tensor(tensor, self.path))
 
     def _from_outside(self, name: str, node: Node) -> Node:
         if self.captured is None or isinstance(node, Constant) or is_call(node, "sizes"):

@@ -22,7 +22,8 @@ _MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
     name: kind
     for kind, names in {
         onnx.AttributeProto.FLOAT: "alpha beta epsilon mask_filter_value qk_norm_epsilon scale "
-        "softcap activation_alpha activation_beta activation_gamma activation_max activation_min",
+        "q_norm_epsilon k_norm_epsilon softcap "
+        "activation_alpha activation_beta activation_gamma activation_max activation_min",
         onnx.AttributeProto.FLOATS: "activation_params",
         onnx.AttributeProto.INTS: "axes dilations kernel_shape pads qkv_hidden_sizes strides",
         onnx.AttributeProto.STRING: "activation auto_pad k_quant_type v_quant_type",

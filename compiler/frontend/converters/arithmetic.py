@@ -9,7 +9,7 @@ from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import shaped_like
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.halves import as_stored, computable
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
+from tunewell.compiler.frontend.onnx_node import CONVERTERS, TAKE_NIBBLES, OnnxNode, converts
 from tunewell.compiler.graph.matching import tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
@@ -105,7 +105,10 @@ def _cast(op: OnnxNode) -> Node:
     op.attr("saturate")
     op.attr("round_mode")
     like = op.dtypes[1] if op.optional(1) else None
-    return computable(call("cast", op[0], dtype=like or element_type(op.attr("to"))))
+    return computable(call("cast", op.widened(0), dtype=like or element_type(op.attr("to"))))
+
+
+TAKE_NIBBLES.add("Cast")
 
 
 @converts("BitCast")

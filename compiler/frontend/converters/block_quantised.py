@@ -2,13 +2,15 @@
 
 from tunewell.compiler.dtypes import HALVES, Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.block_weights import BlockWeights, unpacked
+from tunewell.compiler.frontend.block_weights import BlockWeights, is_block_size, unpacked
 from tunewell.compiler.frontend.building import expected
 from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus
-from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.frontend.onnx_node import TAKE_NIBBLES, OnnxNode, converts, from_front
+from tunewell.compiler.frontend.quantisation import dequantized_nibbles, packed_nibbles
 from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
+from tunewell.compiler.ops import call
 
 _AGAIN = "quantise the model again"
 _BYTES_LEVEL = 4  # The accuracy level at which a file allows its activations to be int8.
@@ -18,7 +20,7 @@ def _format(op: OnnxNode, usual_size: int | None) -> tuple[int, int]:
     bits, size = op.attr("bits", 4), op.attr("block_size", usual_size)
     if bits not in (2, 4, 8):
         raise Error(f"it takes weights of 2, 4 or 8 bits, not {bits}; {_AGAIN}")
-    if not isinstance(size, int) or size < 16 or size & size - 1:
+    if not is_block_size(size):
         raise Error(f"its block_size must be a power of two from 16 up, not {size}; {_AGAIN}")
     return bits, size
 
@@ -73,13 +75,21 @@ def _matmul(op: OnnxNode) -> Node:
 @converts(MICROSOFT + "GatherBlockQuantized")
 def _gather(op: OnnxNode) -> Node:
     check_inputs(op, 4)
-    (bits, size), shape = _format(op, 128), shape_of(op[0])
+    (bits, size), nibbles = _format(op, 128), op.nibbles(0)
+    shape = nibbles.shape if nibbles else shape_of(op[0])
     axes = [
         from_front(op.attr(n, a), len(shape)) for n, a in (("gather_axis", 0), ("quantize_axis", 1))
     ]
-    if len(shape) != 2 or axes != [0, 1] or not tensor_type(op[0]).is_fixed or 0 in shape:
-        raise Error(f"it takes whole rows of a table whose blocks lie along them; {_AGAIN}")
     if tensor_type(op[1]).dtype not in ("int32", "int64"):
         raise Error(f"its indices must be int32 or int64, not {op[1].type}")
+    if nibbles or op.nibbles(3):
+        if axes == [0, 1] and (weights := packed_nibbles(op, 2, 1, size)):
+            return weights.gathered(op[1])
+        return call("gather", dequantized_nibbles(op, 2, axes[1], size), op[1], axis=axes[0])
+    if len(shape) != 2 or axes != [0, 1] or not tensor_type(op[0]).is_fixed or 0 in shape:
+        raise Error(f"it takes whole rows of a table whose blocks lie along them; {_AGAIN}")
     packed = _rows(op, 0, "data", *tensor_type(op[0]).fixed_shape)
     return _weights(op, packed, bits, size, packed.shape[1] * 8 // bits).gathered(op[1])
+
+
+TAKE_NIBBLES.add(MICROSOFT + "GatherBlockQuantized")

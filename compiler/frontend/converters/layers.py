@@ -7,9 +7,10 @@ from math import prod
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
-from tunewell.compiler.frontend.building import number, transposed
+from tunewell.compiler.frontend.block_weights import behind
+from tunewell.compiler.frontend.building import expected, number, transposed
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts, from_front
-from tunewell.compiler.graph.matching import shape_of
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_broadcasts_to
@@ -19,6 +20,8 @@ _MATMUL = partial(call, "matmul")
 
 def matrix_product(a: Node, b: Node, multiply: Callable[[Node, Node], Node] = _MATMUL) -> Node:
     """NumPy's product, which also takes vectors."""
+    if shape_of(a) and tensor_type(a).dtype == "float32" and (weights := behind(b)):
+        return weights.product(expected(a, (*shape_of(a)[:-1], weights.depth)), in_bytes=False)
     is_row, is_column = len(shape_of(a)) == 1, len(shape_of(b)) == 1
     if is_row:
         a = call("reshape", a, shape=(1, *shape_of(a)))

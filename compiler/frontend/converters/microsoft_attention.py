@@ -1,6 +1,7 @@
 """ONNX Runtime's attention operators, with the meaning that its CPU kernels give them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 
@@ -14,6 +15,7 @@ from tunewell.compiler.frontend.building import (
     number,
     picked,
     positions,
+    refused_below,
     spread,
     table_rows,
     transposed,
@@ -25,6 +27,7 @@ from tunewell.compiler.frontend.converters.attention import (
     split_heads,
 )
 from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus
+from tunewell.compiler.frontend.converters.norms import rms_norm
 from tunewell.compiler.frontend.converters.ordering import counted
 from tunewell.compiler.frontend.converters.quantised import product_to_float
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
@@ -206,10 +209,10 @@ def _cache(past: Node | None, new: Node, starts: Node, at: Node, faulty: Node) -
 @converts(MICROSOFT + "GroupQueryAttention")
 def _group_query_attention(op: OnnxNode) -> list[Node]:
     """Its caches may be longer than what they hold, and each sequence has a length of its own."""
-    check_inputs(op, 12, "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens")
-    _only(op, causal=1, qk_output=0, sliding_window_cache=0, kv_cache_bit_width=0)
+    check_inputs(replace(op, inputs=op.inputs[:14]), 12, "k_scale", "v_scale")
+    check_inputs(op, 16, "query_seqlens")
+    _only(op, causal=1, qk_output=0, kv_cache_bit_width=0)
     _only(op, k_quant_type="NONE", v_quant_type="NONE")
-    op.attr("qk_norm_epsilon")  # It applies only to inputs that are refused.
     heads, shared = op.attr("num_heads", 0), op.attr("kv_num_heads", 0)
     batch, length, width = _ranked(op[0], 3, "query")
     if not 0 < shared <= heads or heads % shared:
@@ -221,17 +224,24 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
         parts = _parts(op[0], [width // sum(counts) * count for count in counts])
     q, k, v = map(split_heads, parts, counts)
     k, v = (expected(x, (batch, shared, *shape_of(q)[2:])) for x in (k, v))
+    q, k = _normed(op, q, k)
     before = _ranked(op[3], 4, "past_key")[2] if op.optional(3) else 0
-    if op.knowledge.generating and op.optional(3):
-        return _after_whole_cache(op, q, k, v, before)
+    window, slides = op.attr("local_window_size", -1), op.attr("sliding_window_cache")
+    if window == 0:
+        raise Error("a local_window_size of 0 hides every key; export the model again")
+    if slides and (window < 0 or op.optional(10) or not op.optional(3)):
+        raise Error("a sliding_window_cache needs a past, a window and no bias; export it again")
+    if op.knowledge.generating and op.optional(3):  # Nothing is evicted, so that it can rewind.
+        return _after_whole_cache(op, q, k, v, before, window)
     total = call("reshape", call("cast", op[6], dtype="int64"), shape=())
     last = call("reshape", op.vector(5), shape=(batch, 1, 1, 1))
     lengths = _add(last, integer(1))
     is_prompt = call("equal", total, integer(length))
     starts = _where(is_prompt, integer(0), _subtract(lengths, integer(length)))
-    key = counted(op, call("maximum", total, integer(before)))
+    evicted = partial(_evicted, capacity=before, window=window)
+    held = _subtract(starts, evicted(starts)) if slides else starts
     faults = [_less(x, integer(0)) for x in (starts, last)]
-    faults += [_less(integer(before), starts), _less(total, lengths)]
+    faults += [_less(integer(before), held), _less(total, lengths)]
     faulty = reduce(partial(call, "logical_or"), faults)
     query = _add(starts, spread(call("arange", count=length), 2, 4))
     places: Node = call("reshape", query, shape=(batch, length))
@@ -239,17 +249,49 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
         first = call("slice", call("reshape", given, shape=[-1]), axis=0, stop=1)
         places = _where(is_prompt, _add(first, places), given)
     q, k = _with_rotary(op, places, q, k)
-    cache = partial(_cache, starts=starts, at=spread(key, 2, 4), faulty=faulty)
-    k, v = cache(op.optional(3), k), cache(op[4] if op.optional(3) else None, v)
-    # A query in a prompt's padding sees what the last real one does.
-    seen = _in_window(op, _subtract(call("minimum", query, last), key))
-    bias = op.optional(10)
+    pasts = (op[3], op[4]) if op.optional(3) else (None, None)
+
+    def caches(at: Node) -> list[Node]:
+        return [_cache(old, new, held, at, faulty) for old, new in zip(pasts, (k, v), strict=True)]
+
+    query = call("minimum", query, last)  # One in a prompt's padding sees what the last one does.
+    if slides:
+        q = refused_below(q, before, window, "a sliding cache must have room for its window")
+        rows, gone = call("arange", count=before + length), evicted(starts)
+        seen = _in_window(window, _subtract(_subtract(query, gone), rows))
+        kept = _add(spread(call("arange", count=before), 2, 4), _subtract(evicted(lengths), gone))
+        keys, values = caches(spread(rows, 2, 4))
+        return [_grouped_attention(op, q, keys, values, seen, None), *caches(kept)]
+    key = counted(op, call("maximum", total, integer(before)))
+    k, v = caches(spread(key, 2, 4))
+    seen, bias = _in_window(window, _subtract(query, key)), op.optional(10)
     if bias and _ranked(bias, 4, "attention_bias")[3] != shape_of(k)[2]:
         bias = call("gather", bias, _where(_less(key, total), key, integer(0)), axis=3)
     return [_grouped_attention(op, q, k, v, seen, bias), k, v]
 
 
-def _after_whole_cache(op: OnnxNode, q: Node, k: Node, v: Node, before: Dim) -> list[Node]:
+def _evicted(total: Node, capacity: Dim, window: int) -> Node:
+    """How many of so many tokens have left a sliding cache. It frees all spare rows at once."""
+    step = call("maximum", integer(capacity - window + 1), integer(1))
+    over = call("maximum", _subtract(total, integer(capacity)), integer(0))
+    return call("multiply", call("divide", _add(over, _subtract(step, integer(1))), step), step)
+
+
+def _normed(op: OnnxNode, *sides: Node) -> list[Node]:
+    """Each head of the queries and of the keys, after its RMS norm if there is one."""
+    shared = op.attr("qk_norm_epsilon", 1e-6)
+    epsilons = [op.attr(f"{side}_norm_epsilon", shared) for side in "qk"]
+    if not (op.optional(14) or op.optional(15)):
+        return list(sides)
+    return [
+        rms_norm(x, expected(op[n], shape_of(x)[3:]), 3, epsilon)
+        for x, n, epsilon in zip(sides, (14, 15), epsilons, strict=True)
+    ]
+
+
+def _after_whole_cache(
+    op: OnnxNode, q: Node, k: Node, v: Node, before: Dim, window: int
+) -> list[Node]:
     """The cache holds just the earlier tokens, so their positions follow from its shape."""
     batch, shared, length, size = shape_of(k)
     query = _add(call("arange", count=length), integer(before))
@@ -258,7 +300,7 @@ def _after_whole_cache(op: OnnxNode, q: Node, k: Node, v: Node, before: Dim) -> 
         call("concat", expected(past, (batch, shared, before, size)), new, axis=2)
         for past, new in ((op[3], k), (op[4], v))
     )
-    seen = _in_window(op, _subtract(spread(query, 2, 4), call("arange", count=before + length)))
+    seen = _in_window(window, _subtract(spread(query, 2, 4), call("arange", count=before + length)))
     return [_grouped_attention(op, q, k, v, seen, op.optional(10)), k, v]
 
 
@@ -270,11 +312,9 @@ def _with_rotary(op: OnnxNode, places: Node, *sides: Node) -> list[Node]:
     return [rotated(x, cos, sin, interleaved) for x in sides]
 
 
-def _in_window(op: OnnxNode, distance: Node) -> Node:
+def _in_window(window: int, distance: Node) -> Node:
     """Whether a query sees a key that lies so far before it."""
     seen = call("less_equal", integer(0), distance)
-    if (window := op.attr("local_window_size", -1)) == 0:
-        raise Error("a local_window_size of 0 hides every key; export the model again")
     return call("logical_and", seen, _less(distance, integer(window))) if window > 0 else seen
 
 

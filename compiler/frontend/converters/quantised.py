@@ -13,11 +13,18 @@ from tunewell.compiler.frontend.building import channels_first, channels_last, n
 from tunewell.compiler.frontend.converters.layers import matrix_product
 from tunewell.compiler.frontend.converters.pooling import quantised_average
 from tunewell.compiler.frontend.files import element_type
-from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, convert_as, converts
+from tunewell.compiler.frontend.onnx_node import (
+    CONVERTERS,
+    TAKE_NIBBLES,
+    OnnxNode,
+    convert_as,
+    converts,
+)
 from tunewell.compiler.frontend.quantisation import (
     along,
     check_scale,
     dequantized,
+    dequantized_nibbles,
     known,
     quantized,
     zero_point,
@@ -44,7 +51,12 @@ def _quantize(op: OnnxNode) -> Node:
 def _dequantize(op: OnnxNode) -> Node:
     op.attr("output_dtype")  # Each that is supported is computed as float32.
     axis, block = op.attr("axis", 1), op.attr("block_size", 0)
+    if op.nibbles(0) or op.nibbles(2):
+        return dequantized_nibbles(op, 1, axis, block)
     return dequantized(op, op[0], op[1], op.optional(2), axis, block)
+
+
+TAKE_NIBBLES.update(("DequantizeLinear", MICROSOFT + "DequantizeLinear"))
 
 
 @converts("DynamicQuantizeLinear")

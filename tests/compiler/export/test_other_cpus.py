@@ -7,6 +7,7 @@ import pytest
 
 import tunewell
 from tests.compiler.export.c_programs import build_example, emulator, run_example, start_example
+from tests.compiler.generation.quantised_weights import Fused, Weights
 from tests.compiler.partition import networks
 from tests.compiler.quantised.layers import draw, integer_layers
 from tests.compiler.quantised.test_patterns import layer
@@ -67,6 +68,14 @@ def test_int8_sums_are_exact_on_arm(target, tmp_path):
     results = run_on(target, m.build(*expected), m.feeds, tmp_path)
     for name, sums in expected.items():
         np.testing.assert_array_equal(results[name], sums.astype("int32"), strict=True)
+
+
+def test_block_quantised_products_on_arm(tmp_path):
+    m, x = Fused(), normal(3, 75)
+    name, formats = m.input(x), [Weights(19, 75, 4), Weights(19, 75, 8, zeros="packed")]
+    model = m.build(*(w.product(m, name, accuracy_level=4) for w in formats))
+    got = run_on("neoverse-n1", model, m.feeds, tmp_path)
+    assert_close(got.values(), [w.expected(x, in_bytes=True) for w in formats])
 
 
 def test_requantised_layers_have_the_same_values_on_arm(tmp_path):

@@ -1,0 +1,114 @@
+"""Language models give ONNX Runtime's logits, however their tokens are split between runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tunewell
+from tests.compiler.generation import language_models as models
+from tests.compiler.generation.language_models import Family, exported, genai, merged
+from tests.compiler.generation.quantised_weights import Fused
+from tests.onnx_graphs import assert_close, normal, run_onnxruntime
+from tunewell import Error
+from tunewell.compiler.frontend.load import load_graph
+
+IDS = np.random.default_rng(0).integers(models.VOCABULARY, size=200)
+QWEN_AND_GEMMA = Family(biases=True, head_norms=True, window=40, cap=3.0)
+PHI = {"turned": 16, "long_after": 160}
+MODELS = {
+    "genai qwen and gemma": lambda: genai(QWEN_AND_GEMMA),
+    "genai phi": lambda: genai(Family(quantised=True, layer_norm=True, packed=True, **PHI)),
+    "exported qwen, gemma and phi": lambda: exported(replace(QWEN_AND_GEMMA, **PHI)),
+    "merged gpt2": lambda: merged(exported(Family(biases=True, turned=0, layer_norm=True))),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_decoder_gives_what_one_whole_run_does(name, tmp_path):
+    model = MODELS[name]()
+    tunewell.compile(model, generate=True, dims=models.ONE_SIZE, threads=1).save(
+        tmp_path / "model.tw"
+    )
+    decoder = tunewell.Decoder(tunewell.load(tmp_path / "model.tw"), len(IDS))
+    expected = models.reference(model)
+    steps = (0, 1), (0, 150), (150, 159), (159, 160), (160, 161), (161, 162), (30, 31), (0, 200)
+    for start, end in steps:
+        decoder.rewind(start)
+        assert_close([decoder.feed(IDS[start:end])], [expected(IDS[:end])])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_they_run_as_plain_onnx(name):
+    model = MODELS[name]()
+    past = run_onnxruntime(model, models.feeds(model, IDS[:150]))[1:]
+    feeds = models.feeds(model, IDS[150:170], past)
+    shapes = {name: data.shape for name, data in feeds.items()}
+    got = tunewell.compile(model, shapes=shapes, threads=1).run(feeds)
+    assert_close(got.values(), run_onnxruntime(model, feeds))
+
+
+def test_norms_inside_the_attention_node():
+    fused, apart = (genai(QWEN_AND_GEMMA, fused_norms=each) for each in (True, False))
+    feeds = models.feeds(fused, IDS[:5], [normal(1, models.SHARED, 3, models.SIZE)] * 2)
+    got = tunewell.compile(fused, shapes={n: x.shape for n, x in feeds.items()}).run(feeds)
+    assert_close(got.values(), run_onnxruntime(apart, feeds))
+
+
+@pytest.mark.parametrize(("length", "total"), [(3, 3), (11, 11), (1, 6), (1, 7), (1, 12), (9, 17)])
+def test_a_sliding_cache(length, total):
+    m, capacity, window = Fused(), 6, 4
+    past = [m.input(normal(1, 1, capacity, 8, seed=n)) for n in range(2)]
+    state = m.input(np.array([total - 1], "int32")), m.input(np.int32(total))
+    y, *present = m.ms(
+        "GroupQueryAttention",
+        *(m.input(normal(1, length, 32)), "", "", *past, *state),
+        num_heads=2,
+        kv_num_heads=1,
+        local_window_size=window,
+        sliding_window_cache=1,
+        outputs=3,
+    )
+    held = total if total <= capacity else window + (total - window) % (capacity - window + 1)
+    m.check(y, *(m.Slice(x, *np.array([[0], [held], [2]])) for x in present))
+
+
+def without_a_cache(model):
+    del model.graph.input[2:4]
+
+
+def with_another_input(model):
+    model.graph.input[-1].name = "pixel_values"
+
+
+def for_one_token(model):
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 1
+
+
+def without_a_present(model):
+    del model.graph.output[2]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (without_a_cache, "no key-value cache"),
+        (with_another_input, "cannot fill the input 'pixel_values'"),
+        (for_one_token, "fixed length 1"),
+        (without_a_present, "does not just append .* 'past_key_values.0.value'"),
+    ],
+)
+def test_what_cannot_generate_is_refused(change, cause):
+    change(model := exported(Family()))
+    with pytest.raises(Error, match=cause):
+        load_graph(model, generate=True)
+
+
+def test_angles_that_change_with_every_length_are_refused():
+    with pytest.raises(Error, match="dynamic rope scaling"):
+        load_graph(exported(Family(), stretching=True), generate=True)
+
+
+def test_a_branch_that_was_traced_for_one_token_is_refused():
+    with pytest.raises(Error, match="no causal mask"):
+        load_graph(merged(exported(Family(), causal=False)), generate=True)

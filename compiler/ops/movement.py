@@ -61,6 +61,8 @@ def _groups(source: Shape, target: Shape) -> Iterator[tuple[slice, slice]]:
         if size in ends:
             yield slice(first, last), slice(start, ends[size])
             first, start = last, ends[size]
+    if first < len(source):  # The two volumes have different formulas, which a run finds equal.
+        yield slice(first, None), slice(start, None)
 
 
 def _reshape(result: Shape, x: Tensor, **_: Any) -> Any:

@@ -243,3 +243,11 @@ def test_a_size_from_data_goes_on_through_other_operators():
     scores = m.Softmax(m.MatMul(m.Add(x, ones), m.Transpose(x)))
     flat = m.Reshape(scores, _shape(m, ints(1), m.Mul(m.size(x, 0), m.size(x, 0))))
     m.check([flat, m.Shape(flat), m.Size(x)], every(n=(1, 9), stop=[[1], [4], [50]]))
+
+
+def test_a_reshape_whose_two_volumes_have_different_formulas():
+    m = Dynamic()
+    x = m.input("n", 4)
+    rows = m.Slice(np.arange(36, dtype="float32").reshape(9, 4), ints(0), m.size(x, 0))
+    turned = m.Transpose(m.Add(x, rows))
+    m.check(m.Neg(m.Reshape(turned, _shape(m, ints(2, 2), m.size(x, 0)))), [{"n": 1}, {"n": 5}])

@@ -210,6 +210,7 @@ def _sliced(node: Node, steps: int) -> Node:
         is_fixed = all(tensor_type(other).is_fixed for other in others)
         if is_call(node, "block_matmul") or (is_call(node, "matmul") and is_fixed):
             return with_operands(node, [_sliced(first, 0), *others])
-        if kind_of(node) <= Kind.BROADCAST and "shape" not in node.attrs and is_fixed:
-            return with_operands(node, [_sliced(first, steps - 1), *others])
+        varying = [arg for arg in node.args if not tensor_type(arg).is_fixed]
+        if kind_of(node) <= Kind.BROADCAST and "shape" not in node.attrs and len(varying) == 1:
+            return with_operands(node, [_sliced(arg, steps - 1) for arg in node.args])
     return call("slice", node, axis=shape.index(_LENGTH), start=-1)

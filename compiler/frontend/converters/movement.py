@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import integer
+from tunewell.compiler.frontend.building import expected, integer
 from tunewell.compiler.frontend.knowledge import Element
 from tunewell.compiler.frontend.onnx_node import (
     CONVERTERS,
@@ -17,7 +17,7 @@ from tunewell.compiler.frontend.onnx_node import (
     distinct,
     from_front,
 )
-from tunewell.compiler.graph.matching import shape_of
+from tunewell.compiler.graph.matching import is_call, shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.graph.requirements import collecting
 from tunewell.compiler.ops import call
@@ -25,7 +25,7 @@ from tunewell.compiler.ops.checks import broadcast, least, most
 from tunewell.compiler.ops.dynamic import OPEN_ENDS
 from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Index, ceil_div, index
+from tunewell.compiler.tir.index import Dim, Index, ceil_div, dim, index, symbols
 
 CONVERTERS |= {
     "Concat": lambda op: call("concat", *op.args, axis=op.attr("axis")),
@@ -96,11 +96,25 @@ def _expand(op: OnnxNode) -> Node:
         pairs = list(zip_longest(op.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
         known = [own if size == 1 else size if own == 1 else None for own, size in pairs]
         return op.with_shape("dynamic_expand", known, op[0], op.vector(1))
+    if op.knowledge.generating and (mask := _with_past_keys(op[0], sizes)):
+        return call("expand", mask, shape=sizes)
     with collecting() as doubts:
         shape = broadcast(op.shape, sizes)
     return (
         call("expand", op[0], shape=sizes) if doubts else call("broadcast_to", op[0], shape=shape)
     )
+
+
+def _with_past_keys(mask: Node, sizes: Sequence[Dim]) -> Node | None:
+    """GenAI's builder expands a causal mask of the new tokens alone to all keys, which works only
+    for one token or with no past. Each earlier key is seen just as the first new one is."""
+    own = shape_of(mask)[-2:]
+    if len(sizes) < 2 or own != (sizes[-2],) * 2 or not symbols([past := sizes[-1] - own[0]]):
+        return None
+    if not (symbols(own) and Facts().holds(past)):
+        return None
+    columns = call("subtract", call("arange", count=sizes[-1]), integer(past))
+    return call("gather", mask, call("maximum", columns, integer(0)), axis=len(shape_of(mask)) - 1)
 
 
 @converts("Tile")
@@ -145,8 +159,18 @@ def _slice(op: OnnxNode) -> Node:
         if isinstance(step, int) and step < 0 and not Facts().holds(start):
             start = most(start + op.shape[axis], 0)
         end = None if end in OPEN_ENDS and isinstance(step, int) and step < 0 else end
+        is_table = op.knowledge.generating and _is_part_of_table(x) and step == 1
         x = call("slice", x, axis=axis, start=start, stop=end, step=step)
+        if is_table and end and symbols([end]) and all(map(Facts().holds, (start, end - start))):
+            # A table by position, such as GPT-2's mask. A sequence that outgrows it fails its run.
+            x = expected(x, replaced(shape_of(x), axis, dim(end - start)))
     return x
+
+
+def _is_part_of_table(x: Node) -> bool:
+    while is_call(x, "slice", "expect_shape", "cast"):
+        x = x.args[0]
+    return isinstance(x, Constant)
 
 
 @converts("Split")

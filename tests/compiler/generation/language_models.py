@@ -53,7 +53,7 @@ class _Decoder(Fused):
         if self.family.quantised:
             return Weights(columns, WIDTH).product(self, x, "" if bias is None else bias)
         y = self.MatMul(x, self.random(WIDTH, columns) / WIDTH**0.5)
-        return y if bias is None else self.Add(y, bias)
+        return y if bias is None else self.Add(bias, y)
 
     def norm(self, x, size=WIDTH):
         if self.family.layer_norm:
@@ -117,8 +117,9 @@ def genai(family, fused_norms=False):
     return m.build(m.logits(x, attended), *present)
 
 
-def exported(family, causal=True, stretching=False):
-    """As PyTorch's exporter writes it, with Optimum's `position_ids`."""
+def exported(family, causal="positions", stretching=False):
+    """As PyTorch's exporter writes it, with Optimum's `position_ids`. The `causal` mask comes from
+    "positions", from a "table" as in GPT-2, or from a "square" of the new tokens."""
     m = _Decoder(family)
     x, places = m.embedded(), m.input(ints([0]), "position_ids", ("batch", "new"))
     if not family.turned:
@@ -153,7 +154,15 @@ def exported(family, causal=True, stretching=False):
     # A cache that starts empty leaves a join of the past with nothing.
     k, v = (m.Concat(m.Concat(p, axis=2), y, axis=2) for p, y in zip(m.past, (k, v), strict=True))
     seen = m.Unsqueeze(m.Cast(m.mask, to=9), ints(1, 2))
-    if causal:
+    length, total = (m.Shape(each, start=1) for each in (m.ids, m.mask))
+    table = np.tri(PLACES, dtype=bool)
+    if causal == "table":
+        rows = m.Slice(table, m.Sub(total, length), total, ints(0))
+        seen = m.And(seen, m.Slice(rows, ints(0), total, ints(1)))
+    elif causal == "square":
+        square = m.Slice(table, ints(0, 0), m.Concat(length, length, axis=0))
+        seen = m.And(seen, m.Expand(square, m.Concat(length, total, axis=0)))
+    elif causal:
         keys = m.Range(np.int64(0), m.Gather(m.Shape(m.mask), np.int64(1)), np.int64(1))
         distance = m.Sub(m.Unsqueeze(places, ints(1, 3)), keys)
         seen = m.And(seen, m.GreaterOrEqual(distance, np.int64(0)))

@@ -9,9 +9,10 @@ import tunewell
 from tests.compiler.generation import language_models as models
 from tests.compiler.generation.language_models import Family, exported, genai, merged
 from tests.compiler.generation.quantised_weights import Fused
-from tests.onnx_graphs import assert_close, normal, run_onnxruntime
+from tests.onnx_graphs import assert_close, calls, normal, run_onnxruntime
 from tunewell import Error
 from tunewell.compiler.frontend.load import load_graph
+from tunewell.compiler.tir.index import Symbol, index
 
 IDS = np.random.default_rng(0).integers(models.VOCABULARY, size=200)
 QWEN_AND_GEMMA = Family(biases=True, head_norms=True, window=40, cap=3.0)
@@ -20,7 +21,10 @@ MODELS = {
     "genai qwen and gemma": lambda: genai(QWEN_AND_GEMMA),
     "genai phi": lambda: genai(Family(quantised=True, layer_norm=True, packed=True, **PHI)),
     "exported qwen, gemma and phi": lambda: exported(replace(QWEN_AND_GEMMA, **PHI)),
-    "merged gpt2": lambda: merged(exported(Family(biases=True, turned=0, layer_norm=True))),
+    "merged gpt2": lambda: merged(
+        exported(Family(biases=True, turned=0, layer_norm=True), "table")
+    ),
+    "square mask": lambda: exported(Family(), "square"),
 }
 
 
@@ -39,6 +43,15 @@ def test_a_decoder_gives_what_one_whole_run_does(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
+def test_only_the_last_position_gets_logits(name):
+    shapes = {call.type.shape for call in calls(load_graph(MODELS[name](), generate=True))}
+    rows = {size for shape in shapes if shape[-1:] == (models.VOCABULARY,) for size in shape[:-1]}
+    assert rows
+    assert index(Symbol("length")) not in rows
+
+
+# A square mask takes no chunk after a past in ONNX Runtime.
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "square mask"])
 def test_they_run_as_plain_onnx(name):
     model = MODELS[name]()
     past = run_onnxruntime(model, models.feeds(model, IDS[:150]))[1:]
@@ -111,4 +124,4 @@ def test_angles_that_change_with_every_length_are_refused():
 
 def test_a_branch_that_was_traced_for_one_token_is_refused():
     with pytest.raises(Error, match="no causal mask"):
-        load_graph(merged(exported(Family(), causal=False)), generate=True)
+        load_graph(merged(exported(Family(), causal=None)), generate=True)

@@ -213,4 +213,5 @@ def _sliced(node: Node, steps: int) -> Node:
         varying = [arg for arg in node.args if not tensor_type(arg).is_fixed]
         if kind_of(node) <= Kind.BROADCAST and "shape" not in node.attrs and len(varying) == 1:
             return with_operands(node, [_sliced(arg, steps - 1) for arg in node.args])
-    return call("slice", node, axis=shape.index(_LENGTH), start=-1)
+    # With no token there would be no such row, which fails the run.
+    return call("reshape", call("slice", node, axis=shape.index(_LENGTH), start=-1), shape=own)

@@ -66,10 +66,12 @@ def _other_sizes(
     """A fixed size is part of a kernel's hash. Its layer is known by its name and its weights."""
     measured = store.measured_types(list({storable(workload.name) for workload in untuned}), target)
     foreign = {measured[hash] for hash in measured.keys() - {workload.hash for workload in own}}
+    wanted = {(workload.hash, workload.arg_types) for workload in own}
+    elsewhere = {hash for hash, types in measured.items() if (hash, types) not in wanted}
     resized = {
         workload.hash
         for workload in untuned
-        if (workload.sizes and measured.get(workload.hash) not in (None, workload.arg_types))
+        if (workload.sizes and workload.hash in elsewhere)
         or any(_is_same_layer(workload, types) for types in foreign)
     }
     if resized:

@@ -1,6 +1,7 @@
 """The exported decoder, beside Python's."""
 
 import subprocess
+from ctypes import CDLL, byref, c_int64, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from onnx import numpy_helper, parser
 
 import tunewell
 from tests.compiler.export.c_programs import build
+from tests.compiler.generation import language_models as models
+from tests.onnx_graphs import assert_close
 
 pytestmark = pytest.mark.slow
 
@@ -47,6 +50,24 @@ def test_c_decoders_give_pythons_logits_and_refuse_without_changing(tmp_path):
     expected += [one.feed(ids[1:298]), other.feed(ids)]
     assert np.isfinite(expected).all()
     np.testing.assert_array_equal(np.frombuffer(written, "float32"), np.concatenate(expected))
+
+
+def test_a_c_decoder_fills_its_cache_again_when_its_angles_change(tmp_path):
+    model = models.genai(models.Family(turned=16, long_after=160))
+    program = tunewell.compile(model, generate=True, dims=models.ONE_SIZE, threads=1)
+    program.export(tmp_path, "lm")
+    library, handle, decoder = CDLL(tmp_path / "liblm.so"), c_void_p(), c_void_p()
+    assert not library.lm_open(bytes(tmp_path / "lm.weights"), 1, byref(handle))
+    assert not library.lm_decoder_open(handle, c_int64(200), byref(decoder))
+    ids, expected = np.arange(200) % models.VOCABULARY, models.reference(model)
+    logits = np.empty(models.VOCABULARY, "float32")
+    for start, end in (0, 160), (160, 161), (161, 163), (30, 31):
+        assert not library.lm_decoder_rewind(decoder, c_int64(start))
+        given = ids[start:end].ctypes, c_int64(end - start), logits.ctypes
+        assert not library.lm_decoder_feed(decoder, *given)
+        assert_close([logits], [expected(ids[:end])])
+    library.lm_decoder_close(decoder)
+    library.lm_close(handle)
 
 
 def test_other_programs_get_no_decoder(tmp_path):

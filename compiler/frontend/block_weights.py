@@ -28,9 +28,11 @@ class BlockWeights:
     def product(self, x: Node, in_bytes: bool) -> Node:
         """`x @ weights.T`, for data whose last size is the depth."""
         *outer, _ = shape_of(x)
-        rows = call("reshape", x, shape=(prod(outer), self.depth))
+        # Leading axes of one stay, so that no view comes between the product and its epilogue.
+        is_flat = bool(outer) and prod(outer[:-1]) == 1
+        rows = x if is_flat else call("reshape", x, shape=(prod(outer), self.depth))
         y = Call(BLOCK_MATMUL, (rows, *self.arrays), {**self._attrs, "in_bytes": in_bytes})
-        return call("reshape", y, shape=(*outer, self.columns))
+        return y if is_flat else call("reshape", y, shape=(*outer, self.columns))
 
     def gathered(self, rows: Node) -> Node:
         return Call(BLOCK_GATHER, (rows, *self.arrays), {**self._attrs, "depth": self.depth})

@@ -46,7 +46,8 @@ def _matmul_type(
     x: TensorType, *_: TensorType, bits: int, zero: int, columns: int, in_bytes: bool
 ) -> TensorType:
     """With `in_bytes`, each block of `x` is rounded to signed bytes, on a scale of its own."""
-    return TensorType((x.shape[0], columns), "float32")
+    assert all(size == 1 for size in x.shape[:-2])
+    return TensorType((*x.shape[:-1], columns), "float32")
 
 
 def _matmul(
@@ -60,7 +61,10 @@ def _matmul(
     columns: int,
     in_bytes: bool,
 ) -> Any:
-    rows, blocks, size = result[0], size_of(scales.shape[1]), _block_size(words, scales, bits)
+    rows, blocks, size = result[-2], size_of(scales.shape[1]), _block_size(words, scales, bits)
+    if units := (0,) * (x.ndim - 2):
+        given = x
+        x = te.compute(given.shape[-2:], lambda *i: given[*units, *i], "rows")
     data = padded(x, ((0, 0), (0, dim(blocks * size - x.shape[1]))), 0)
     b, j = te.reduce_axis(blocks, "block"), te.reduce_axis(size, "k")
     steps, small = _as_bytes(data, blocks, size) if in_bytes else (None, None)
@@ -79,7 +83,8 @@ def _matmul(
         "totals",
     )
 
-    def body(i: Value, n: Value) -> Any:
+    def body(*element: Value) -> Any:
+        i, n = element[-2:]
         at = n // PANEL, b, n % PANEL
         part, scale = sums[i, b, n], scales[at].astype("float32")
         if steps and totals:

@@ -26,12 +26,12 @@ def split_bands(
     """Split bands off `loops`, the stage's leading ones, one for each axis. Gives what is left of
     each. `own` is the reduction that the stage computes anyway, tile by tile."""
     loops = list(loops)
-    behind = upstream(ctx, stage)
-    heavy = [each for each in behind if each is not own and each.fresh and is_contraction(each)]
-    if stage.at or not heavy or len(loops) < 2:
+    upstream = _upstream(ctx, stage)
+    heavy = [each for each in upstream if each is not own and is_contraction(each)]
+    if stage.at or ctx.streams or not heavy or len(loops) < 2:
         return loops
     sch, (*rows, channels) = ctx.sch, loops
-    read = {buffer for each in behind for buffer in each.block.reads}
+    read = {buffer for each in upstream for buffer in each.block.reads}
     weights = sum(buffer.nbytes for buffer in read if buffer.constant)
     passing = sum(b.nbytes for each in heavy for b in each.block.writes) * 2
 
@@ -70,7 +70,7 @@ def split_bands(
     return loops
 
 
-def upstream(ctx: RuleContext, stage: Stage) -> list[Stage]:
+def _upstream(ctx: RuleContext, stage: Stage) -> list[Stage]:
     """The temporaries that a stage depends on."""
     found, needed = [], set(stage.block.reads)
     for each in reversed(ctx.state.stages):

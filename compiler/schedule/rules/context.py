@@ -30,6 +30,7 @@ class RuleContext:
     bands: list[Loop] = field(default_factory=list)  # Loops made for producers to be computed at.
     strips: list[Loop] = field(default_factory=list)  # No producer goes deeper than these.
     at_root: list[Buffer] = field(default_factory=list)  # Parts that threads compute, kept whole.
+    streams: Loop | None = None  # The loop over blocks at which a single row's producers belong.
     _uses: Counter[str] = field(default_factory=Counter)
 
     @property

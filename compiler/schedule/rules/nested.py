@@ -21,9 +21,10 @@ _ROW_BLOCKS = (256, 64)
 def nested_sum(ctx: RuleContext, stage: Stage) -> Stage | None:
     """The sum that gives each term of this matrix's, from weights that several steps share."""
     block = stage.block
-    if (len(block.axes), len(block.reduce_axes)) != (2, 1) or block.time:
+    is_matrix = len(block.axes) >= 2 and all(axis.extent == 1 for axis in block.axes[:-2])
+    if not is_matrix or len(block.reduce_axes) != 1 or block.time:
         return None
-    element = tuple(map(index, (block.axes[0], *block.reduce_axes, block.axes[1])))
+    element = tuple(map(index, (block.axes[-2], *block.reduce_axes, block.axes[-1])))
     producers = (ctx.state.producer(x.buffer) for x in block.loads if x.indices == element)
     for inner in filter(None, producers):
         is_own = inner.fresh and ctx.state.consumers(inner) == [stage]
@@ -48,7 +49,7 @@ def _whole_word(stage: Stage) -> int:
 
 
 def schedule_nested(ctx: RuleContext, stage: Stage, inner: Stage, epilogue: Stage) -> None:
-    sch, lanes, (rows, columns) = ctx.sch, ctx.lanes(stage), epilogue.loops
+    sch, lanes, (*units, rows, columns) = ctx.sch, ctx.lanes(stage), epilogue.loops
     height, width = _tile(ctx, inner, size_of(rows.extent), -(-columns.typical // lanes))
     tiles, line = sch.split(rows, height)
     panels, vector = sch.split(columns, width * lanes)
@@ -58,10 +59,10 @@ def schedule_nested(ctx: RuleContext, stage: Stage, inner: Stage, epilogue: Stag
         outer = [bands, panels, tiles]
     sch.reorder([*outer, line, vector])
     _spread(ctx, line, vector)
-    ctx.parallelize(epilogue, outer, points(inner.block) // 4)
+    ctx.parallelize(epilogue, [*units, *outer], points(inner.block) // 4)
 
     sch.compute_at(stage, epilogue.loops[-3])
-    line, vector, blocks = stage.loops
+    *_, line, vector, blocks = stage.loops
     sch.reorder([blocks, line, vector])
     _spread(ctx, line, vector)
 

@@ -2,7 +2,7 @@
 
 from tunewell.compiler.schedule.loops import MAX_VECTOR_EXTENT
 from tunewell.compiler.schedule.rules.access import accesses, operations, points
-from tunewell.compiler.schedule.rules.bands import is_contraction, split_bands, upstream
+from tunewell.compiler.schedule.rules.bands import is_contraction, split_bands
 from tunewell.compiler.schedule.rules.context import PART_POINTS, RuleContext
 from tunewell.compiler.schedule.rules.elementwise import schedule_elementwise
 from tunewell.compiler.schedule.rules.locality import place
@@ -10,7 +10,7 @@ from tunewell.compiler.schedule.rules.merging import merged_contraction, schedul
 from tunewell.compiler.schedule.rules.nested import nested_sum, schedule_nested
 from tunewell.compiler.schedule.rules.register_model import cost_across, is_packed_weight
 from tunewell.compiler.schedule.rules.register_tile import schedule_tiles
-from tunewell.compiler.schedule.rules.single_row import schedule_streams
+from tunewell.compiler.schedule.rules.single_row import schedule_stream, split_blocks
 from tunewell.compiler.schedule.state import Stage, reads_in_place
 from tunewell.compiler.tir.index import Var, size_of
 
@@ -25,7 +25,7 @@ def trailed_reduction(ctx: RuleContext, epilogue: Stage) -> Stage | None:
         stage
         for stage in filter(None, map(state.producer, epilogue.block.reads))
         if stage.block.reduce_axes
-        and stage.fresh
+        and not (ctx.streams and is_contraction(stage))
         and points(stage.block)
         and not state.is_output(stage)
         and state.consumers(stage) == [epilogue]
@@ -39,6 +39,8 @@ def schedule_reduction(
 ) -> None:
     """Vectors run across neighbouring outputs, or along a reduction axis."""
     block = stage.block
+    if not epilogue and schedule_stream(ctx, stage):
+        return
     if inner := nested_sum(ctx, stage):
         schedule_nested(ctx, stage, inner, epilogue or ctx.sch.cache_write(stage))
         return
@@ -46,8 +48,7 @@ def schedule_reduction(
     # With symbolic blocks, one nest has no tile that suits a single row.
     ways = (1, 0) if ctx.is_dynamic else (0, 1)
     if contraction and size_of(block.axes[-2].extent) == 1 and ctx.decide("stream_rows", ways):
-        schedule_streams(ctx, stage)
-        ctx.at_root += (buffer for each in upstream(ctx, stage) for buffer in each.block.writes)
+        split_blocks(ctx, stage, contraction.block)
         _schedule_by_cost(ctx, stage, epilogue, may_split=False)
     elif contraction:
         schedule_merge(ctx, stage, epilogue or ctx.sch.cache_write(stage), contraction.block)

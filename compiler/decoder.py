@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tunewell.compiler.dtypes import Array
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, OutOfRange
 from tunewell.compiler.program import Program
 from tunewell.compiler.runtime.generation import CHUNK
 from tunewell.compiler.runtime.memory import aligned_empty, check_fits
@@ -35,6 +35,7 @@ class Decoder:
         self._thresholds: Sequence[int] = program.report.get("thresholds", ())
         self._ids = np.empty(self._capacity, "int64")
         self._filled_for: int | None = None  # The room that the cache's rows were computed for
+        self._latest: Array | None = None  # The last feed's logits, until a rewind
 
     @property
     def length(self) -> int:
@@ -59,17 +60,15 @@ class Decoder:
             if room != self._filled_for:
                 start, self._filled_for = 0, None
             for past in range(start, end, CHUNK):
-                chunk = self._ids[None, past : min(past + CHUNK, end)]
-                sizes = {"length": chunk.size, "past": past, "capacity": room}
-                # No element of the second input is read, so any array stands for it.
-                [logits] = self._program._run_unchecked([chunk, chunk, *self._caches], sizes)
-            self._length, self._filled_for = end, room
+                logits = self._run(past, min(past + CHUNK, end), room)
+            self._length, self._filled_for, self._latest = end, room, logits
             return logits
 
     def rewind(self, length: int) -> None:
         """Keep the first `length` tokens, so that another continuation can share them."""
         with self._feeding:
             self._length = whole_number("the length to rewind to", length, 0, self._length)
+            self._latest = None
 
     def generate(
         self,
@@ -85,7 +84,7 @@ class Decoder:
         """Feed `ids` now, and give the tokens that follow them, one at a time.
 
         It ends before a token of `stop`, or when the cache is full. Each token that it has given is
-        in the cache, so that `feed` or another `generate` goes on from there.
+        in the cache, so that `feed` or another `generate` can add to them.
 
         Args:
             max_new_tokens: The most tokens to give.
@@ -97,7 +96,7 @@ class Decoder:
             stop: The ids of the tokens that end the text.
         """
         count = whole_number("max_new_tokens", max_new_tokens, 0)
-        if not isinstance(stop, Iterable):
+        if not np.iterable(stop):
             raise Error(f"stop is {stop!r}; give a list of token ids")
         ends = {whole_number("each token of stop", token, 0) for token in stop}
         sampler = Sampler(temperature, top_k, top_p, seed)
@@ -105,10 +104,24 @@ class Decoder:
 
     def _tokens(self, logits: Array, count: int, sampler: Sampler, ends: set[int]) -> Iterator[int]:
         for _ in range(count):
+            if logits is not self._latest:
+                raise Error("the decoder was fed or rewound since generate began; call it again")
             if self._length == self._capacity or (token := sampler.draw(logits)) in ends:
                 return
             logits = self.feed([token])
             yield token
+
+    def _run(self, past: int, end: int, room: int) -> Array:
+        chunk = self._ids[None, past:end]
+        sizes = {"length": chunk.size, "past": past, "capacity": room}
+        try:
+            # No element of the second input is read, so any array stands for it.
+            return self._program._run_unchecked([chunk, chunk, *self._caches], sizes)[0]
+        except OutOfRange as error:  # The tokens were checked, which leaves their positions.
+            raise Error(
+                f"the model has positions for fewer than {end:,} tokens; rewind the decoder, or "
+                "give a max_length within the model's context"
+            ) from error
 
     def _checked(self, ids: npt.ArrayLike) -> Array:
         try:

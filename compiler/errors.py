@@ -12,6 +12,10 @@ class ScheduleError(Error):
     """A schedule primitive, or a whole trace, was refused."""
 
 
+class OutOfRange(Error):
+    """A run met an index outside its tensor."""
+
+
 @contextmanager
 def naming(place: str) -> Iterator[None]:
     """Put `place` in front of the message of any `Error` raised inside."""

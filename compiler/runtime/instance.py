@@ -9,7 +9,7 @@ from threading import get_ident, main_thread
 import numpy as np
 
 from tunewell.compiler.dtypes import INTEGERS, Array
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, OutOfRange
 from tunewell.compiler.runtime.callbacks import NEVER, CallbackFailure, raise_from_callback
 from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import FIRST_INPUT, Executable, FrameLayout, kernel_symbol
@@ -100,7 +100,7 @@ class Instance:
                 f" for one run; use smaller inputs, or set {LIMIT_VARIABLE}"
             )
         suspects = [repr(spec.name) for spec in self._executable.inputs if spec.dtype in INTEGERS]
-        return Error(
+        return OutOfRange(
             f"an index is out of range in {self._kernel(step)}{where}; check the values of "
             + (", ".join(suspects) or "the inputs, and the indices that the model holds")
         )

@@ -98,6 +98,21 @@ def test_a_long_chat_forgets_its_oldest_turns(tiny, command, monkeypatch):
     assert "oldest turn is forgotten" in done.stderr
 
 
+def test_a_chat_goes_on_after_a_message_that_is_too_long(tiny, command, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("long " * 40 + "\nTwo\n"))
+    done = command("generate", "tiny/model.tw", "--max-new-tokens", "4", "--max-length", "32")
+    assert done.stdout == shown(generated(encoded("<s>user:Two</s><s>assistant:"), 4))
+    assert "message is left out" in done.stderr
+
+
+def test_another_models_settings_are_not_mixed_in(tiny):
+    own = read_config([tiny])
+    (tiny.parent / "chat_template.jinja").write_text("other")
+    (tiny.parent / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": 7}}))
+    assert read_config(locate("tiny/model.tw", None)[1]) == own
+    assert read_config([tiny, tiny.parent]).template == own.template
+
+
 def test_a_stop_token_ends_the_reply(tiny, command):
     first = int(lm.last_logits(encoded("Hello")).argmax())
     (tiny / "generation_config.json").write_text(json.dumps({"eos_token_id": [lm.END, first]}))

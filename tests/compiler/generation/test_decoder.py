@@ -68,9 +68,18 @@ def test_a_feed_past_the_models_positions_changes_nothing(program):
     decoder, untouched = Decoder(program), Decoder(program)
     for each in decoder, untouched:
         each.feed(PROMPT)
-    with pytest.raises(Error, match="out of range"):
+    with pytest.raises(Error, match="positions for fewer than"):
         decoder.feed([1] * 300)
     np.testing.assert_array_equal(decoder.feed([2]), untouched.feed([2]))
+
+
+def test_generate_does_not_go_on_from_a_decoder_that_has_moved(program):
+    decoder = Decoder(program)
+    for move in lambda: decoder.feed([2]), lambda: decoder.rewind(1):
+        tokens = decoder.generate(PROMPT, 3)
+        move()
+        with pytest.raises(Error, match="fed or rewound"):
+            next(tokens)
 
 
 def test_decoders_run_at_once(program):

@@ -37,8 +37,7 @@ def read_config(folders: Sequence[Path]) -> Config:
     stop = _ids([id for end in ends for id in (end if isinstance(end, list) else [end])])
     lengths = [_field(model, name) for name in ("max_position_embeddings", "n_positions")]
     context = min(filter(None, _ids([_field(genai, "context_length"), *lengths])), default=None)
-    file = find(TEMPLATE, folders)
-    template = read_text(file) if file else _default_template(own.get("chat_template"))
+    template = next(filter(None, map(_template, folders)), None)
     return Config(template, tokens, frozenset(stop), context)
 
 
@@ -78,8 +77,11 @@ def _ids(values: Sequence[object]) -> list[int]:
     return [value for value in values if type(value) is int and value >= 0]
 
 
-def _default_template(given: object) -> str | None:
+def _template(folder: Path) -> str | None:
     """A model may have several, by name."""
+    if file := find(TEMPLATE, [folder]):
+        return read_text(file)
+    given = _read_json(find(_TOKENS[1], [folder])).get("chat_template")
     if isinstance(given, list):
         named = (_field(each, "template") for each in given if _field(each, "name") == "default")
         given = next(named, None)

@@ -65,7 +65,11 @@ class Replier:
         capacity = self.decoder.max_length
         room = capacity - min(self.max_new_tokens, capacity // 4)
         for line in _lines():
-            turns.append({"role": "user", "content": line})
+            message: Message = {"role": "user", "content": line}
+            if len(self.tokenizer.encode_chat([*opening, message])) >= capacity:
+                _say(f"That message is left out: it does not fit in --max-length {capacity}")
+                continue
+            turns.append(message)
             while len(ids := self.tokenizer.encode_chat([*opening, *turns])) > room and turns[1:]:
                 del turns[:2]
                 _say("The oldest turn is forgotten, to stay within --max-length")

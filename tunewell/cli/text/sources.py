@@ -41,7 +41,8 @@ def _on_disk(model: str) -> tuple[str, list[Path]]:
         )
     # Links stay as they are: in the Hub's cache they lead away from the other files.
     home = Path(os.path.abspath(model)).parent
-    return model, [home, home.parent]
+    # Above a folder with its own tokenizer, any files are another model's.
+    return model, [home] if find(TOKENIZER, [home]) else [home, home.parent]
 
 
 def _on_hub(address: str) -> tuple[str, list[Path]]:

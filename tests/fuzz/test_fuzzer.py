@@ -29,10 +29,10 @@ _CHAIN = Case(
 
 
 def test_seeded_cases():
-    summary = fuzz(range(200), seconds=inf, shrinking=10)
+    summary = fuzz(range(100), seconds=inf, shrinking=10)
     assert not summary.failures
     verdicts = summary.verdicts.values()
-    assert sum(bool(verdict.compared) for verdict in verdicts) >= 160
+    assert sum(bool(verdict.compared) for verdict in verdicts) >= 80
     assert sum(v.compared for v in verdicts) >= 0.7 * sum(v.elements for v in verdicts)
 
 

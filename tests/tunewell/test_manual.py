@@ -13,10 +13,11 @@ import onnx
 import pytest
 
 import tunewell
+from tests import language_models
 from tests.compiler.export.c_programs import build
 from tests.programs import needed
 from tests.tunewell import models
-from tests.tunewell.manual import PATH, ROOT, blocks
+from tests.tunewell.manual import PATH, ROOT, blocks, shell_blocks
 from tools import docs
 
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
@@ -26,6 +27,7 @@ ELSEWHERE = (
     "docs/guide/generating.md",
     "docs/tutorial.md",
 )
+DEPLOYING = "docs/guide/deploying.md"
 IDS = np.array([[1, 7, 2] * 43])[:, :128]
 INPUTS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS)}
 
@@ -77,12 +79,31 @@ def test_deploying(tmp_path):
     needed("cc", "gcc")
     save_model("batch_size, sequence_length")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    shell("tunewell db upgrade --db team.db\n" + "".join(blocks("docs/guide/deploying.md", "sh")))
-    [source] = blocks("docs/guide/deploying.md", "c")
+    commands = [each for each in blocks(DEPLOYING, "sh") if "--generate" not in each]
+    shell("tunewell db upgrade --db team.db\n" + "".join(commands))
+    source, _ = blocks(DEPLOYING, "c")
     (tmp_path / "own.c").write_text(source)
     said = subprocess.check_output(build(tmp_path / "out", "own.c", "out/model.o"))
     program = tunewell.load("arm.tw", "avx2.tw", "any-x86.tw")
     assert float(said) == pytest.approx(program.run(INPUTS)["y"].flat[0], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_generating_from_c(tmp_path):
+    needed("cc", "gcc")
+    (tmp_path / "smollm").mkdir()
+    onnx.save(language_models.decoder(), "smollm/model.onnx")
+    [commands] = shell_blocks(DEPLOYING, "Generating text from C")
+    shell("tunewell db upgrade --db team.db\n" + commands)
+    _, source = blocks(DEPLOYING, "c")
+    main = """int main(void) {
+        model_handle *model;
+        return model_open("out/model.weights", 1, &model) || complete(model, (int64_t[]){3, 1}, 2);
+    }"""
+    (tmp_path / "own.c").write_text(f'#include <stdio.h>\n#include "model.h"\n{source}{main}')
+    said = subprocess.check_output(build(tmp_path / "out", "own.c", "out/model.o"))
+    decoder = tunewell.Decoder(tunewell.load("model.tw"))
+    assert [*map(int, said.split())] == [*decoder.generate([3, 1], 64)]
 
 
 def test_the_generated_parts_are_current():

@@ -288,7 +288,7 @@ def test_an_admin_makes_a_reader_who_only_reads_until_revoked(page, staged):
         rita.goto(f"{live.url}/new")
         expect(rita.locator("main")).to_contain_text("may only read")
         rita.goto(f"{live.url}/jobs")
-        rita.get_by_role("row", name="queued").get_by_role("link").click()
+        rita.get_by_role("row", name="queued").last.get_by_role("link").click()
         expect(rita.locator("h1 [role=status]")).to_have_text("queued")
         expect(rita.locator("main button")).to_have_count(0)
 

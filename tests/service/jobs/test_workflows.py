@@ -131,7 +131,7 @@ def test_a_job_tunes_a_quantised_model(team):
     network.proto, network.feeds = m.build(m.Mul(m.Cast(sums, to=1), scale)), m.feeds
     onnx.save(network.proto, network.path)
     report = team.succeeded(team.submit(network, trials=4), network)["report"]
-    assert "dot_u8s8" in [kernel["intrinsic"] for kernel in report["kernels"]]
+    assert {"dot_u8s8", "dot_pairs"} & {kernel["intrinsic"] for kernel in report["kernels"]}
     assert schedules(report) == {"exact"}
 
 

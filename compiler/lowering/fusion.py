@@ -1,6 +1,7 @@
 """Rule-based fusion: which operators share a kernel.
 
 Every group has one exit, so groups never wait for each other and no operator is computed twice.
+Only a quantised copy of that exit may leave beside it.
 """
 
 from collections.abc import Callable, Container
@@ -56,7 +57,30 @@ def fusion_groups(graph: Dataflow) -> list[SubGraph]:
     for number, node in reversed(list(enumerate(graph.nodes))):
         if number not in taken and (_computes(node) or isinstance(node, Projection)):
             keep(ending_at(graph, number, taken))
-    return groups
+    return _with_quantisers(groups)
+
+
+def _with_quantisers(groups: list[SubGraph]) -> list[SubGraph]:
+    """Dynamic quantisation joins the norm or the product that is its only input."""
+
+    def calls(group: SubGraph, *names: str) -> bool:
+        return any(is_call(group.graph.nodes[number], *names) for number in group.nodes)
+
+    joined = dict(enumerate(groups))
+    makers = {
+        number: position
+        for position, group in joined.items()
+        if calls(group, "matmul", "attention", *ROW_WISE)
+        for number in group.nodes
+    }
+    for position, group in enumerate(groups):
+        if (
+            calls(group, "dynamic_quantize")
+            and len(group.inputs) == 1
+            and group.inputs[0] in makers
+        ):
+            joined[makers[group.inputs[0]]] |= joined.pop(position)
+    return list(joined.values())
 
 
 def around_anchor(graph: Dataflow, anchor: int, taken: Container[int]) -> SubGraph:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.graph.dataflow import kind_of
 from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, post_order, rewrite
+from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.ops import call, winograd
 from tunewell.compiler.ops.checks import Shape
 from tunewell.compiler.ops.window import CHANNELS_LAST, GROUPED_CONV, split_weights
@@ -144,7 +146,7 @@ def _reshaped(
     """The kernel around an anchor of another shape, with its epilogue's operands to match."""
     new: dict[Node, Node] = {anchor: new_anchor}
     for node in post_order([kernel.body]):
-        if isinstance(node, Call) and any(arg in new for arg in node.args):
+        if isinstance(node, Call) and kind_of(node) < Kind.OPAQUE and new.keys() & node.args:
             args = []
             for arg in node.args:
                 if arg in new or not shape_of(arg):
@@ -156,9 +158,9 @@ def _reshaped(
             if "shape" in node.attrs or node.requirements:
                 return None
             new[node] = Call(node.callee, tuple(args), node.attrs)
-    return Implementation(
-        name, Function(kernel.params, _viewed(new[kernel.body], shape_of(anchor)), kernel.attrs)
-    )
+    *_, last = new
+    result = _viewed(new[last], shape_of(anchor))
+    return Implementation(name, rewrite(kernel, lambda node: result if node is last else node))
 
 
 def _viewed(node: Node, shape: Shape) -> Node:

@@ -1,6 +1,7 @@
 """Choosing the next token from a language model's logits."""
 
 import math
+import sys
 from numbers import Integral
 
 import numpy as np
@@ -18,9 +19,9 @@ class Sampler:
     def __init__(
         self, temperature: float, top_k: int | None, top_p: float | None, seed: int | None
     ) -> None:
-        if not (isinstance(temperature, _NUMBERS) and 0 <= float(temperature) < math.inf):
+        if not (isinstance(temperature, _NUMBERS) and 0 <= temperature <= sys.float_info.max):
             raise Error(f"temperature is {temperature!r}; give a number from 0 up")
-        if not (top_p is None or (isinstance(top_p, _NUMBERS) and 0 < float(top_p) <= 1)):
+        if not (top_p is None or (isinstance(top_p, _NUMBERS) and 0 < top_p <= 1)):
             raise Error(f"top_p is {top_p!r}; give a number above 0 and at most 1")
         self._temperature, self._top_p = float(temperature), top_p or 1
         self._top_k = None if top_k is None else whole_number("top_k", top_k, 1)

@@ -15,9 +15,9 @@ import numpy as np
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, number
+from tunewell.compiler.frontend.last_row import last_row
 from tunewell.compiler.frontend.long_contexts import choosing_by
 from tunewell.compiler.frontend.sizes import Declared, tuned_sizes
-from tunewell.compiler.graph.dataflow import kind_of
 from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import (
     Call,
@@ -29,9 +29,7 @@ from tunewell.compiler.graph.nodes import (
     operands,
     post_order,
     rewrite,
-    with_operands,
 )
-from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.state import APPEND
@@ -43,7 +41,6 @@ _MASK, _POSITIONS = "attention_mask", "position_ids"
 _BRANCH = "use_cache_branch"  # Optimum's merged files have a graph with a past, and one without.
 _CACHE_NAME = re.compile(r"past(_key_values|_keys?|_values?)?([._].*)?")
 _EXPORT = "export it with its cache, as past_key_values inputs and present outputs"
-_MOST_STEPS = 16  # From the logits back to the product that makes them
 
 
 def sizes_to_tune_at(dims: object, shapes: object) -> dict[str, tuple[int, ...]]:
@@ -193,25 +190,5 @@ def _last_row(logits: Node) -> Node:
     *outer, vocabulary = shape_of(logits) or (_LENGTH,)
     if not isinstance(vocabulary, int) or any(size not in (1, _LENGTH) for size in outer):
         raise Error(f"the logits must be [batch, length, vocabulary], not {logits.type}")
-    last = call("reshape", _sliced(logits, _MOST_STEPS), shape=(vocabulary,))
+    last = call("reshape", last_row(logits, _LENGTH), shape=(vocabulary,))
     return call("cast", last, dtype="float32")
-
-
-def _sliced(node: Node, steps: int) -> Node:
-    """The last position of a value. It is taken before the product that makes it, if it can be."""
-    shape = shape_of(node)
-    if _LENGTH not in shape[:-1]:
-        return node
-    own = tuple(1 if size == _LENGTH else size for size in shape)
-    if isinstance(node, Call) and steps and shape.count(_LENGTH) == 1:
-        first, *others = node.args
-        if is_call(node, "reshape", "expect_shape") and shape_of(first)[-1:] == shape[-1:]:
-            return call("reshape", _sliced(first, steps - 1), shape=own)
-        is_fixed = all(tensor_type(other).is_fixed for other in others)
-        if is_call(node, "block_matmul") or (is_call(node, "matmul") and is_fixed):
-            return with_operands(node, [_sliced(first, 0), *others])
-        varying = [arg for arg in node.args if not tensor_type(arg).is_fixed]
-        if kind_of(node) <= Kind.BROADCAST and "shape" not in node.attrs and len(varying) == 1:
-            return with_operands(node, [_sliced(arg, steps - 1) for arg in node.args])
-    # With no token there would be no such row, which fails the run.
-    return call("reshape", call("slice", node, axis=shape.index(_LENGTH), start=-1), shape=own)

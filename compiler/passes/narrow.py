@@ -1,6 +1,8 @@
-"""Weights that a model holds in 16 bits, which kernels then widen in registers."""
+"""Weights that fit 16 bits, which kernels then widen in registers."""
 
-from tunewell.compiler.dtypes import HALVES
+import numpy as np
+
+from tunewell.compiler.dtypes import HALVES, Array, canonical
 from tunewell.compiler.graph.matching import is_call, narrow_weights, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, rewrite, with_operands
 from tunewell.compiler.ops import call, winograd
@@ -12,6 +14,32 @@ from tunewell.compiler.tir.index import size_of
 
 _MOVES = ("reshape", "expect_shape", "transpose", "slice", "concat")
 _GATHERS = ("gather", "gather_elements", "gather_nd")
+_LEAST_ELEMENTS, _SAMPLE = 2**16, 2**10
+
+
+def find_narrow_weights(function: Function) -> Function:
+    """Hold a decoder's float32 matrices in 16 bits, where that changes no value.
+
+    Most language models are published in 16 bits and exported in 32, and a token's time is that of
+    reading them. Other models read a weight for many rows, and would gain nothing.
+    """
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, Constant) or node.type.dtype != "float32":
+            return node
+        data = node.data
+        for dtype in HALVES if data.ndim == 2 and data.size >= _LEAST_ELEMENTS else ():
+            if _fits(data.flat[:_SAMPLE], dtype) and _fits(data, dtype):
+                return call("cast", Constant(data.astype(dtype)), dtype="float32")
+        return node
+
+    return rewrite(function, rule) if "caches" in function.attrs else function
+
+
+def _fits(data: Array, dtype: str) -> bool:
+    with np.errstate(all="ignore"):
+        pieces = np.array_split(data, min(len(data), data.size // 2**20 + 1))
+        return all(np.array_equal(each.astype(canonical(dtype)), each) for each in pieces)
 
 
 def keep_weights_narrow(function: Function) -> Function:

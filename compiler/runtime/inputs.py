@@ -28,7 +28,8 @@ def input_arrays(
             *_listed("unknown", [name for name in inputs if name not in names]),
             *_listed("missing", [spec.name for spec in specs if spec.name not in inputs]),
         ]
-        raise Error(f"{' and '.join(faults)}; the program takes {_describe(specs)}")
+        remedy = "use tunewell.Decoder" if state else f"the program takes {_describe(specs)}"
+        raise Error(f"{' and '.join(faults)}; {remedy}")
     arrays = [_array(spec, inputs[spec.name]) for spec in specs]
     for spec, array in zip(specs, arrays, strict=True) if state else ():
         if spec.name in state and not (array is inputs[spec.name] and array.flags.writeable):

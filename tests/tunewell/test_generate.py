@@ -203,6 +203,8 @@ def test_errors_name_their_cause(tiny, command, files, arguments, cause):
 def test_what_is_missing_is_named(tiny, command, monkeypatch):
     tunewell.compile(models.dense(), db=":memory:", dims=models.DIMS).save("tiny/plain.tw")
     assert "again with --generate" in command("generate", "tiny/plain.tw").stderr
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "give --prompt" in command("generate", "tiny/model.tw").stderr
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert "pip install 'tunewell[generate]'" in command("generate", "tiny").stderr
     (tiny / "tokenizer.json").unlink()

@@ -97,3 +97,5 @@ def test_it_needs_a_program_for_generation_and_some_room(program):
         Decoder(tunewell.compile(dense(noise(4, 4))))
     with pytest.raises(Error, match="max_length is 0"):
         Decoder(program, 0)
+    with pytest.raises(Error, match=r"missing inputs .* use tunewell\.Decoder"):
+        program.run({"input_ids": [[1]]})

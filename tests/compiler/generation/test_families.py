@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array, to_array
 
 import tunewell
 from tests.compiler.generation import language_models as models
@@ -12,7 +13,8 @@ from tests.compiler.generation.quantised_weights import Fused
 from tests.onnx_graphs import assert_close, calls, normal, run_onnxruntime
 from tunewell import Error
 from tunewell.compiler.frontend.load import load_graph
-from tunewell.compiler.tir.index import Symbol, index
+from tunewell.compiler.graph.matching import is_call
+from tunewell.compiler.pipeline import prepare
 
 IDS = np.random.default_rng(0).integers(models.VOCABULARY, size=200)
 QWEN_AND_GEMMA = Family(biases=True, head_norms=True, window=40, cap=3.0)
@@ -43,11 +45,31 @@ def test_a_decoder_gives_what_one_whole_run_does(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_only_the_last_position_gets_logits(name):
-    shapes = {call.type.shape for call in calls(load_graph(MODELS[name](), generate=True))}
-    rows = {size for shape in shapes if shape[-1:] == (models.VOCABULARY,) for size in shape[:-1]}
-    assert rows
-    assert index(Symbol("length")) not in rows
+def test_only_the_last_position_goes_on_behind_the_last_attention(name):
+    behind = set()
+    for call in calls(load_graph(MODELS[name](), generate=True)):
+        if is_call(call, "softmax") or behind.intersection(call.args):
+            behind.add(call)
+    work = [call for call in behind if is_call(call, "add", "block_matmul", "tanh")]
+    assert work
+    assert all(call.type.is_fixed for call in work)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_float32_weights_are_held_in_the_narrowest_type_that_keeps_them(dtype, monkeypatch):
+    monkeypatch.setattr("tunewell.compiler.passes.narrow._LEAST_ELEMENTS", 4096)
+    model = genai(Family())
+    for weight in model.graph.initializer:
+        if weight.dims[:1] == [models.WIDTH]:
+            data = to_array(weight).astype("bfloat16" if dtype == "float32" else dtype)
+            data = data.astype("float32")
+            data.flat[-1] = {"float16": 1 + 2**-10, "bfloat16": 2**-40, "float32": 0.1}[dtype]
+            weight.CopyFrom(from_array(data, weight.name))
+    plan = prepare(model, models.ONE_SIZE, generate=True)
+    held = [b for each in plan.workloads for b in each.function.inputs if b.constant]
+    assert {b.dtype for b in held if b.shape[:1] == (models.WIDTH,) and b.shape[1:]} == {dtype}
+    logits = tunewell.Decoder(tunewell.compile(plan)).feed(IDS[:9])
+    assert_close([logits], [models.reference(model)(IDS[:9])])
 
 
 # A square mask takes no chunk after a past in ONNX Runtime.

@@ -46,7 +46,16 @@ def test_a_seed_repeats_its_draws():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("temperature", -1), ("temperature", np.nan), ("top_k", 0), ("top_p", 0), ("seed", -1)],
+    [
+        ("temperature", -1),
+        ("temperature", np.nan),
+        ("top_k", 0),
+        ("top_p", 0),
+        ("seed", -1),
+        ("temperature", 10**400),
+        ("top_p", 10**400),
+    ],
+    ids=lambda value: str(value)[:12],
 )
 def test_wrong_options(name, value):
     with pytest.raises(Error, match=f"{name} is"):

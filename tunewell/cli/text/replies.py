@@ -82,6 +82,8 @@ class Replier:
 
 
 def _lines() -> Iterator[str]:
+    if not sys.stdin:
+        raise Error("standard input is closed, so there is nothing to chat with; give --prompt")
     if attended := sys.stdin.isatty():
         _say("Type a message. Ctrl-D ends the chat.")
     while True:

@@ -32,6 +32,7 @@ from tunewell.compiler.partition.plan import Plan, make_plan
 from tunewell.compiler.passes import PASSES
 from tunewell.compiler.passes.bfloat import use_bfloat16
 from tunewell.compiler.passes.signed import use_signed_bytes
+from tunewell.compiler.precisions import BF16, EXACT, STRICT, check_precision
 from tunewell.compiler.records.lookup import warn_of_skipped
 from tunewell.compiler.records.missing import check_mode
 from tunewell.compiler.records.store import Store
@@ -41,14 +42,7 @@ from tunewell.compiler.stages.decisions import Decisions, decide
 from tunewell.compiler.stages.dump import Dump
 from tunewell.compiler.stages.guards import guard_kernels
 from tunewell.compiler.stages.link import link
-from tunewell.compiler.stages.precision import (
-    BF16,
-    EXACT,
-    STRICT,
-    check_precision,
-    compare,
-    offers_bf16,
-)
+from tunewell.compiler.stages.precision import compare, offers_bf16
 from tunewell.compiler.stages.repacking import final_schedules, pack_weights
 from tunewell.compiler.stages.report import describe
 from tunewell.compiler.target.abi import KernelCode
@@ -56,7 +50,7 @@ from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.index import Index, dim, index
 from tunewell.compiler.vm.entry import Compiled
 
-Model: TypeAlias = str | PathLike[str] | ModelProto | Function | te.Function | Plan
+Model: TypeAlias = str | PathLike[str] | bytes | ModelProto | Function | te.Function | Plan
 Dims: TypeAlias = Mapping[str, int | Sequence[int]] | None
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | None
 

@@ -13,8 +13,10 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.runtime.file import read_executable, write_executable
-from tunewell.compiler.runtime.inputs import input_arrays, input_sizes
+from tunewell.compiler.runtime.inputs import Checker
 from tunewell.compiler.runtime.instance import Instance
+from tunewell.compiler.runtime.labels import labellers
+from tunewell.compiler.runtime.memory import aligned_empty
 from tunewell.compiler.system.forks import no_fork
 from tunewell.compiler.target.host import host_target, missing_features, thread_count
 from tunewell.compiler.target.target import Target
@@ -24,7 +26,8 @@ class Program:
     """A compiled model. Several threads may run it at once.
 
     `inputs` and `outputs` give each tensor's name, dtype and shape. `report` is JSON data on how
-    each kernel was scheduled. A program for another CPU can be saved, but not run.
+    each kernel was scheduled, and `metadata` is the ONNX model's dict of texts. A program pickles.
+    One for another CPU can be saved, but not run.
     """
 
     def __init__(self, executable: Executable, threads: int | None = None) -> None:
@@ -36,6 +39,10 @@ class Program:
         self.inputs = list(executable.inputs)
         self.outputs = list(executable.outputs)
         self.report: dict[str, Any] = copy.deepcopy(executable.report)
+        self.metadata: dict[str, str] = dict(executable.model.get("metadata", {}))
+        self._checker = Checker(executable.inputs, executable.report.get("caches", ()))
+        self._names = [spec.name for spec in executable.outputs]
+        self._labels = labellers(executable)
 
     @property
     def target(self) -> Target:
@@ -48,9 +55,14 @@ class Program:
         return self._threads
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
-        """The outputs by name, in the model's order, as new arrays that the caller owns."""
+        """The outputs by name, in the model's order, as new arrays that the caller owns.
+
+        A classifier's string labels are an array of objects, and a ZipMap gives a list of dicts.
+        """
         arrays = self._run(inputs)
-        return {spec.name: a for spec, a in zip(self._executable.outputs, arrays, strict=True)}
+        for position, label in self._labels:
+            arrays[position] = label(arrays[position])
+        return dict(zip(self._names, arrays))  # noqa: B905  (A keyword takes 0.1 µs.)
 
     def profile(self, inputs: Mapping[str, object], repeats: int) -> list[float]:
         """Each kernel's median seconds within whole runs, in the order of `report["kernels"]`."""
@@ -75,32 +87,41 @@ class Program:
 
         return export_library(self._executable, folder, name)
 
+    def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[Executable, int]]:
+        if source := self._executable.source:
+            source.check()
+        return _unpickled, (replace(self._executable, source=None), self._threads)
+
     def __repr__(self) -> str:
         inputs, outputs = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
         return f"<Program {inputs} -> {outputs} for {self.target.id}>"
 
     def _run(self, inputs: Mapping[str, object], readings: Array | None = None) -> list[Array]:
-        self._loaded()
+        instance = self._instance or self._loaded()
         try:
-            specs = self._executable.inputs
-            given = input_arrays(specs, inputs, self._executable.report.get("caches", ()))
-            return self._run_unchecked(given, input_sizes(specs, given), readings)
+            given, sizes = self._checker.check(inputs)
+            return instance.run(given, sizes, readings)
         except MemoryError as error:
             raise Error(
                 f"cannot allocate the run's inputs or outputs ({error}); use smaller inputs, or "
                 "give the process more memory"
             ) from None
 
-    def _run_unchecked(
-        self, arrays: Sequence[Array], sizes: Mapping[str, int], readings: Array | None = None
-    ) -> list[Array]:
+    def _run_unchecked(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         """For a decoder, which makes its inputs itself."""
-        return self._loaded().run(arrays, sizes, readings)
+        return self._loaded().run(arrays, sizes)
 
     def _loaded(self) -> Instance:
         if self._instance is None:
             raise Error(f"the program {_needs(self.target)}; {_REMEDY}")
         return self._instance
+
+
+def _unpickled(executable: Executable, threads: int) -> Program:
+    """Kernels count on the alignment of their weights, which a pickle does not keep."""
+    weights = aligned_empty(executable.weights.shape, "uint8")
+    weights[:] = executable.weights
+    return Program(replace(executable, weights=weights), threads)
 
 
 def load(

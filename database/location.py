@@ -82,13 +82,14 @@ def _from_url(url: sa.URL) -> File | None:
 def _file(name: str, *, read_only: bool = False, named: bool = True) -> File:
     try:
         path = Path(os.path.realpath(os.path.expanduser(name)))
-        status = path.stat() if path.exists() else None
+        # A home that cannot be read, as in some containers, holds no default database.
+        status = path.stat() if (path.exists() if named else os.path.exists(path)) else None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise Error(
             f"the database {redacted(name)!r} cannot be opened: {cause}; {CHOOSE_ANOTHER}"
         ) from None
-    folder = next(each for each in (*path.parents, path) if each.is_dir())
+    folder = next(each for each in (*path.parents, path) if os.path.isdir(each))
     if folder != path.parent and path != _default_file():
         raise Error(
             f"the folder of the database {redacted(str(path))} does not exist; create it, or mend "

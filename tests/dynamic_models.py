@@ -24,7 +24,8 @@ def _declared(name, dtype, shape):
 class Dynamic:
     """Builds a model: `m.Relu(m.input("n", 3))`. An argument that is not a name is a weight."""
 
-    def __init__(self, opset=20):
+    def __init__(self, opset=20, domains=()):
+        self.domains = dict(domains)
         self.opset, self.nodes, self.weights, self.inputs = opset, [], [], {}
         self.names = (f"v{n}" for n in count())
 
@@ -76,7 +77,7 @@ class Dynamic:
         names = [outputs] if isinstance(outputs, str) else outputs
         results = [onnx.ValueInfoProto(name=name) for name in names]
         graph = helper.make_graph(self.nodes, "test", inputs, results, self.weights)
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid(*each) for each in {"": self.opset, **self.domains}.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def compile(self, outputs, **options):

@@ -13,13 +13,14 @@ __all__ = [
     "compile",
     "graph",
     "load",
+    "onnxruntime",
     "te",
     "tune",
     "union",
 ]
 
 if _typing.TYPE_CHECKING:
-    from tunewell import backend, graph, te
+    from tunewell import backend, graph, onnxruntime, te
     from tunewell.api import compile, tune
     from tunewell.compiler.decoder import Decoder
     from tunewell.compiler.errors import Error
@@ -50,7 +51,7 @@ else:
     def __getattr__(name):
         if name in _HOMES:
             return getattr(_import(_HOMES[name]), name)
-        if name in ("backend", "graph", "te"):
+        if name in ("backend", "graph", "onnxruntime", "te"):
             return _import(f"tunewell.{name}")
         if name == "__version__":
             return _import("importlib.metadata").version("tunewell")

@@ -1,4 +1,9 @@
-"""Tuning and compiling. No database is touched until the model has proved sound."""
+"""Tuning and compiling. No database is touched until the model has proved sound.
+
+The compiler's stages are imported only when needed, so that a cached program starts quickly.
+"""
+
+from __future__ import annotations
 
 import time
 import warnings
@@ -6,30 +11,24 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tunewell.caching import entry_for
 from tunewell.compiler.errors import Error
 from tunewell.compiler.external import wants_backend
 from tunewell.compiler.frontend import hub
-from tunewell.compiler.lockfile import file as lock_file
-from tunewell.compiler.lockfile.file import Lock
-from tunewell.compiler.partition.plan import Plan
-from tunewell.compiler.pipeline import (
-    Dims,
-    Model,
-    Shapes,
-    compile_and_lock,
-    compile_from_lock,
-    extract_tasks,
-    for_target,
-    prepare,
-)
+from tunewell.compiler.precisions import BF16, EXACT
 from tunewell.compiler.program import Program
 from tunewell.compiler.records.missing import check_mode
-from tunewell.compiler.stages.precision import EXACT
+from tunewell.compiler.system.forks import no_fork
 from tunewell.compiler.target.host import host_target, resolve_target, thread_count
 from tunewell.database import DatabaseSpec, open_store
-from tunewell.tuner.progress import TuneResult
+
+if TYPE_CHECKING:
+    from tunewell.compiler.lockfile.file import Lock
+    from tunewell.compiler.partition.plan import Plan
+    from tunewell.compiler.pipeline import Dims, Model, Shapes
+    from tunewell.tuner.progress import TuneResult
 
 
 def tune(
@@ -80,7 +79,8 @@ def plan_and_tune(
     progress: bool,
 ) -> tuple[Plan, TuneResult]:
     """`compile` takes the plan in place of the model, whose files may have changed by then."""
-    from tunewell.progress import show_progress  # A compile needs neither of these.
+    from tunewell.compiler.pipeline import extract_tasks, for_target
+    from tunewell.progress import show_progress
     from tunewell.tuner.tune import check_request, tune_tasks
 
     wants_backend(options["external"])  # A wrong name must not wait for a download.
@@ -126,8 +126,8 @@ def compile(
     """Compile the model with the best schedules in `db`. Nothing is measured.
 
     Args:
-        model: A path, "hf://owner/repo/file.onnx", an `onnx.ModelProto`, or a function from
-            `tunewell.graph` or `tunewell.te`.
+        model: A path, "hf://owner/repo/file.onnx", a file's bytes, an `onnx.ModelProto`, or a
+            function from `tunewell.graph` or `tunewell.te`.
         db: A SQLite path, a PostgreSQL URL, a service's address, ":memory:" or a `union`. The
             default is $TUNEWELL_DB, else a file in your data folder. One that is named must exist.
         dims: By dimension name: a size that fixes it, or a list of the sizes that it was tuned
@@ -167,13 +167,28 @@ def compile(
         from tunewell.compiler.lockfile.read import read_lock  # pydantic is slow to load.
 
         return _from_lock(model, read_lock(lock), options, target, threads)
+    entry = None
+    if isinstance(model, str | PathLike | bytes) and write_lock is None and precision != BF16:
+        wants_backend(external)
+        source = model if isinstance(model, bytes) else hub.local_path(model)
+        entry = entry_for(source, {**options, "missing": missing}, target, threads)
+        if entry and (cached := entry.load(db)):
+            return Program(cached)
+        entry = entry if entry and entry.survey() else None
     plan = _prepare(model, options)
+    from tunewell.compiler.lockfile.file import write_lock as write
+    from tunewell.compiler.pipeline import compile_and_lock
+
     with open_store(db, create=False) as store:
         chosen = resolve_target(target, threads, store.targets())
-        executable, made = compile_and_lock(plan, chosen, store, missing)
+        with entry.recording(store) if entry else nullcontext(store) as asked:
+            executable, made = compile_and_lock(plan, chosen, asked, missing)
+    del plan  # It holds the weights as they came.
     program = Program(executable)
+    if entry:
+        entry.save(executable)
     if write_lock is not None:  # Last, so that there is no lock without its program.
-        lock_file.write_lock(replace(made, options=options), write_lock)
+        write(replace(made, options=options), write_lock)
     return program
 
 
@@ -183,6 +198,9 @@ def _is_default(option: object) -> bool:
 
 
 def _prepare(model: Model, options: Mapping[str, Any]) -> Plan:
+    with no_fork:  # Python locks a module while it imports it.
+        from tunewell.compiler.pipeline import prepare
+
     external, precision = wants_backend(options.get("external")), options.get("precision", EXACT)
     if not isinstance(generate := options.get("generate", False), bool):
         raise Error(f"generate is {generate!r}; give True or False")
@@ -208,4 +226,6 @@ def _from_lock(
             "or write a lock for those"
         )
     plan = _prepare(model, {**lock.options, **options})
+    from tunewell.compiler.pipeline import compile_from_lock
+
     return Program(compile_from_lock(plan, lock))

@@ -86,9 +86,31 @@ _FLOAT_LESS = """
   %number.x = fcmp ord {key} %x, %x
   %less = and i1 %below, %number.x
 """
+_DRAWS = {
+    "count": """
+@calls = internal global i64 0
+define private void @count(ptr %result) #0 {
+  %before = atomicrmw add ptr @calls, i64 1 monotonic
+  store i64 %before, ptr %result
+  ret void
+}
+""",
+    "entropy": """
+declare i32 @getentropy(ptr, i64)
+define private void @entropy(ptr %result) #0 {
+  call i32 @getentropy(ptr %result, i64 8)
+  ret void
+}
+""",
+}
 
 
-def call_built_in(
+def call_draw(b: Builder, name: str, result: Value) -> None:
+    b.declarations[_DRAWS[name]] = None
+    b.effect(f"call void @{name}({result})")
+
+
+def call_sort(
     b: Builder, name: str, dtype: str, pointers: Sequence[Value], sizes: Sequence[Value]
 ) -> None:
     """`sizes` are the number of rows and their length."""

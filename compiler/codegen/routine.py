@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tunewell.compiler.codegen import memory
 from tunewell.compiler.codegen.builder import Value, integer, literal, vector_literal
-from tunewell.compiler.codegen.externs import call_built_in
+from tunewell.compiler.codegen.externs import call_draw, call_sort
 from tunewell.compiler.codegen.indexing import index_value
 from tunewell.compiler.codegen.values import CONTEXT, Frame, Point
 from tunewell.compiler.dtypes import ITEMSIZE
@@ -46,11 +46,13 @@ def _emit(point: Point, routine: Sequence[rt.Step]) -> None:
                 b.effect(b.callee("llvm.memcpy.p0.p0.i64", "void", args))
             case rt.Extern() if step.function:
                 _call_user(frame, step)
+            case rt.Extern(name, [], [result]):
+                call_draw(b, name, _pointer(frame, result))
             case rt.Extern(name, inputs, outputs):
                 pointers = [_pointer(frame, buffer) for buffer in inputs + outputs]
                 shape = inputs[0].shape
                 sizes = [_value(frame, size) for size in (volume(shape[:-1]), shape[-1])]
-                call_built_in(b, name, inputs[0].dtype, pointers, sizes)
+                call_sort(b, name, inputs[0].dtype, pointers, sizes)
             case rt.Each(var, body) if _is_one_vector(step):
                 frame.variables[var] = vector_literal(range(var.typical), "int64")
                 _emit(replace(point, lanes=replace(point.lanes, width=var.typical, lane=var)), body)

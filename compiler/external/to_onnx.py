@@ -57,8 +57,10 @@ def export(function: Function, args: Sequence[Node]) -> bytes | None:
             if (name := writer.call(node, [names[arg] for arg in node.args])) is None:
                 return None
             names[node] = name
-    inputs = [value_info(names[param], tensor_type(param)) for param in function.params]
-    output = value_info(names[function.body], tensor_type(function.body))
+    *inputs, output = (
+        value_info(names[end], "float32", tensor_type(end).fixed_shape)
+        for end in (*function.params, function.body)
+    )
     graph = helper.make_graph(writer.nodes, "kernel", inputs, [output], writer.constants)
     opsets = [helper.make_opsetid("", _OPSET)]
     return bytes(
@@ -66,9 +68,10 @@ def export(function: Function, args: Sequence[Node]) -> bytes | None:
     )
 
 
-def value_info(name: str, kind: TensorType) -> onnx.ValueInfoProto:
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(kind.dtype))
-    return helper.make_tensor_value_info(name, element, kind.fixed_shape)
+def value_info(name: str, dtype: str, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+    )
 
 
 class _Writer:

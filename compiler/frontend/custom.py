@@ -12,6 +12,7 @@ from tunewell.compiler import te
 from tunewell.compiler.dtypes import computed_as
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.converters import CONVERTERS
+from tunewell.compiler.frontend.registered import REGISTERED
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.lowering.from_te import fields, te_call
@@ -20,7 +21,6 @@ from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.index import Index, Symbol, index
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_REGISTERED: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def register(op_type: str, domain: str = "") -> Callable[[_F], _F]:
@@ -38,14 +38,14 @@ def register(op_type: str, domain: str = "") -> Callable[[_F], _F]:
     def remember(function: _F) -> _F:
         if not callable(function):
             raise Error(f"te.register decorates a function, not a {type(function).__name__}")
-        _REGISTERED[key] = function
+        REGISTERED[key] = function
         return function
 
     return remember
 
 
 def is_custom(node: onnx.NodeProto) -> bool:
-    return _key(node.op_type, node.domain) in _REGISTERED
+    return _key(node.op_type, node.domain) in REGISTERED
 
 
 def custom_call(
@@ -62,7 +62,7 @@ def custom_call(
 
     named = zip(node.input, inputs, strict=True)
     tensors = [placeholder(name, arg) if arg else None for name, arg in named]
-    outputs = _built(_REGISTERED[_key(node.op_type, node.domain)], tensors, attrs)
+    outputs = _built(REGISTERED[_key(node.op_type, node.domain)], tensors, attrs)
     function = te.function([each for each in tensors if each], outputs, node.op_type)
     lower(function)  # Here an index out of bounds is reported under the user's own names.
     weights = (each.data for each in function.inputs if each.data is not None)

@@ -124,7 +124,7 @@ def for_generation(model: Function) -> Function:
     params = tokens, Var(PAST, TensorType((_PAST, 0), "uint8")), *caches
     _check_inputs(body, params, caches)
     attrs = {"outputs": (LOGITS,), "caches": tuple(cache.name for cache in caches)}
-    return Function(params, Tuple((body,)), {**attrs, "thresholds": thresholds})
+    return Function(params, Tuple((body,)), {**model.attrs, **attrs, "thresholds": thresholds})
 
 
 def _derived(given: Mapping[str, Var], tokens: Var) -> dict[Node, Node]:

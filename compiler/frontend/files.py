@@ -16,6 +16,7 @@ from tunewell.compiler.frontend.folders import belongs_to
 from tunewell.compiler.frontend.nibbles import Nibbles
 from tunewell.compiler.graph.limits import check_tensor
 from tunewell.compiler.limits import MAX_SPARSE_BYTES
+from tunewell.compiler.system.saving import file_state
 
 _LFS_POINTER = b"version https://git-lfs"
 _NAMING_FIELDS = {
@@ -36,6 +37,10 @@ def read_model(path: Path) -> onnx.ModelProto:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise Error(f"cannot read the model ({cause}); give the path of an ONNX file") from None
+    return parse_model(content)
+
+
+def parse_model(content: bytes) -> onnx.ModelProto:
     if not content:
         raise Error("the file is empty; export or download the model again")
     _refuse_pointer(content, "the file")
@@ -51,25 +56,17 @@ def read_model(path: Path) -> onnx.ModelProto:
 @contextmanager
 def reading(path: Path) -> Iterator[onnx.ModelProto]:
     """The model, for a block that reads its tensors. They all come from one state of its files."""
-    own = _state(path)
+    own = file_state(path)
     model = read_model(path)
-    states = {name: _state(path.parent / name) for name in dict(external_tensors(model))}
-    if path.is_file() and _state(path) != own:
+    states = {name: file_state(path.parent / name) for name in dict(external_tensors(model))}
+    if path.is_file() and file_state(path) != own:
         raise _changed("the file")
     try:
         yield model
     finally:  # A change also explains any damage that the block met.
         for name, state in states.items():
-            if _state(path.parent / name) != state:
+            if file_state(path.parent / name) != state:
                 raise _changed(f"its data file '{name}'")
-
-
-def _state(path: Path) -> tuple[int, ...] | None:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def data_file(model_path: Path, location: PurePosixPath) -> Path:
@@ -110,6 +107,11 @@ def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorP
     for part in messages(model):
         if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
             yield _location(part), part
+
+
+def data_files(model: onnx.ModelProto) -> set[PurePosixPath]:
+    """The files of its external data, relative to its folder."""
+    return {own for _, tensor in external_tensors(model) if (own := external_location(tensor))}
 
 
 def external_location(tensor: onnx.TensorProto) -> PurePosixPath | None:

@@ -17,7 +17,7 @@ from tunewell.compiler.graph.types import TensorType
 
 Functions: TypeAlias = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
-_UNUSABLE = ("Bernoulli", "SequenceMap")  # These bodies need random numbers, or loops on sequences.
+_UNUSABLE = ("SequenceMap",)  # Its body is a loop that gives sequences.
 
 
 @cache

@@ -15,6 +15,7 @@ from tunewell.compiler.external.foreign import foreign_call
 from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.custom import custom_call, is_custom
 from tunewell.compiler.frontend.decoders import decoder_shapes, decoder_values, for_generation
+from tunewell.compiler.frontend.description import describe
 from tunewell.compiler.frontend.files import element_type
 from tunewell.compiler.frontend.functions import (
     Functions,
@@ -25,11 +26,13 @@ from tunewell.compiler.frontend.functions import (
 )
 from tunewell.compiler.frontend.halves import HALF_CODES, as_stored, computable, result_halves
 from tunewell.compiler.frontend.knowledge import Knowledge
+from tunewell.compiler.frontend.labels import is_string_cast, passed_on, unsupported
 from tunewell.compiler.frontend.onnx_node import TAKE_NIBBLES, TAKE_SEQUENCES, OnnxNode
 from tunewell.compiler.frontend.parameters import InputsNeeded, ValueNeeded, parameters_behind
 from tunewell.compiler.frontend.scope import Scope, needed_nodes, reads, subgraphs
 from tunewell.compiler.frontend.signatures import (
     DEFAULT_DOMAIN,
+    ML_DOMAIN,
     NEWEST_OPSET,
     attribute_value,
     default_opset,
@@ -40,7 +43,7 @@ from tunewell.compiler.frontend.signatures import (
 from tunewell.compiler.frontend.sizes import Declared, input_shapes
 from tunewell.compiler.frontend.survey import operator_nodes, refuse_unsupported
 from tunewell.compiler.graph.matching import tensor_type
-from tunewell.compiler.graph.nodes import Constant, Function, Node, Tuple, Var
+from tunewell.compiler.graph.nodes import Constant, Function, Node, Tuple, Var, name_origin
 from tunewell.compiler.graph.types import TensorType
 from tunewell.compiler.ops.checks import Shape
 
@@ -68,7 +71,8 @@ def import_model(
     if not external:
         refuse_unsupported(nodes)
     stated = any(each.domain in DEFAULT_DOMAIN for each in model.opset_import)
-    needs_no_opset = (nodes and all(map(is_custom, nodes))) or (functions and not stated)
+    are_others = nodes and all(is_custom(node) or node.domain == ML_DOMAIN for node in nodes)
+    needs_no_opset = are_others or (functions and not stated)
     opset = NEWEST_OPSET if needs_no_opset else default_opset(model.opset_import)
     importer = _Importer(
         onnx.ModelProto(opset_import=model.opset_import), opset, functions, external
@@ -98,9 +102,10 @@ def import_model(
         results.append(
             as_stored(result, HALF_CODES.get(declared[name]) if declared[name] else meant)
         )
+    attrs = {"outputs": outputs, "model": describe(model, scope.labels)}
     if generate:  # What was assumed of its sizes holds for one token or more.
-        return for_generation(Function(params, Tuple(tuple(results)), {"outputs": outputs}))
-    return Function(params, Tuple(tuple(scope.knowledge.checked(results))), {"outputs": outputs})
+        return for_generation(Function(params, Tuple(tuple(results)), attrs))
+    return Function(params, Tuple(tuple(scope.knowledge.checked(results))), attrs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +116,7 @@ class _Importer:
     opset: int
     functions: Functions
     external: bool
+    is_in_function: bool = False  # Then its calls are named after the node that calls it.
     needed: list[Node] = field(default_factory=list)  # The value whose lack stopped the import
     outside: dict[Node, Node] = field(default_factory=dict)
 
@@ -119,17 +125,23 @@ class _Importer:
         used = {name for node in nodes for name in reads(node) if name}
         used.update(output.name for output in scope.graph.output)
         for node in nodes:
-            with naming(f"the {node.op_type} node {node.name or node.output[0]!r}"):
+            with naming(f"the {node.op_type} node {(title := node.name or node.output[0])!r}"):
                 body = local_body(node, self.functions)
                 read = (
                     scope.stored if body or full_name(node) in TAKE_NIBBLES else scope.__getitem__
                 )
                 inputs = [read(name) if name else None for name in node.input]
                 call = _Call(node, inputs, used, scope, halves)
-                results = self._expand(call, body, {}) if body else self._operator(call)
-                scope.values.update(
-                    (name, scope.knowledge.settled(result)) for name, result in results.items()
-                )
+                if labels := passed_on(node, scope.labels):
+                    scope.labels[node.output[0]] = labels
+                if labels and is_string_cast(node):
+                    results = call.named(inputs, None)
+                else:
+                    results = self._expand(call, body, {}) if body else self._operator(call)
+                for name, result in results.items():
+                    scope.values[name] = settled = scope.knowledge.settled(result)
+                    if not self.is_in_function:
+                        name_origin(settled, (title,))
 
     def _operator(self, call: "_Call") -> dict[str, Node]:
         node, inputs = call.node, call.inputs
@@ -160,7 +172,7 @@ class _Importer:
         if is_custom(node):
             return call.named(custom_call(node, call.inputs, attrs), None)
         refuse_unsupported([node])
-        schema = schema_of(node, self.opset)
+        schema = schema_of(node, self.opset, self.imports.opset_import)
         if schema and name not in CONVERTERS:
             types = [
                 replace(tensor_type(each), dtype=dtype) if each and dtype else None
@@ -184,6 +196,7 @@ class _Importer:
             raise Error(
                 f"its attribute {', '.join(view.unread)} is not supported; export it without"
             )
+        scope.labels.update((node.output[n], labels) for n, labels in view.labels.items())
         return call.named(results if isinstance(results, Sequence) else [results], schema)
 
     def _expand(
@@ -201,9 +214,12 @@ class _Importer:
         versions = {o.domain: o for o in (*self.imports.opset_import, *body.opset_import)}
         stated = any(each.domain in DEFAULT_DOMAIN for each in body.opset_import)
         opset = default_opset(body.opset_import) if stated else self.opset
-        inner = replace(self, imports=onnx.ModelProto(opset_import=versions.values()), opset=opset)
+        imports = onnx.ModelProto(opset_import=versions.values())
+        inner = replace(self, imports=imports, opset=opset, is_in_function=True)
         inner.convert_all(scope, halves)
         call.halves.update((actual, halves.get(formal)) for actual, formal in wanted.items())
+        named = ((actual, scope.labels.get(formal)) for actual, formal in wanted.items())
+        call.scope.labels.update((actual, labels) for actual, labels in named if labels)
         return {actual: scope[formal] for actual, formal in wanted.items()}
 
     def _subgraph(
@@ -229,6 +245,10 @@ class _Importer:
         results = [each.name for each in graph.output]
         own = results[node.op_type == "Loop" :]
         call.halves.update(zip(node.output, map(halves.get, own), strict=False))
+        for name in scope.labels.keys() & results:
+            raise unsupported(name, scope.labels[name])
+        if node.op_type == "Loop":  # It may carry sequences.
+            return [scope[name] for name in results]
         return [_tensor(scope[name], f"its graph's output {name!r}") for name in results]
 
 

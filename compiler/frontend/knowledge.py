@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from itertools import count
 from math import prod
 from typing import TypeAlias
 
@@ -39,6 +40,7 @@ class Knowledge:
         is `generating` has one sequence, with no padding in its tokens or in its cache."""
         self.generating, self.arranger = generating, Arranger()
         self.nibbles: dict[Node | None, Nibbles] = {}  # By the constant that holds their bytes
+        self.streams = count()  # Each random operator has one of its own.
         self._folded = dict(given)
         self._entries: dict[Node, Array | None] = {}  # None, where `value` tells as much
         self._bounds: dict[tuple[Dim, Dim], None] = {}

@@ -1,13 +1,12 @@
 """From whatever a user gives as a model to a graph."""
 
 import os
-from pathlib import Path
 
 import onnx
 
 from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend import hub
-from tunewell.compiler.frontend.files import check_names, reading
+from tunewell.compiler.frontend.files import check_names, parse_model, reading
 from tunewell.compiler.frontend.importer import import_model
 from tunewell.compiler.frontend.sizes import input_shapes
 from tunewell.compiler.frontend.survey import check_size
@@ -26,7 +25,7 @@ def load_graph(
     external: bool = False,
     generate: bool = False,
 ) -> Function:
-    """The graph of a path, an `hf://` address, an `onnx.ModelProto` or a graph function.
+    """The graph of a path, an `hf://` address, bytes, an `onnx.ModelProto` or a graph function.
 
     Its parameters are named as the model's inputs, its body is a tuple, and its attribute
     `outputs` names that tuple's fields. With `external`, a node that Tunewell cannot convert
@@ -37,16 +36,17 @@ def load_graph(
             raise Error("generate=True takes an ONNX model; leave it out for a function")
         check_node_count(sum(isinstance(node, Call) for node in all_nodes(model)))
         return _with_sizes(model, dims, shapes)
+    if isinstance(model, bytes):
+        model = parse_model(model)
     if isinstance(model, onnx.ModelProto):
         return import_model(_checked(model), None, dims, shapes, external, generate=generate)
     if not isinstance(model, str | os.PathLike):
         raise Error(
-            f"a {type(model).__name__} is not a model; give a path, an hf:// address, an "
-            "onnx.ModelProto, or a function from tunewell.graph or tunewell.te"
+            f"a {type(model).__name__} is not a model; give a path, an hf:// address, a "
+            "file's bytes, an onnx.ModelProto, or a function from tunewell.graph or tunewell.te"
         )
-    name = os.fsdecode(model)
-    path = hub.download(name) if name.startswith(hub.SCHEME) else Path(name)
-    with naming(redacted(name)), reading(path) as proto:
+    path = hub.local_path(model)
+    with naming(redacted(os.fsdecode(model))), reading(path) as proto:
         return import_model(_checked(proto), path, dims, shapes, external, generate=generate)
 
 

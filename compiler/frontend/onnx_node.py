@@ -10,6 +10,7 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import constant
 from tunewell.compiler.frontend.knowledge import Element, Knowledge
+from tunewell.compiler.frontend.labels import Labels
 from tunewell.compiler.frontend.nibbles import Nibbles
 from tunewell.compiler.frontend.parameters import ValueNeeded
 from tunewell.compiler.graph.matching import shape_of, tensor_type
@@ -27,6 +28,7 @@ class OnnxNode:
     A converter takes each attribute that it honours out of `unread`. Any that is left is refused.
     `subgraph(graph, args, captured)` gives the results of a graph that is one of its attributes.
     `dtypes` are the inputs' element types in the model, where float32 may stand for a 16-bit float.
+    A converter puts the `labels` of an output that has any under its position.
     """
 
     name: str
@@ -40,6 +42,7 @@ class OnnxNode:
         repr=False
     )
     dtypes: Sequence[str | None]
+    labels: dict[int, Labels] = field(default_factory=dict)
 
     def __getitem__(self, position: int) -> Node:
         if (node := self.optional(position)) is None:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
+from math import prod
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.files import read_nibbles, read_tensor
 from tunewell.compiler.frontend.halves import constant
 from tunewell.compiler.frontend.knowledge import Knowledge
+from tunewell.compiler.frontend.labels import Labels, strings, unsupported
 from tunewell.compiler.graph.matching import is_call, narrow_weights
-from tunewell.compiler.graph.nodes import Constant, Node, Var
+from tunewell.compiler.graph.nodes import Constant, Node, Tuple, Var
 
 
 @dataclass(slots=True)
@@ -29,6 +32,7 @@ class Scope:
     outer: Scope | None = None
     captured: dict[Node, Var] | None = None
     values: dict[str, Node] = field(default_factory=dict)
+    labels: dict[str, Labels] = field(default_factory=dict)
     weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -47,14 +51,21 @@ class Scope:
         if name not in self.values:
             if name in self.weights:
                 with naming(f"the initializer {name!r}"):
-                    self.values[name] = self._read(self.weights[name])
+                    self.values[name] = self._read(name, self.weights[name])
             elif self.outer:
                 self.values[name] = self._from_outside(name, self.outer.stored(name))
+                if name in self.outer.labels:
+                    raise unsupported(name, self.outer.labels[name])
             else:
                 raise Error(f"nothing in the model produces {name!r}; export it again")
         return self.values[name]
 
-    def _read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Node:
+    def _read(self, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Node:
+        is_text = getattr(tensor, "data_type", None) == onnx.TensorProto.STRING
+        texts = getattr(tensor, "string_data", ())
+        if is_text and 0 < len(texts) == prod(map(abs, tensor.dims)):
+            self.labels[name] = strings(texts)
+            return Constant(np.arange(len(texts)).reshape(np.abs(tensor.dims).astype(int)))
         if nibbles := read_nibbles(tensor, self.path):
             self.knowledge.nibbles[node := Constant(nibbles.data)] = nibbles
             return node
@@ -63,6 +74,8 @@ class Scope:
     def _from_outside(self, name: str, node: Node) -> Node:
         if self.captured is None or isinstance(node, Constant) or is_call(node, "sizes"):
             return node
+        if isinstance(node, Tuple):  # A sequence
+            return replace(node, fields=tuple(self._from_outside(name, x) for x in node.fields))
         if stored := narrow_weights(node):
             return constant(stored.data)
         if (data := self.knowledge.value(node)) is not None:

@@ -14,8 +14,22 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 DEFAULT_DOMAIN = ("", "ai.onnx")
 MICROSOFT = "com.microsoft."  # How the full names of ONNX Runtime's operators begin
-# ONNX Runtime writes these into the default domain of any opset, with one signature.
-_LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
+ML_DOMAIN = "ai.onnx.ml"
+ML = ML_DOMAIN + "."
+# ONNX Runtime runs these in the default domain of any opset, with one signature.
+_EARLY = {
+    "LayerNormalization": ("LayerNormalization", 17),
+    "SimplifiedLayerNormalization": ("LayerNormalization", 17),
+    "ThresholdedRelu": ("ThresholdedRelu", 10),
+}
+# It also runs these, whose definitions ONNX has dropped. These attributes differ from below.
+_DROPPED: Mapping[str, Mapping[str, int]] = {
+    **{name: {} for name in ("Affine", "ParametricSoftplus", "Scale", "ScaledTanh")},
+    **{name: {} for name in ("DynamicSlice", "MemcpyFromHost", "MemcpyToHost")},
+    "Crop": dict.fromkeys(("border", "scale"), onnx.AttributeProto.INTS),
+    "ImageScaler": {"bias": onnx.AttributeProto.FLOATS},
+    "MeanVarianceNormalization": {},  # Before opset 9
+}
 
 # ONNX has no schemas for ONNX Runtime's operators. Any attribute that is not listed is an integer.
 _MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
@@ -25,8 +39,10 @@ _MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
         "q_norm_epsilon k_norm_epsilon softcap "
         "activation_alpha activation_beta activation_gamma activation_max activation_min",
         onnx.AttributeProto.FLOATS: "activation_params",
-        onnx.AttributeProto.INTS: "axes dilations kernel_shape pads qkv_hidden_sizes strides",
-        onnx.AttributeProto.STRING: "activation auto_pad k_quant_type v_quant_type",
+        onnx.AttributeProto.INTS: "axes dilations kernel_shape output_padding pads "
+        "qkv_hidden_sizes strides",
+        onnx.AttributeProto.STRING: "activation auto_pad k_quant_type v_quant_type metric mode "
+        "padding_mode",
     }.items()
     for name in names.split()
 }
@@ -48,10 +64,15 @@ def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
     return int(version)
 
 
-def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
+def schema_of(
+    node: onnx.NodeProto, opset: int, imports: Iterable[onnx.OperatorSetIdProto]
+) -> onnx.defs.OpSchema | None:
     """The definition that the node has been checked against. ONNX Runtime's own have none."""
-    if node.domain not in DEFAULT_DOMAIN:
-        kinds = _MICROSOFT_ATTRIBUTES
+    name, domain = node.op_type, ML_DOMAIN if node.domain == ML_DOMAIN else ""
+    if domain:
+        opset = max((each.version for each in imports if each.domain == domain), default=1)
+    elif node.domain not in DEFAULT_DOMAIN or (name in _DROPPED and not onnx.defs.has(name, opset)):
+        kinds = {**_MICROSOFT_ATTRIBUTES, **_DROPPED.get(name, {})}
         if like := _MICROSOFT_LIKE.get(node.op_type):
             known: Mapping[str, Any] = onnx.defs.get_schema(like).attributes
             kinds = {name: int(attribute.type) for name, attribute in known.items()}
@@ -59,12 +80,11 @@ def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
             if each.type != kinds.get(each.name, onnx.AttributeProto.INT):
                 raise Error(f"its attribute {each.name} is unknown, or has the wrong type")
         return None
-    name = node.op_type
-    if name in _LAYER_NORMS:
-        name, opset = _LAYER_NORMS[0], max(opset, 17)
-    if not onnx.defs.has(name, opset):
+    elif name in _EARLY:
+        name, opset = _EARLY[name][0], max(opset, _EARLY[name][1])
+    if not onnx.defs.has(name, opset, domain):
         raise Error(f"opset {opset} has no such operator; export the model with a later opset")
-    schema = onnx.defs.get_schema(name, opset)
+    schema = onnx.defs.get_schema(name, opset, domain)
     _check_signature(node, schema)
     return schema
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tunewell.compiler.errors import Error, naming
+from tunewell.compiler.errors import Error, RankNeeded, naming
 from tunewell.compiler.limits import check_rank
 from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index
 
@@ -42,7 +42,8 @@ def input_shapes(
     for name, own in given.items():
         with naming(f"the input {name!r}"):
             check_rank(len(own or ()))
-    unnamed = set(_PLACEHOLDERS).difference(dims if isinstance(dims, Mapping) else ())
+    placeholders = {*_PLACEHOLDERS, *filter(None, map(_catch_all, given.values()))}
+    unnamed = placeholders.difference(dims if isinstance(dims, Mapping) else ())
     declared: dict[str, Sequence[int | str] | None] = {
         name: None
         if shape is None
@@ -73,7 +74,7 @@ def input_shapes(
 
     for name in declared.keys() - fixed.keys():
         if (shape := declared[name]) is None:
-            raise Error(
+            raise RankNeeded(
                 f"the input {name!r} has an unknown shape; give it with "
                 f"shapes={{{name!r}: (...)}} or --shape {name}=AxBxC"
             )
@@ -81,6 +82,12 @@ def input_shapes(
             d if isinstance(d, int) else sizes.get(d, index(Symbol(d))) for d in shape
         )
     return {name: fixed[name] for name in declared}
+
+
+def _catch_all(shape: Declared) -> str | None:
+    """A name that an image or a batch of sequences has for each of its several free sizes."""
+    free = [size for size in shape or () if not isinstance(size, int)]
+    return free[0] if len(shape or ()) > 2 and len(free) > 1 == len(set(free)) else None
 
 
 def _entries(given: object, option: str, kind: str, known: list[str]) -> Mapping[str, object]:

@@ -16,14 +16,12 @@ def _attributes(op: OnnxNode, kernel: Sequence[Dim], count: int) -> tuple[Ints, 
     """The strides, the dilations, the pads and `auto_pad`."""
     strides, dilations = (tuple(op.attr(name) or [1] * count) for name in ("strides", "dilations"))
     amounts = tuple(op.attr("pads") or [0] * 2 * count)
-    mode = op.attr("auto_pad", "NOTSET")
+    mode = op.attr("auto_pad") or "NOTSET"
     for name, values in ("kernel", tuple(kernel)), ("strides", strides), ("dilations", dilations):
         check_ints(name, values, count, 1)
     check_ints("pads", amounts, 2 * count, 0)
     check_choice("auto_pad", mode, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
-    if mode != "NOTSET" and any(amounts):
-        raise Error("it has both auto_pad and pads; export the model with one of them")
-    return strides, dilations, amounts, mode
+    return strides, dilations, amounts if mode == "NOTSET" else (0,) * 2 * count, mode
 
 
 def sliding_window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any], Pads]:
@@ -48,6 +46,20 @@ def sliding_window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any],
             after = most(last + span - before - size, 0)
         pads.append((before, after))
     return {"strides": strides, "dilations": dilations, "pads": pads}, tuple(stated)
+
+
+def pool_window(op: OnnxNode, kernel: Sequence[Dim]) -> tuple[dict[str, Any], Pads]:
+    """As in ONNX Runtime, an axis that is shorter than the window by less than a stride still has
+    one place. A fixed one gets pads for that, and a symbolic one makes the pool `partial`."""
+    window, stated = sliding_window(op, kernel)
+    for axis, (size, stride) in enumerate(zip(op.shape[2:], window["strides"], strict=True)):
+        before, after = window["pads"][axis]
+        margin = (kernel[axis] - 1) * window["dilations"][axis] + 1 - before - after
+        if isinstance(short := dim(margin - size), int):
+            window["pads"][axis] = before, after + short * (0 < short < stride)
+        elif stride > 1 and isinstance(margin := dim(margin), int) and margin > 1:
+            window["partial"] = True
+    return window, stated
 
 
 def kernel_of(op: OnnxNode, weights: Node) -> Shape:

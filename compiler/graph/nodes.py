@@ -21,6 +21,8 @@ if TYPE_CHECKING:  # The operators' package makes calls, so it imports this modu
     from tunewell.compiler.graph.registry import Operator
 
 Attrs: TypeAlias = Mapping[str, Any]  # Values are hashable: numbers, strings and tuples of them.
+_LAYOUTS = ("reshape", "transpose", "expect_shape")
+_MOST_ORIGINS = 24
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,11 +48,13 @@ class Constant:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Call:
-    """`requirements` are what its operator's type rule leaves to be checked at run time."""
+    """`requirements` are what its operator's type rule leaves to be checked at run time. `origin`
+    names the ONNX nodes that it comes from. It is only for people, and is filled in afterwards."""
 
     callee: Operator | Function
     args: tuple[Node, ...] = field(repr=False)
     attrs: Attrs = field(default_factory=dict)
+    origin: tuple[str, ...] = field(default=(), repr=False)
     type: Type = field(init=False)
     requirements: tuple[Requirement, ...] = field(init=False, repr=False)
 
@@ -148,8 +152,8 @@ class Function:
     """A closed function: its body uses no variable but its parameters.
 
     Attributes: `outputs` (a model's output names, one for each field of its body, which is a
-    tuple), `primitive` (compiled as one kernel), `composite` (the name of a recognised pattern),
-    and `backend` (who compiles it).
+    tuple), `model` (what an ONNX model says of itself), `primitive` (compiled as one kernel),
+    `composite` (the name of a recognised pattern), and `backend` (who compiles it).
     """
 
     params: tuple[Var, ...]
@@ -197,7 +201,7 @@ def with_operands(node: Node, new: Sequence[Node]) -> Node:
         return node
     match node:
         case Call():
-            return Call(node.callee, tuple(new), node.attrs)
+            return Call(node.callee, tuple(new), node.attrs, node.origin)
         case Projection():
             return Projection(new[0], node.position)
         case If():
@@ -228,9 +232,40 @@ def rewrite(function: Function, rule: Callable[[Node], Node]) -> Function:
     """Apply `rule` to each node, after its operands. Returns `function` if nothing changed."""
     new: dict[Node, Node] = {}
     for node in post_order([function.body]):
-        new[node] = rule(with_operands(node, [new[operand] for operand in operands(node)]))
+        old = with_operands(node, [new[operand] for operand in operands(node)])
+        new[node] = result = rule(old)
+        if result is not old and isinstance(old, Call) and old.origin:
+            _inherit_origin(result, old)
     body = new[function.body]
     return function if body is function.body else Function(function.params, body, function.attrs)
+
+
+def name_origin(root: Node, origin: tuple[str, ...]) -> None:
+    """Give an origin to the calls behind `root` that have none yet."""
+    for node in post_order([root], _unnamed_operands):
+        if isinstance(node, Call) and not node.origin:
+            object.__setattr__(node, "origin", origin)
+
+
+def origins(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """Changes of layout come and go, so theirs count only if there is nothing else."""
+    calls = [node for node in nodes if isinstance(node, Call)]
+    others = [call for call in calls if getattr(call.callee, "name", None) not in _LAYOUTS]
+    return tuple(dict.fromkeys(name for call in others or calls for name in call.origin))
+
+
+def _unnamed_operands(node: Node) -> Sequence[Node]:
+    is_new = isinstance(node, Tuple | Projection) or (isinstance(node, Call) and not node.origin)
+    return operands(node) if is_new else ()
+
+
+def _inherit_origin(new: Node, old: Call) -> None:
+    """New calls are named after those that they replace."""
+    kept, replaced = set(post_order([new], _unnamed_operands)), [old]
+    for call in replaced:
+        inner = (arg for arg in call.args if isinstance(arg, Call) and arg not in kept)
+        replaced += (arg for arg in inner if len(replaced) < _MOST_ORIGINS)
+    name_origin(new, origins(replaced[::-1])[-_MOST_ORIGINS:])
 
 
 def all_nodes(function: Function) -> Iterator[Node]:

@@ -38,7 +38,8 @@ def _define(function: Function, texts: dict[Function, str], title: str = "") -> 
                 names[node] = f"%{len(lines)}"
                 lines.append(f"    {names[node]}: {node.type} = {value}")
         params = [f"{names[param]}: {param.type}" for param in function.params]
-        head = f"def {title or f'f{len(texts)}'}({_arguments(params, function.attrs)}):"
+        attrs = {key: value for key, value in function.attrs.items() if key != "model"}
+        head = f"def {title or f'f{len(texts)}'}({_arguments(params, attrs)}):"
         texts[function] = "\n".join([head, *lines, f"    return {names[function.body]}"])
     return texts[function][len("def ") : texts[function].index("(")]
 

@@ -74,9 +74,8 @@ class WorkloadCache:
         symbols = [own_symbol(n, size) for n, size in enumerate(sizes)]
         function = lower(lower_function(at_sizes(kernel, sizes), args, symbols))
         # Random inputs would not agree with a shape that depends on them.
-        tunable = runs_at_its_sizes(function) and not (
-            function.externs or found_symbols(kernel.body)
-        )
+        tunable = runs_at_its_sizes(function) and function.is_repeatable
+        tunable = tunable and not found_symbols(kernel.body)
         workload = Workload(function, tunable=tunable)
         for name, extern in function.externs.items():  # The hash knows only their names.
             if self._externs.setdefault(name, extern) != extern:

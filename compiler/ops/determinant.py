@@ -1,4 +1,4 @@
-"""Determinants, by Gaussian elimination in float64."""
+"""Determinants and inverses, by Gaussian elimination in float64."""
 
 from typing import Any
 
@@ -49,3 +49,37 @@ def _determinant(result: Shape, x: Tensor) -> Any:
 
 
 declare("determinant", Kind.OPAQUE, _determinant_type, _determinant)
+
+
+def _inverse_type(x: TensorType) -> TensorType:
+    return TensorType(x.shape, _determinant_type(x).dtype)
+
+
+@te.hybrid
+def _inverted(x: Any) -> Any:
+    count, size, _ = x.shape
+    result = te.zeros(x.shape, x.dtype)
+    for n in range(count):
+        a = te.zeros((size, 2 * size), "float64")  # The identity beside it becomes the inverse.
+        for row in range(size):
+            a[row, size + row] = 1
+            for column in range(size):
+                a[row, column] = x[n, row, column].astype("float64")
+        for k in range(size):
+            best = k + 0
+            for i in range(k + 1, size):
+                best = i if abs(a[i, k]) > abs(a[best, k]) else best
+            pivot = a[best, k]
+            for j in range(2 * size):
+                a[best, j], a[k, j] = a[k, j], a[best, j] / pivot
+            for other in range(size):
+                factor = a[other, k] if other != k else 0
+                for right in range(2 * size):
+                    a[other, right] -= factor * a[k, right]
+        for row in range(size):
+            for column in range(size):
+                result[n, row, column] = a[row, size + column].astype(x.dtype)
+    return result
+
+
+declare("inverse", Kind.OPAQUE, _inverse_type, lambda result, x: _inverted(x, name="inverse"))

@@ -25,6 +25,7 @@ from tunewell.compiler.ops.checks import (
     check_ints,
     check_pads,
     common_dtype,
+    most,
     same_size,
     sum_dtype,
 )
@@ -32,7 +33,8 @@ from tunewell.compiler.ops.indexing import product
 from tunewell.compiler.ops.movement import padded
 from tunewell.compiler.te import Tensor, Value
 from tunewell.compiler.te.reduction import ReduceAxis
-from tunewell.compiler.tir.index import Dim, dim
+from tunewell.compiler.tir.facts import Facts
+from tunewell.compiler.tir.index import Dim, dim, index
 
 CHANNELS_FIRST, CHANNELS_LAST = "channels_first", "channels_last"
 _T = TypeVar("_T")
@@ -40,11 +42,14 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """If `partial`, it also has one place on an axis that it overhangs by less than a stride."""
+
     kernel: Ints
     strides: Ints
     dilations: Ints
     pads: Pads
     channels_last: bool
+    partial: bool = False
 
     def split(self, data: Sequence[_T]) -> tuple[_T, _T, Sequence[_T]]:
         """The batch, the channel and the spatial entries of a shape or an element."""
@@ -61,13 +66,21 @@ class Window:
         for axis, size in enumerate(space):
             span = (self.kernel[axis] - 1) * self.dilations[axis] + 1
             whole = size + sum(self.pads[axis])
-            require("at least", whole, span, "a window of {1} does not fit a padded size of {0}")
-            room = whole - span
+            needed = span - self._overhang(axis, size)
+            require("at least", whole, needed, "a window of {1} does not fit a padded size of {0}")
+            room = whole - span if needed == span else most(whole - span, 0)
             sizes.append(dim(room // self.strides[axis] + 1))
         return self.join(batch, channels, sizes)
 
     def pad(self, x: Tensor, value: float | Value, channels: int = 0) -> Tensor:
-        return padded(x, self.join((0, 0), (0, channels), self.pads), value)
+        sides = enumerate(zip(self.pads, self.split(x.shape)[2], strict=True))
+        pads = [(first, last + self._overhang(axis, size)) for axis, ((first, last), size) in sides]
+        return padded(x, self.join((0, 0), (0, channels), pads), value)
+
+    def _overhang(self, axis: int, size: Dim) -> int:
+        span = (self.kernel[axis] - 1) * self.dilations[axis] + 1
+        may_be_short = self.partial and not Facts().holds(index(size) + sum(self.pads[axis]) - span)
+        return min(self.strides[axis], span) - 1 if may_be_short else 0
 
     def taps(self) -> list[ReduceAxis]:
         return [te.reduce_axis(size, f"k{axis}") for axis, size in enumerate(self.kernel)]
@@ -79,7 +92,13 @@ class Window:
 
 
 def checked_window(
-    rank: int, kernel: Any, strides: Ints, dilations: Ints, pads: Pads, layout: str
+    rank: int,
+    kernel: Any,
+    strides: Ints,
+    dilations: Ints,
+    pads: Pads,
+    layout: str,
+    partial: bool = False,
 ) -> Window:
     count = rank - 2
     if count < 1:
@@ -90,7 +109,7 @@ def checked_window(
         check_ints(name, values, count, 1)
     check_pads(pads, count)
     check_choice("layout", layout, (CHANNELS_FIRST, CHANNELS_LAST))
-    return Window(kernel, strides, dilations, pads, layout == CHANNELS_LAST)
+    return Window(kernel, strides, dilations, pads, layout == CHANNELS_LAST, partial)
 
 
 def split_weights(shape: Sequence[_T], layout: str) -> tuple[_T, _T, Sequence[_T]]:
@@ -204,8 +223,9 @@ def _max_pool_type(
     dilations: Ints = (),
     pads: Pads = (),
     layout: str = CHANNELS_FIRST,
+    partial: bool = False,
 ) -> TensorType:
-    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout, partial)
     return TensorType(window.result(x.shape, window.split(x.shape)[1]), common_dtype([x], NUMBERS))
 
 
@@ -225,12 +245,13 @@ def _average_pool_type(
     pads: Pads = (),
     counted: Pads = (),
     layout: str = CHANNELS_FIRST,
+    partial: bool = False,
 ) -> TensorType:
     """`counted` is the part of `pads` whose zeros count as elements of a window.
 
     Quantised bytes give their mean in float32.
     """
-    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout)
+    window = checked_window(len(x.shape), kernel, strides, dilations, pads, layout, partial)
     if counted:
         check_pads(counted, len(kernel))
     dtype = "float32" if x.dtype in ("uint8", "int8") else common_dtype([x], FLOATS)

@@ -40,7 +40,7 @@ def call_implementation(
         if node in outside:
             continue
         if node is not root and isinstance(node, Call) and _stays_outside(node, outside):
-            moved = Call(node.callee, (outside[node.args[0]],), node.attrs)
+            moved = Call(node.callee, (outside[node.args[0]],), node.attrs, node.origin)
             outside[node] = fold(moved) if isinstance(moved.args[0], Constant) else moved
             continue
         for operand in operands(node):

@@ -157,7 +157,7 @@ def _reshaped(
                     return None
             if "shape" in node.attrs or node.requirements:
                 return None
-            new[node] = Call(node.callee, tuple(args), node.attrs)
+            new[node] = Call(node.callee, tuple(args), node.attrs, node.origin)
     *_, last = new
     result = _viewed(new[last], shape_of(anchor))
     return Implementation(name, rewrite(kernel, lambda node: result if node is last else node))

@@ -8,7 +8,15 @@ from itertools import accumulate
 from tunewell.compiler.dtypes import FLOATS, HALVES
 from tunewell.compiler.graph.dataflow import kind_of, number_nodes
 from tunewell.compiler.graph.matching import is_call, scalar, shape_of
-from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, operands, with_operands
+from tunewell.compiler.graph.nodes import (
+    Call,
+    Constant,
+    Function,
+    Node,
+    operands,
+    origins,
+    with_operands,
+)
 from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.window import CHANNELS_FIRST
@@ -115,7 +123,7 @@ def _sliced(merge: _Merge, new: Mapping[Node, Node]) -> dict[Node, Node]:
                 args.append(
                     fold(call("concat", *column, axis=-1)) if shape_of(column[0]) else column[0]
                 )
-        source, value = level[0], Call(level[0].callee, tuple(args), level[0].attrs)
+        source, value = level[0], Call(level[0].callee, tuple(args), level[0].attrs, origins(level))
     ends = merge.levels[-1]
     stops = accumulate(size_of(shape_of(end)[-1]) for end in ends)
     return {

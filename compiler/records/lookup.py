@@ -1,12 +1,11 @@
 """Finding each kernel's schedule: exact, anchor, either at another thread count, default."""
 
-import warnings
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
 
-from tunewell.compiler.errors import ScheduleError
+from tunewell.compiler.errors import ScheduleError, warn
 from tunewell.compiler.records.record import Record, impossibility
 from tunewell.compiler.records.store import Store, at_their_sizes
 from tunewell.compiler.records.workload import SymbolSizes, Workload
@@ -61,10 +60,9 @@ def lookup(
 
 def warn_of_skipped(record: Record, kernel: str, cause: object, others: int = 0) -> None:
     id, more = record.id[:12], f" and {others} more" if others else ""
-    warnings.warn(
+    warn(
         f"skipped record {id} by {record.author!r}{more} for {kernel}, as {cause}; tune again to "
-        f"replace it, or run `tunewell db withdraw --id {id}`",
-        stacklevel=3,
+        f"replace it, or run `tunewell db withdraw --id {id}`"
     )
 
 

@@ -1,9 +1,8 @@
 """What happens to a kernel that has no record."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, warn
 from tunewell.compiler.records.record import storable
 from tunewell.compiler.records.store import Store, at_their_sizes
 from tunewell.compiler.records.workload import ArgType, Workload
@@ -37,14 +36,13 @@ def announce_missing(
             + "tune the model for this target, or compile with missing='default'"
         )
     for fact, remedy in hints:
-        warnings.warn(f"{fact}; {remedy}", stacklevel=2)
+        warn(f"{fact}; {remedy}")
     if mode == "warn":
         for workload in untuned:
-            warnings.warn(
+            warn(
                 f"{_label(workload)} (workload {workload.hash[:12]}) has no record on {target.id}, "
                 f"so it gets the default schedule; tune the model to measure it\n"
-                f"{format_function(workload.function)}",
-                stacklevel=2,
+                f"{format_function(workload.function)}"
             )
 
 

@@ -60,7 +60,8 @@ class Executable:
     It has `steps` places that call a kernel, imports `kernels[n]` as `kernel_symbol(n)`, and asks
     for enough scratch memory for any of them. `checks` has the complaint of each of its checks.
     `externs` are the users' functions that kernels import; a file holds only their names.
-    `source` is the file that the weights lie in, if they are mapped.
+    `source` is the file that the weights lie in, if they are mapped. `model` is what an ONNX model
+    said of itself.
     """
 
     target: Target
@@ -77,6 +78,7 @@ class Executable:
     checks: tuple[tuple[str, str], ...] = field(repr=False)
     externs: Mapping[str, Callable[..., object] | None]
     source: MappedFile | None = None
+    model: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def fixed_output_bytes(self) -> int:

@@ -3,12 +3,10 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from itertools import count, islice
-from math import prod
-
-import numpy as np
 
 from tunewell.compiler.dtypes import ITEMSIZE, Array, canonical
 from tunewell.compiler.runtime.callbacks import CallbackFailure
+from tunewell.compiler.runtime.memory import array_at
 
 
 def call_extern(name: str, function: Callable[..., object], table: int) -> None:
@@ -26,12 +24,6 @@ def call_extern(name: str, function: Callable[..., object], table: int) -> None:
 
 def _array(words: Iterator[int], writable: bool) -> Array:
     address, kind, rank = islice(words, 3)
-    dtype, shape = canonical(list(ITEMSIZE)[kind]), tuple(islice(words, rank))
-    memory = (ctypes.c_char * (prod(shape) * ITEMSIZE[dtype])).from_address(address)
-    array = (
-        np.frombuffer(memoryview(memory), dtype).reshape(shape)
-        if prod(shape)
-        else np.empty(shape, dtype)
-    )
+    array = array_at(address, tuple(islice(words, rank)), canonical(list(ITEMSIZE)[kind]))
     array.flags.writeable = writable
     return array

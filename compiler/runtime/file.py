@@ -31,12 +31,15 @@ _HASHED_FROM = 40
 _PAGE = 4096
 
 
-def write_executable(executable: Executable, path: str | os.PathLike[str]) -> None:
+def write_executable(
+    executable: Executable, path: str | os.PathLike[str], durable: bool = True
+) -> None:
     """The same executable always gives the same bytes."""
     if executable.source:
         executable.source.check()
     numbers, pieces = _encode(executable)
-    with replacing(checked_path(path, ".tw file")) as file, ThreadPoolExecutor(1) as thread:
+    target = checked_path(path, ".tw file")
+    with replacing(target, durable=durable) as file, ThreadPoolExecutor(1) as thread:
         checksum = thread.submit(_checksum, numbers, pieces)  # It takes no time beside the writing.
         file.seek(_PREAMBLE.size)
         file.writelines(pieces)
@@ -96,6 +99,7 @@ def _encode(executable: Executable) -> tuple[tuple[int, ...], list[bytes | memor
         "words": executable.words,
         "checks": executable.checks,
         "externs": list(executable.externs),
+        **({"model": executable.model} if executable.model else {}),
     }
     header = json.dumps(fields, separators=(",", ":")).encode()
     pieces: list[bytes | memoryview] = [
@@ -146,6 +150,7 @@ def _decode(header: dict[str, Any], body: Array) -> Executable:
         words=_count(header["words"]),
         checks=tuple((_text(place), _text(complaint)) for place, complaint in header["checks"]),
         externs=dict.fromkeys(map(_text, header["externs"])),
+        model=dict(header.get("model", {})),
     )
     if executable.words < FrameLayout(executable.inputs, executable.outputs, executable.slots).own:
         raise ValueError("its frame is too small")

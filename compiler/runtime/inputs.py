@@ -1,5 +1,6 @@
 """Checks a caller's inputs, and converts those that kernels cannot read in place."""
 
+import operator
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,40 @@ from tunewell.compiler.dtypes import FLOATS, HALVES, ITEMSIZE, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import TensorSpec
 from tunewell.compiler.runtime.memory import check_fits
+
+_MOST_REMEMBERED = 1024
+
+
+class SizeConflict(Error):
+    """Sizes that a model gives one name differ."""
+
+
+class Checker:
+    """`input_arrays` and `input_sizes`, which it skips for arrays like some that have passed."""
+
+    def __init__(self, specs: Sequence[TensorSpec], state: Container[str]) -> None:
+        self._specs, self._state, self._names = specs, state, [spec.name for spec in specs]
+        self._passed: dict[tuple[object, ...], dict[str, int]] = {}
+
+    def check(self, inputs: Mapping[str, Any]) -> tuple[list[Array], dict[str, int]]:
+        arrays: list[Array] = []
+        key: list[object] = []
+        if type(inputs) is dict and len(inputs) == len(self._names):
+            for name in self._names:
+                if type(array := inputs.get(name)) is not np.ndarray:
+                    break
+                arrays.append(array)
+                key += array.dtype, array.shape, array.flags.num
+            else:
+                if (sizes := self._passed.get(tuple(key))) is not None:
+                    return arrays, sizes
+        checked = input_arrays(self._specs, inputs, self._state)
+        sizes = input_sizes(self._specs, checked)
+        if len(arrays) == len(checked) and all(map(operator.is_, arrays, checked)):
+            if len(self._passed) >= _MOST_REMEMBERED:
+                self._passed.clear()
+            self._passed[tuple(key)] = sizes
+        return checked, sizes
 
 
 def input_arrays(
@@ -47,7 +82,7 @@ def input_sizes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> dict[st
         for name, size in zip(spec.shape, array.shape, strict=True):
             if isinstance(name, str) and sizes.setdefault(name, size) != size:
                 first = next(other.name for other in specs if name in other.shape)
-                raise Error(
+                raise SizeConflict(
                     f"the dimension {name!r} is {sizes[name]} in input {first!r}, but {size} in "
                     f"input {spec.name!r}; give it one size or, if the model uses that name for "
                     "different sizes, compile it with the shape of each input"

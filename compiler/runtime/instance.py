@@ -5,11 +5,12 @@ import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import c_int64
 from threading import get_ident, main_thread
+from typing import Any
 
 import numpy as np
 
-from tunewell.compiler.dtypes import INTEGERS, Array
-from tunewell.compiler.errors import Error, OutOfRange
+from tunewell.compiler.dtypes import INTEGERS, Array, canonical
+from tunewell.compiler.errors import Error, OutOfRange, name_nodes
 from tunewell.compiler.runtime.callbacks import NEVER, CallbackFailure, raise_from_callback
 from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import FIRST_INPUT, Executable, FrameLayout, kernel_symbol
@@ -17,6 +18,8 @@ from tunewell.compiler.runtime.jit import Image
 from tunewell.compiler.runtime.memory import LIMIT_VARIABLE, aligned_empty, check_fits, memory_limit
 from tunewell.compiler.runtime.native import Context, runtime
 
+# Where a NumPy array keeps its data's address. `array.ctypes` takes ten times as long to tell.
+_word_at, _DATA = c_int64.from_address, object.__basicsize__
 _free = ctypes.CFUNCTYPE(None, c_int64)(("free", ctypes.CDLL(None)))
 
 
@@ -27,11 +30,18 @@ class Instance:
         self._executable = executable
         self._threads = threads
         self._limit = memory_limit()
+        for spec in (*executable.inputs, *executable.outputs):
+            canonical(spec.dtype)  # NumPy may not know it yet.
         self._layout = FrameLayout(executable.inputs, executable.outputs, executable.slots)
-        self._fixed = [
-            (n, tuple(map(int, s.shape)), s.dtype)
-            for n, s in enumerate(executable.outputs)
-            if s.is_fixed
+        # Each output's word, type, and shape if that is fixed. Else the words that will hold it.
+        self._outputs: list[tuple[int, np.dtype[Any], Any]] = [
+            (
+                self._layout.outputs + n,
+                np.dtype(spec.dtype),
+                spec.shape if start is None else slice(start, start + len(spec.shape)),
+            )
+            for n, spec in enumerate(executable.outputs)
+            for start in [self._layout.shapes.get(n)]
         ]
         self._call = runtime().run
         self._image = Image(executable.externs)
@@ -40,7 +50,8 @@ class Instance:
             for position, code in enumerate(executable.kernels)
         }
         entry = executable.entry
-        if POLL_SYMBOL.encode() in entry.object_code:  # Only a program with loops pays for it.
+        self._polls = POLL_SYMBOL.encode() in entry.object_code
+        if self._polls:  # Only a program with loops pays for it.
             imports[POLL_SYMBOL] = self._image.add_poll()
         [self._entry] = self._image.add(entry.object_code, [entry.symbol], imports)
         # A stack, so that a run gets the arena that is most likely to be in cache.
@@ -58,29 +69,34 @@ class Instance:
         except IndexError:
             frame, used = _Frame(self._executable, self._layout, self._threads, self._limit), False
         layout, context, words = self._layout, frame.context, frame.words
-        outputs = {n: np.empty(shape, dtype) for n, shape, dtype in self._fixed}
         context.status, context.reused = 0, used
-        context.next_poll = 0 if get_ident() == main_thread().ident else NEVER
+        if self._polls:
+            context.next_poll = 0 if get_ident() == main_thread().ident else NEVER
         context.readings = 0 if readings is None else readings.ctypes.data
-        words[FIRST_INPUT : layout.outputs] = [array.ctypes.data for array in inputs]
-        words[layout.sizes : layout.sizes + len(sizes)] = list(sizes.values())
-        for position, array in outputs.items():
-            words[layout.outputs + position] = array.ctypes.data
-        self._call(self._entry, words, ctypes.byref(context))
-        if context.status == OUT_OF_MEMORY and used:  # Earlier runs' blocks may be in the way.
-            del frame, context, words
-            self._idle.clear()
-            return self.run(inputs, sizes, readings)
+        for word, array in enumerate(inputs, FIRST_INPUT):
+            words[word] = _word_at(id(array) + _DATA).value
+        if sizes is not frame.sizes:
+            words[layout.sizes : layout.sizes + len(sizes)] = list(sizes.values())
+            frame.sizes = sizes
+        outputs: list[Any] = []
+        for word, dtype, shape in self._outputs:
+            outputs.append(made := None if type(shape) is slice else np.empty(shape, dtype))
+            words[word] = 0 if made is None else _word_at(id(made) + _DATA).value
+        self._call(self._entry, *frame.addresses)
         if context.status:
+            if context.status == OUT_OF_MEMORY and used:  # Earlier runs' blocks may be in the way.
+                del frame, context, words
+                self._idle.clear()
+                return self.run(inputs, sizes, readings)
             failure = self._failure(frame, sizes)
             self._idle += [frame] * (context.status != OUT_OF_MEMORY)
             raise failure
-        for position, start in layout.shapes.items():
-            spec = self._executable.outputs[position]
-            outputs[position] = array = np.empty(words[start : start + len(spec.shape)], spec.dtype)
-            ctypes.memmove(array.ctypes.data, words[layout.outputs + position], array.nbytes)
+        for position in layout.shapes:
+            word, dtype, shape = self._outputs[position]
+            outputs[position] = array = np.empty(words[shape], dtype)
+            ctypes.memmove(_word_at(id(array) + _DATA).value, words[word], array.nbytes)
         self._idle.append(frame)
-        return [outputs[position] for position in range(len(outputs))]
+        return outputs
 
     def _failure(self, frame: "_Frame", sizes: Mapping[str, int]) -> Error:
         status, step = frame.context.status, frame.context.step
@@ -106,8 +122,11 @@ class Instance:
         )
 
     def _kernel(self, step: int) -> str:
-        kernels = self._executable.report["kernels"]
-        return f"kernel {step} ({kernels[step]['name']})" if step >= 0 else "a shape function"
+        if step < 0:
+            return "a shape function"
+        kernel = self._executable.report["kernels"][step]
+        nodes = f", from {name_nodes(kernel['nodes'])}" if kernel.get("nodes") else ""
+        return f"kernel {step} ({kernel['name']}{nodes})"
 
 
 class _Frame:
@@ -121,6 +140,8 @@ class _Frame:
         self.context.room = limit
         weights = executable.weights.ctypes.data
         self.words = (c_int64 * executable.words)(weights, self.arena.ctypes.data)
+        self.addresses = ctypes.addressof(self.words), ctypes.addressof(self.context)
+        self.sizes: Mapping[str, int] | None = None  # Those that `words` hold
         weakref.finalize(self, _free_slots, self.words, layout).atexit = False
 
 

@@ -1,5 +1,6 @@
 """Memory that kernels run on."""
 
+import ctypes
 import math
 import mmap
 import os
@@ -59,6 +60,13 @@ def aligned_empty(shape: Sequence[int], dtype: npt.DTypeLike) -> Array:
     else:
         raw, alignment = _huge_pages(round_up(size, HUGE_PAGE) + HUGE_PAGE), HUGE_PAGE
     return np.ndarray(shape, dtype, raw, offset=-raw.ctypes.data % alignment)
+
+
+def array_at(address: int, shape: Sequence[int], dtype: npt.DTypeLike) -> Array:
+    """A view of memory that someone else owns."""
+    if not (size := math.prod(shape) * np.dtype(dtype).itemsize):
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)))
 
 
 def _huge_pages(size: int) -> Array:

@@ -62,6 +62,7 @@ def link(
         slots=entry.slots,
         words=entry.words,
         checks=tuple(entry.checks),
+        model=json.loads(graph.attrs.get("model", "{}")),
         externs={name: call for own in kernels.values() for name, call in own.externs.items()},
     )
 

@@ -9,18 +9,13 @@ from tunewell.compiler.decoder import Decoder
 from tunewell.compiler.dtypes import FLOATS, HALVES, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.points import Points
+from tunewell.compiler.precisions import BF16
 from tunewell.compiler.program import Program
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.target.host import missing_features
 from tunewell.compiler.target.target import Target
 
-EXACT, BF16, STRICT = PRECISIONS = ("fp32", "bf16", "strict")
 _PROMPT = 16  # Tokens
-
-
-def check_precision(precision: object) -> None:
-    if precision not in PRECISIONS:
-        raise Error(f"precision={precision!r} is not known; use {EXACT!r}, {STRICT!r} or {BF16!r}")
 
 
 def offers_bf16(target: Target) -> bool:

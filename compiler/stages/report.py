@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tunewell.compiler.graph.nodes import origins
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.lower import anchor
 from tunewell.compiler.partition.components import Selection
@@ -54,6 +55,7 @@ def _kernel(
     }
     return {
         "name": workload.name,
+        "nodes": origins(candidate.subgraph.graph.nodes[n] for n in candidate.subgraph.nodes),
         "workload": workload.hash,
         "anchor": operator and operator.name,
         "implementation": candidate.implementation.name,

@@ -38,7 +38,16 @@ def checked_path(path: object, kind: str) -> Path:
         raise Error(f"{redacted(repr(path)):.80} is not a path; give the path of a {kind}")
     if holds_password(text := os.fsdecode(path)) and not os.path.lexists(path):
         raise Error(f"{redacted(text)} is a server's address; give the path of a {kind}")
-    return Path(path)
+    return Path(os.path.expanduser(text))
+
+
+def file_state(path: Path) -> tuple[int, ...] | None:
+    """It changes whenever the file is written or replaced."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

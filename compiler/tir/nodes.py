@@ -31,6 +31,7 @@ from tunewell.compiler.tir.expr import (
     rewrite,
     walk,
 )
+from tunewell.compiler.tir.externs import DRAWS
 from tunewell.compiler.tir.index import Dim, Index, Symbol, Var, ceil_div, dim, index, typical
 from tunewell.compiler.tir.layout import Layout
 
@@ -239,6 +240,12 @@ class Function:
         """The users' functions that it calls, by name."""
         calls = (step for block in self.blocks for step in rt.steps(block.routine))
         return {c.name: c.function for c in calls if isinstance(c, rt.Extern) and c.function}
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether equal inputs are certain to give equal results."""
+        calls = (step for block in self.blocks for step in rt.steps(block.routine))
+        return not any(isinstance(c, rt.Extern) and (c.function or c.name in DRAWS) for c in calls)
 
     @property
     def shapes(self) -> list[tuple[Dim, ...]]:

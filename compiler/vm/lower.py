@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -32,6 +32,7 @@ from tunewell.compiler.lowering.lower import kernel_name
 from tunewell.compiler.ops.state import APPEND
 from tunewell.compiler.tir.index import Dim, Symbol, dim, index, lone_atom, minimum, symbols
 from tunewell.compiler.vm import dialect as vm
+from tunewell.compiler.vm.complaints import place_of, with_limit
 from tunewell.compiler.vm.shapes import Need, shape_function
 
 ShapeValues: TypeAlias = Iterable[tuple[Dim, ...]]
@@ -58,7 +59,7 @@ def lower_graph(
 ) -> vm.Procedure:
     """The graph calls only views and kernels. `extents` has the shapes of each kernel's own loops
     and buffers, where they are symbolic. Views, tuples and projections only name memory."""
-    lowering = _Lowering(extents, guards)
+    lowering = _Lowering(extents, guards, graph.params)
     for param in graph.params:
         lowering.check_shapes([_type(param).shape], f"the input {param.name!r}")
     results = lowering.function(graph, [[param] for param in graph.params])
@@ -69,10 +70,14 @@ class _Lowering:
     """A node's value is the list of its tensors, with tuples flattened."""
 
     def __init__(
-        self, extents: Mapping[Function, ShapeValues], guards: Mapping[Function, Guard]
+        self,
+        extents: Mapping[Function, ShapeValues],
+        guards: Mapping[Function, Guard],
+        inputs: Sequence[Var],
     ) -> None:
         self.code: list[vm.Instruction] = []
         self._extents, self._guards = extents, guards
+        self._with_limit = cache(partial(with_limit, inputs=inputs))
 
     def function(self, function: Function, args: Sequence[list[vm.Value]]) -> list[vm.Value]:
         values: dict[Node, list[vm.Value]] = dict(zip(function.params, args, strict=True))
@@ -119,11 +124,13 @@ class _Lowering:
                 start = len(tensors(TupleType(source.type.fields[:position])))
                 return flat[start : start + len(tensors(node.type))]
             case Call(operator, _, attrs) if operator is APPEND:
-                self._check_call(node, APPEND, False)
+                self._check_call(node, False)
                 return [self._add(vm.Append(flat[0], flat[1], attrs["start"], _type(node)))]
             case Call(Operator(view=True) as view):
                 params = tuple(Var(f"p{n}", arg.type) for n, arg in enumerate(node.args))
-                [shape] = self._shapes(Function(params, Call(view, params, node.attrs)), flat)
+                [shape] = self._shapes(
+                    Function(params, Call(view, params, node.attrs, node.origin)), flat
+                )
                 return [self._add(vm.ReshapeTensor(flat[0], shape, _type(node)))]
             case Call(Function() as kernel):
                 shapes = self._shapes(kernel, flat)
@@ -169,18 +176,18 @@ class _Lowering:
             shapes = [self._add(vm.Sizes(sizes))]
         for call in post_order([inline_calls(kernel).body]):
             if isinstance(call, Call) and isinstance(call.callee, Operator):
-                self._check_call(call, call.callee, bool(function.found))
+                self._check_call(call, bool(function.found))
         self.check_shapes(self._extents.get(kernel, ()), kernel_name(kernel))
         return shapes
 
-    def _check_call(self, call: Call, operator: Operator, from_data: bool) -> None:
+    def _check_call(self, call: Call, from_data: bool) -> None:
         """Sizes from data may be anything, so they are checked before any arithmetic on them."""
         if not call.requirements and all(each.is_fixed for each in tensors(call.type)):
             return
-        place = f"{operator.name}({', '.join(str(arg.type) for arg in call.args)})"
+        place = place_of(call)
         shapes = [each.shape for each in tensors(call.type)]
         self.check_shapes(shapes if from_data else (), place)
-        self.code += (vm.Require(requirement, place) for requirement in call.requirements)
+        self.code += (vm.Require(self._with_limit(each), place) for each in call.requirements)
         self.check_shapes(shapes, place)
 
     def _branch(

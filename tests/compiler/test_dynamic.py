@@ -72,7 +72,10 @@ def test_ten_thousand_runs_at_random_sizes_leave_memory_flat(program):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"shift": [0.0] * 3}, r"add\(.*\) with n = 5, k = 3: the size . must be 1 or .; check"),
+        (
+            {"shift": [0.0] * 3},
+            r"add\(.*\) of the node 'v4' with n = 5, k = 3: the size . must be 1 or",
+        ),
         ({"ids": [0, 1, 10, 2, 3]}, r"out of range in kernel 0 .* check the values of 'ids'"),
         (feeds(2**19), r"cannot allocate [\d,]+ bytes with n = 524288.*TUNEWELL_MEMORY_LIMIT"),
         (feeds(2**20 + 1), r"a tensor cannot have the shape \[1048577, 1048577"),

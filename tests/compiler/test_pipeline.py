@@ -33,6 +33,7 @@ def test_the_report_lists_kernels_in_execution_order():
     assert [kernel["name"] for kernel in report["kernels"]] == ["fused_matmul", "fused_softmax"]
     assert report["kernels"][0] == {
         "name": "fused_matmul",
+        "nodes": [],
         "workload": extract_tasks(model)[0].workload.hash,
         "anchor": "matmul",
         "implementation": "direct",

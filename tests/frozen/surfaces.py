@@ -18,7 +18,7 @@ _PROSE = {"description", "summary", "title", "examples", "info"}
 
 
 def python_names():
-    for module in tunewell, tunewell.te, tunewell.graph, tunewell.backend:
+    for module in tunewell, tunewell.te, tunewell.graph, tunewell.backend, tunewell.onnxruntime:
         for name in module.__all__:
             yield from _object(f"{module.__name__}.{name}", getattr(module, name))
     yield from (f"C status {status.name} = {status.value}" for status in CStatus)

@@ -159,14 +159,15 @@ def test_settings_come_from_the_nearest_file(tiny):
 def test_a_model_on_the_hub(tiny, monkeypatch, inside):
     names = [str(path.relative_to(tiny)) for path in tiny.rglob("*.*")]
 
-    def snapshot(repo, allow_patterns):
+    def snapshot(repo_id, allow_patterns, **where):
+        repo = repo_id
         for name in names:
             if any(fnmatch(name, pattern) for pattern in allow_patterns):
                 Path(repo, name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(tiny / name, Path(repo, name))
         return repo
 
-    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repo: names)
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda **repo: names)
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
     file, folders = locate(f"hf://owner/repo{inside}", None)
     assert file == "hf://owner/repo/onnx/model.onnx"

@@ -23,7 +23,10 @@ def check_output(path: Path, *sources: str | Path | None) -> None:
         raise Error(f"cannot write {path}: it is a folder; name a file")
     if os.path.exists(path) and not os.path.isfile(path):
         raise Error(f"cannot write {path}: it is not a regular file; name a file")
-    if any(source and os.path.realpath(source) == os.path.realpath(path) for source in sources):
+    if any(
+        source and os.path.realpath(os.path.expanduser(source)) == os.path.realpath(path)
+        for source in sources
+    ):
         raise Error(f"cannot write {path}: this command also reads it; name another file")
     try:
         TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()

@@ -22,6 +22,7 @@ from tunewell.cli.options import (
     Shapes,
     parse_dims,
     parse_shapes,
+    user_path,
 )
 from tunewell.cli.output import print_json, print_precision, schedule_counts
 from tunewell.compiler.errors import Error
@@ -48,7 +49,10 @@ def submit(
         Literal["tune", "compile"], Option(help="A compile job only applies stored schedules")
     ] = "tune",
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Download the program here")
+        Path | None,
+        Option(
+            "--output", "-o", callback=user_path, metavar="FILE", help="Download the program here"
+        ),
     ] = None,
     detach: Annotated[bool, Option("--detach", help="Print the job's id, and do not wait")] = False,
     as_json: Json = False,
@@ -71,7 +75,7 @@ def submit(
         check_output(output, model)
 
     with closing(Client(server)) as client:
-        path = hub.download(model) if model.startswith(hub.SCHEME) else Path(model)
+        path = hub.local_path(model)
         job = submit_job(client, request | {"model": upload_model(client, path)["id"]})
         if not detach:
             job = _finish(client, job["id"])

@@ -22,6 +22,7 @@ from tunewell.cli.options import (
     Threads,
     parse_dims,
     parse_shapes,
+    user_path,
 )
 from tunewell.cli.output import print_json, print_precision, schedule_counts
 from tunewell.compiler.system.saving import together
@@ -41,7 +42,10 @@ def tune(
     trials: Annotated[int | None, Option(metavar="N", help="Or after this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Then compile to this file")
+        Path | None,
+        Option(
+            "--output", "-o", callback=user_path, metavar="FILE", help="Then compile to this file"
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -70,7 +74,10 @@ def tune(
 
 def compile(
     model: Model,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .tw file to write")],
+    output: Annotated[
+        Path,
+        Option("--output", "-o", callback=user_path, metavar="FILE", help="The .tw file to write"),
+    ],
     db: Db = None,
     dims: Dims = None,
     shapes: Shapes = None,
@@ -83,10 +90,16 @@ def compile(
         Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
     ] = "default",
     write_lock: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the chosen kernels and schedules")
+        Path | None,
+        Option(
+            callback=user_path, metavar="FILE", help="Also write the chosen kernels and schedules"
+        ),
     ] = None,
     lock: Annotated[
-        Path | None, Option(metavar="FILE", help="Take those from this file, with no database")
+        Path | None,
+        Option(
+            callback=user_path, metavar="FILE", help="Take those from this file, with no database"
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """The options that several commands share, and how their text is read."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,6 +9,11 @@ from typer import Argument, Option
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.system.passwords import holds_password, unwrapped
+
+
+def user_path(path: Path | None) -> Path | None:
+    """A shell leaves the ~ of `--output=~/a` or of a quoted path."""
+    return path and Path(os.path.expanduser(path))
 
 
 def _server_address(text: str) -> str:
@@ -19,7 +25,9 @@ def _server_address(text: str) -> str:
 _DEFAULT_DB = "Default: $TUNEWELL_DB, else ~/.local/share/tunewell/tunewell.db"
 
 Model = Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.onnx")]
-ProgramFile = Annotated[Path, Argument(metavar="FILE", help="A compiled .tw program")]
+ProgramFile = Annotated[
+    Path, Argument(callback=user_path, metavar="FILE", help="A compiled .tw program")
+]
 Db = Annotated[
     str | None,
     Option(

@@ -4,6 +4,7 @@ import statistics
 import timeit
 from collections.abc import Mapping
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated, Any
 
 from typer import Option
@@ -11,7 +12,7 @@ from typer import Option
 import tunewell
 from tunewell.cli import decoding
 from tunewell.cli.files import check_output, read_arrays, write_arrays
-from tunewell.cli.options import Json, ProgramFile, parse_dims
+from tunewell.cli.options import Json, ProgramFile, parse_dims, user_path
 from tunewell.cli.output import answer, print_json, print_table
 from tunewell.compiler.errors import Error, naming
 
@@ -20,8 +21,12 @@ _Threads = Annotated[int | None, Option(metavar="N", help="Run on this many thre
 
 def run(
     file: ProgramFile,
-    inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each input, by name")],
-    outputs: Annotated[Path, Option(metavar="OUT.npz", help="The file to write")],
+    inputs: Annotated[
+        Path, Option(callback=user_path, metavar="IN.npz", help="An array for each input, by name")
+    ],
+    outputs: Annotated[
+        Path, Option(callback=user_path, metavar="OUT.npz", help="The file to write")
+    ],
     threads: _Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -30,6 +35,7 @@ def run(
     program, given = tunewell.load(file, threads=threads), read_arrays(inputs)
     with naming(str(inputs)):
         results = decoding.run(program, given) if "caches" in program.report else program.run(given)
+    results = {name: _storable(result) for name, result in results.items()}
     write_arrays(outputs, results)
     arrays = [{"name": n, "dtype": a.dtype.name, "shape": a.shape} for n, a in results.items()]
     if as_json:
@@ -39,10 +45,22 @@ def run(
         print_table(arrays)
 
 
+def _storable(result: Any) -> Any:
+    """An .npz file holds no objects. Strings go as text, and maps as rows of their values."""
+    import numpy as np
+
+    if isinstance(result, list):
+        return np.array([list(row.values()) for row in result], "float32")
+    return result.astype(str) if result.dtype == object else result
+
+
 def bench(
     file: ProgramFile,
     inputs: Annotated[
-        Path | None, Option(metavar="IN.npz", help="Default: random floats, and integers of 0")
+        Path | None,
+        Option(
+            callback=user_path, metavar="IN.npz", help="Default: random floats, and integers of 0"
+        ),
     ] = None,
     dims: Annotated[
         list[str] | None,
@@ -88,7 +106,10 @@ def bench(
 
 def export(
     file: ProgramFile,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write")],
+    output: Annotated[
+        Path,
+        Option("--output", "-o", callback=user_path, metavar="DIR", help="The folder to write"),
+    ],
     name: Annotated[str, Option(metavar="NAME", help="Begins its files and symbols")] = "model",
     as_json: Json = False,
 ) -> None:
@@ -147,4 +168,5 @@ def _row(kernel: dict[str, Any]) -> dict[str, str]:
         "ms": f"{seconds * 1e3:.3f}",
         "share": f"{kernel['share']:.1%}",
         "GFLOP/s": f"{kernel['flops'] / seconds / 1e9:.1f}" if rated else "-",
+        "nodes": shorten(", ".join(kernel.get("nodes", ())), 80, placeholder=" ..."),
     }

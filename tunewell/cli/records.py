@@ -8,14 +8,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tunewell.cli.files import check_output
-from tunewell.cli.options import Json, SqlDb
+from tunewell.cli.options import Json, SqlDb, user_path
 from tunewell.cli.output import answer
 from tunewell.compiler.errors import Error
 from tunewell.compiler.system.saving import replacing
 
 
 def export(
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write")],
+    output: Annotated[
+        Path, Option("--output", "-o", callback=user_path, metavar="FILE", help="The file to write")
+    ],
     db: SqlDb = None,
     as_json: Json = False,
 ) -> None:
@@ -35,7 +37,9 @@ def export(
 
 
 def merge(
-    source: Annotated[Path, Argument(metavar="FILE", help="A file from `tunewell db export`")],
+    source: Annotated[
+        Path, Argument(callback=user_path, metavar="FILE", help="A file from `tunewell db export`")
+    ],
     db: SqlDb = None,
     as_json: Json = False,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tunewell.cli.options import Json, Server, SqlDb
+from tunewell.cli.options import Json, Server, SqlDb, user_path
 from tunewell.cli.output import print_json
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ def serve(
     data: Annotated[
         Path | None,
         Option(
-            metavar="DIR", help="Keeps models and programs. Default: $TUNEWELL_DATA, else DB.files"
+            callback=user_path,
+            metavar="DIR",
+            help="Keeps models and programs. Default: $TUNEWELL_DATA, else DB.files",
         ),
     ] = None,
     as_json: Json = False,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,8 @@ from onnx import GraphProto
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import integer, picked
-from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, from_front
+from tunewell.compiler.frontend.onnx_node import TAKE_SEQUENCES, OnnxNode, converts, from_front
+from tunewell.compiler.frontend.ragged import Ragged, as_ragged, empty_like, is_like
 from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Function, If, Loop, Node, Projection, Tuple, Var
 from tunewell.compiler.graph.types import TensorType, TupleType
@@ -89,7 +91,56 @@ def _loop(op: OnnxNode) -> Sequence[Node]:
         # ONNX's text ignores this after a count alone. ONNX Runtime does not, and `break` needs it.
         return _scalar(go_on, "bool"), *results
 
-    return _repeated(op, count, [op[n] for n in range(2, len(op.inputs))], step)
+    first = [op[n] for n in range(2, len(op.inputs))]
+    if any(isinstance(each, Tuple) for each in first):
+        return _with_sequences(op, count, first, step)
+    return _repeated(op, count, first, step)
+
+
+TAKE_SEQUENCES.add("Loop")
+
+
+def _with_sequences(op: OnnxNode, count: Node, first: Sequence[Node], step: _Step) -> list[Node]:
+    """A sequence is carried as the fields of a `Ragged`. A trial shows what a step adds to it."""
+    forms = list(first)
+    fixed = {n: own for n, own in enumerate(first) if type(own) is Tuple}
+
+    def regrouped(values: Sequence[Node]) -> list[Node]:
+        rest = iter(values)
+        grouped = [
+            replace(own, fields=tuple(islice(rest, len(own.fields))))
+            if isinstance(own, Tuple)
+            else next(rest)
+            for own in forms
+        ]
+        return [*grouped, *rest]
+
+    def trial(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
+        go_on, *results = step(number, given := regrouped(state), captured)
+        outer = symbols(size for node in (*_flat(first), *captured) for size in shape_of(node))
+        for n, result in enumerate(results[: len(first)]):
+            if n in fixed and type(result) is Tuple:
+                items = (*fixed[n].fields, *result.fields)
+                empty[n], results[n] = empty_like(items, partial(_is_inner, outer=outer)), given[n]
+        return go_on, *_flat(results[: len(first)])
+
+    def carried(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
+        go_on, *results = step(number, regrouped(state), captured)
+        for n, (form, result) in enumerate(zip(forms, results, strict=False)):
+            if isinstance(form, Tuple) and not is_like(result, form):
+                raise Error(f"it may only add to the sequence that is its state {n}; export it so")
+        return go_on, *_flat(results[: len(first)]), *results[len(first) :]
+
+    empty: dict[int, Ragged] = {}
+    if fixed:
+        _repeated(op, count, _flat(first), trial)
+    for n, sequence in fixed.items():
+        forms[n] = as_ragged(sequence, empty.get(n))
+    return regrouped(_repeated(op, count, _flat(forms), carried))
+
+
+def _flat(values: Sequence[Node]) -> list[Node]:
+    return [x for each in values for x in (each.fields if isinstance(each, Tuple) else [each])]
 
 
 @converts("Scan")
@@ -166,6 +217,8 @@ def _repeated(op: OnnxNode, count: Node, first: Sequence[Node], step: _Step) -> 
         number, state = Var("step", count.type), [Var(f"state{n}", t) for n, t in enumerate(types)]
         captured: dict[Node, Var] = {}
         results = op.knowledge.apart(partial(step, number, state, captured))
+        if any(isinstance(each, Tuple) for each in results):
+            raise Error("its body gives a sequence in place of a tensor; export the model again")
         if len(results) <= len(state):
             raise Error(f"its body gives {len(results) - 1} results for {len(state)} states")
         wider = [
@@ -215,7 +268,7 @@ def _is_inner(size: Dim, outer: Sequence[Symbol]) -> bool:
 
 
 def _scalar(node: Node, dtype: str) -> Node:
-    if tensor_type(node).dtype != dtype:
+    if isinstance(node, Tuple) or tensor_type(node).dtype != dtype:
         raise Error(f"it needs one {dtype} value, not {node.type}")
     return call("reshape", node, shape=())
 

@@ -33,10 +33,10 @@ from tunewell.compiler.frontend.converters.quantised import product_to_float
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of, tensor_type
-from tunewell.compiler.graph.nodes import Node
+from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.attention import by_group
-from tunewell.compiler.ops.checks import Shape
+from tunewell.compiler.ops.checks import Shape, least, most
 from tunewell.compiler.tir.index import Dim
 
 _add, _subtract = partial(call, "add"), partial(call, "subtract")
@@ -72,6 +72,8 @@ def _unmasked(mask: Node, whole: Shape) -> Node:
     """From flags, or from each sequence's length and then perhaps each one's start."""
     (batch, _, length, total), shape = whole, shape_of(mask)
     mask = call("cast", mask, dtype="int64")
+    if shape[1:] == (1,):  # ONNX Runtime takes one flag for each sequence as no mask at all.
+        return Constant(np.array(True))
     if len(shape) in (2, 3):
         rows = [length] * (len(shape) - 2)
         flags = call(
@@ -80,13 +82,19 @@ def _unmasked(mask: Node, whole: Shape) -> Node:
             shape=(batch, 1, *(rows or [1]), total),
         )
         return _less(integer(0), flags)
-    key = positions(whole, 3)
-    if shape == (2 * batch,) != (batch,):
-        stops, starts = (spread(part, 0, 4) for part in _parts(mask, [batch] * 2))
-        return call("logical_and", _less(key, stops), call("less_equal", starts, key))
     if len(shape) != 1:
         raise Error(f"a mask of {len(shape)} dimensions is not supported; export it with two")
-    return _less(key, spread(expected(mask, [batch]), 0, 4))
+    key, [size] = positions(whole, 3), shape
+    if size == batch:
+        return _less(key, spread(mask, 0, 4))
+    # The longest form has the lengths, and then offsets that only other processors read.
+    gaps = [most(size - form, form - size) for form in (batch, 2 * batch, 3 * batch + 2)]
+    complaint = "its mask must have B, 2B or 3B + 2 entries for a batch of B"
+    mask, entries = refused_below(mask, 0, reduce(least, gaps), complaint), positions(whole, 0)
+    has_starts = call("equal", integer(size), integer(2 * batch))
+    starts = call("gather", mask, _add(entries, _where(has_starts, integer(batch), integer(0))))
+    has_begun = call("less_equal", _where(has_starts, starts, integer(0)), key)
+    return call("logical_and", _less(key, call("gather", mask, entries)), has_begun)
 
 
 def _attended(

@@ -27,6 +27,11 @@ from tunewell.compiler.ops.indexing import replaced
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Dim, Index, ceil_div, dim, index, symbols
 
+_OTHER_RANK = (
+    "a size that data decides is 1, so Squeeze without axes would give another rank; export the "
+    "model with axes"
+)
+
 CONVERTERS |= {
     "Concat": lambda op: call("concat", *op.args, axis=op.attr("axis")),
     "Gather": lambda op: call("gather", *op.args, axis=op.attr("axis")),
@@ -41,11 +46,14 @@ CONVERTERS |= {
 @converts("Reshape")
 def _reshape(op: OnnxNode) -> Node:
     shape, copy_zeros = op.required_sizes(1, "shape"), not op.attr("allowzero")
+    copies = copy_zeros and not all(isinstance(size, int) and size for size in shape)
     if copy_zeros:
         if 0 in shape[len(op.shape) :]:
             raise Error(f"a 0 in {shape} copies a dimension that {list(op.shape)} lacks")
         shape = [op.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
     x = op[0]
+    if is_call(x, "expect_sizes") and x.attrs["reason"] == _OTHER_RANK and not copies:
+        x = x.args[0]  # Its rank makes no difference here.
     for size, own in zip_longest(shape, op.shape[: len(shape)], fillvalue=1):
         if isinstance(size, Index) and not (copy_zeros and size == own):
             # A formula is taken as it is, which is right for a 0 only if that copies a 0.
@@ -70,13 +78,23 @@ def _squeeze(op: OnnxNode) -> Node:
     given = op.ints(1, "axes") or None  # To ONNX Runtime, an empty list is one that is left out.
     unset = [axis for axis, size in enumerate(op.shape) if not isinstance(size, int)]
     if given is None and unset:
-        raise Error(f"the rank of its result depends on {list(op.shape)}; export it with axes")
+        return _squeeze_beside_found(op)
     axes = ones if given is None else distinct(given, len(op.shape))
     if not {*ones, *unset}.issuperset(axes):
         raise Error(f"the axes {axes} of {list(op.shape)} do not all have size 1")
     x = call("expect_shape", op[0], shape=[1 if d in axes else n for d, n in enumerate(op.shape)])
     kept = [size for d, size in enumerate(op.shape) if d not in axes]
     return call("reshape", op[0] if x.type == op[0].type else x, shape=kept)
+
+
+def _squeeze_beside_found(op: OnnxNode) -> Node:
+    """A size that data decides stays. A run in which it is 1 needs another rank, and fails."""
+    kept = [size for size in op.shape if size != 1]
+    unset = [size for size in kept if isinstance(size, Index)]
+    if not all(any(symbol.token for symbol in symbols([size])) for size in unset):
+        raise Error(f"the rank of its result depends on {list(op.shape)}; export it with axes")
+    gaps, x = [most(size - 1, 1 - size) for size in unset], call("reshape", op[0], shape=kept)
+    return call("expect_sizes", x, sizes=gaps, least=[1] * len(gaps), reason=_OTHER_RANK)
 
 
 @converts("Unsqueeze")
@@ -94,7 +112,7 @@ def _expand(op: OnnxNode) -> Node:
     wanted = op.required_sizes(1, "shape")
     if (sizes := all_known(wanted)) is None:
         pairs = list(zip_longest(op.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
-        known = [own if size == 1 else size if own == 1 else None for own, size in pairs]
+        known = [own if size in (1, own) else size if own == 1 else None for own, size in pairs]
         return op.with_shape("dynamic_expand", known, op[0], op.vector(1))
     if op.knowledge.generating and (mask := _with_past_keys(op[0], sizes)):
         return call("expand", mask, shape=sizes)

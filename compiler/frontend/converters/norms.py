@@ -90,11 +90,17 @@ def _rms_norm(op: OnnxNode) -> Node:
 @converts("MeanVarianceNormalization")
 def _mean_variance_norm(op: OnnxNode) -> Node:
     rank = len(op.shape)
-    axes = sorted({from_front(axis, rank) for axis in op.attr("axes") or range(rank)})
+    if op.version < 9:  # The operator was an experiment then, with other attributes.
+        named = range(rank) if op.attr("across_channels") else (0, *range(2, rank))
+    else:
+        named = op.attr("axes") or range(rank)
+    axes = sorted({from_front(axis, rank) for axis in named})
     x = op[0] if rank else call("reshape", op[0], shape=(1,))
     _, deviation, variance = _moments(x, axes or [0])
-    spread = call("add", call("sqrt", variance), op.like(op.attr("epsilon", 1e-9)))
-    return call("reshape", call("divide", deviation, spread), shape=op.shape)
+    if op.attr("normalize_variance", 1):
+        spread = call("add", call("sqrt", variance), op.like(op.attr("epsilon", 1e-9)))
+        deviation = call("divide", deviation, spread)
+    return call("reshape", deviation, shape=op.shape)
 
 
 def _moments(x: Node, axes: range | list[int]) -> tuple[Node, Node, Node]:

@@ -6,7 +6,7 @@ from math import prod
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import channels_first, channels_last
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
-from tunewell.compiler.frontend.windows import sliding_window, transposed_window
+from tunewell.compiler.frontend.windows import pool_window, sliding_window, transposed_window
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
@@ -17,10 +17,11 @@ from tunewell.compiler.tir.facts import Facts
 @converts("MaxPool")
 def _max_pool(op: OnnxNode) -> list[Node]:
     kernel, column_major = op.attr("kernel_shape"), bool(op.attr("storage_order"))
-    window = {"kernel": kernel, **sliding_window(op, kernel)[0]}
-    maxima = call("max_pool", op[0], **window)
+    window = {"kernel": kernel, **pool_window(op, kernel)[0]}
     if op.output_count == 1:
-        return [maxima]
+        return [call("max_pool", op[0], **window)]
+    window.pop("partial", None)
+    maxima = call("max_pool", op[0], **window)
     return [maxima, call("max_pool_positions", op[0], column_major=column_major, **window)]
 
 
@@ -50,7 +51,7 @@ def quantised_average(op: OnnxNode) -> Node:
 @converts("AveragePool")
 def _average_pool(op: OnnxNode) -> Node:
     kernel = op.attr("kernel_shape")
-    window, stated = sliding_window(op, kernel)
+    window, stated = pool_window(op, kernel)
     counted = stated if op.attr("count_include_pad") else ()
     # PyTorch, which settles the question for other windows, has no dilated average.
     for axis, (_, after) in enumerate(counted):
@@ -72,7 +73,8 @@ def _norm(op: OnnxNode, total: Callable[[Node], Node]) -> Node:
 @converts("LpPool")
 def _lp_pool(op: OnnxNode) -> Node:
     kernel = op.attr("kernel_shape")
-    window = sliding_window(op, kernel)[0]
+    window = pool_window(op, kernel)[0]
+    window.pop("partial", None)
 
     def total(x: Node) -> Node:
         mean = call("average_pool", x, kernel=kernel, counted=window["pads"], **window)

@@ -2,29 +2,32 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from math import gcd, lcm
+from math import gcd, lcm, prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import constant
+from tunewell.compiler.frontend.building import constant, integer
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts, distinct
-from tunewell.compiler.graph.matching import shape_of
+from tunewell.compiler.graph.matching import is_call, shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
+from tunewell.compiler.limits import MAX_RANK
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, check_shape, least, most
+from tunewell.compiler.ops.dynamic import INVALID
 from tunewell.compiler.ops.resize import RADII, SHIFTS, Line
 from tunewell.compiler.passes.fold import fold
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, size_of
+from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, dim, index, size_of, symbols
 
 _CROP = "tf_crop_and_resize"
 _MAX_FOUND = 3  # Sizes from data. Each costs a pass, even if it leaves a batch as it is.
 _PRECISION = 24  # The bits of a float32.
 _MAX_ROI = 2**10  # Further out, the arithmetic on positions could overflow.
 _MAX_NUMERATOR = 16
+_LEAST_SCALE, _MOST_SCALE = 2.0**-16, 255.0  # Of those that a run computes
 _MAX_COMPARED = 2**16  # The longest axis on which two ways of finding places are compared.
 _NOISE = 2.0**-20  # More than float64 is off by, in a mean of equal 32-bit integers.
 
@@ -60,7 +63,9 @@ def _resize(op: OnnxNode) -> Node:
         line, shrinks = lines[axis], not Facts().holds(each.scale[0] - each.scale[1])
         if mode == "nearest":
             # Before opset 11 nothing is specified, and this is what ONNX Runtime does.
-            way = rounding or ("ceil" if shrinks else "floor")
+            if op.version == 10 and shrinks and not Facts().holds(each.scale[1] - each.scale[0]):
+                raise Error("in opset 10 its scales must be constant; export it with a later opset")
+            way = rounding or ("ceil" if shrinks and not symbols(each.scale) else "floor")
             name, how = _nearest(each, transform, way)
         else:
             name, extra = (
@@ -134,7 +139,10 @@ def _axes(op: OnnxNode, sources: list[Node], policy: str, crops: bool) -> dict[i
     rank = len(op.shape)
     named = distinct(op.attr("axes") or range(rank), rank)
     olds, count = [op.shape[axis] for axis in named], len(named)
-    scales = _floats(op, 2 if op.version >= 11 else 1, "scales") or op.attr("scales", [])
+    position = 2 if op.version >= 11 else 1
+    scales: list[Any] = (
+        _scales(op, op[position]) if _is_given(op, position) else op.attr("scales", [])
+    )
     if sorted((len(scales), len(sizes))) != [0, count]:
         raise Error(f"it needs either {count} scales or {count} sizes; export the model again")
     roi = (_floats(op, 1, "roi") if crops else []) or [0] * count + [1] * count
@@ -143,12 +151,14 @@ def _axes(op: OnnxNode, sources: list[Node], policy: str, crops: bool) -> dict[i
     regions = list(zip(map(_fraction, roi[:count]), map(_fraction, roi[count:]), strict=True))
     if scales and any(end - start != 1 for start, end in regions):
         raise Error("runtimes differ on the size that scales give a roi; export it with sizes")
-    if scales:
+    if None in scales:
+        targets = _scaled_at_run_time(op, olds, op[position], scales, sources)
+    elif scales:
         targets = [_scaled(op, *pair, sources) for pair in zip(named, scales, strict=True)]
+        targets = _unless_same(olds, targets)
     else:
         targets = _fitted(olds, sizes, policy)
-    if scales or policy != "stretch":
-        targets = _unless_same(olds, targets)
+        targets = targets if policy == "stretch" else _unless_same(olds, targets)
     return {
         axis: _Axis(old, new, scale, region)
         for axis, old, (new, scale), region in zip(named, olds, targets, regions, strict=True)
@@ -186,6 +196,48 @@ def _scaled(op: OnnxNode, axis: int, scale: float, sources: list[Node]) -> _Targ
     old = call("cast", op.knowledge.settled(old), dtype="float32")
     new = call("cast", call("multiply", old, constant(scale, "float32")), dtype="int64")
     return _found(op, new, sources), (up, down)
+
+
+def _scales(op: OnnxNode, node: Node) -> list[float | None]:
+    """None for each that only a run can tell. Exporters join those to constant ones."""
+    if (data := op.knowledge.value(node)) is not None:
+        return list(map(float, data.flat))
+    kind = tensor_type(node)
+    if kind.dtype != "float32" or not kind.is_fixed or sum(kind.fixed_shape) > MAX_RANK:
+        raise Error(f"its scales must be a fixed number of float32 values, not {kind}")
+    if is_call(node, "concat") and len(kind.shape) == 1:
+        return [scale for part in node.args for scale in _scales(op, part)]
+    if is_call(node, "cast") and node.args[0].type == kind:
+        return _scales(op, node.args[0])
+    return [None] * prod(kind.fixed_shape)
+
+
+def _scaled_at_run_time(
+    op: OnnxNode, olds: list[Dim], scales: Node, known: list[float | None], sources: list[Node]
+) -> list[_Target]:
+    """A float32 is a whole number over a power of two, and both become sizes that a run finds."""
+
+    def like(value: float) -> Node:
+        return constant(value, "float32")
+
+    before = call("sizes", values=olds, shape=(len(olds),))
+    scales = call("reshape", scales, shape=(len(olds),))
+    after = call("multiply", call("cast", before, dtype="float32"), scales)
+    after = call("cast", after, dtype="int64")
+    is_moderate = call("equal", call("clip", scales, low=_LEAST_SCALE, high=_MOST_SCALE), scales)
+    after = call("where", is_moderate, after, integer(INVALID))
+    # ONNX Runtime copies the input if no size changes.
+    scales = call("where", call("min", call("equal", before, after), axes=(0,)), like(1), scales)
+    down = call("where", call("less", scales, like(1)), like(2**30), like(2**23))
+    ratio = [call("cast", part, dtype="int64") for part in (call("multiply", scales, down), down)]
+
+    def found(vector: Node, n: int) -> Dim:
+        return _found(op, call("slice", vector, axis=0, start=n, stop=n + 1), sources)
+
+    return [
+        (old, (1, 1)) if scale == 1 else (found(after, n), (found(ratio[0], n), found(ratio[1], n)))
+        for n, (old, scale) in enumerate(zip(olds, known, strict=True))
+    ]
 
 
 def _unless_same(olds: list[Dim], targets: list[_Target]) -> list[_Target]:

@@ -115,10 +115,11 @@ def _dft(op: OnnxNode) -> Node:
 @converts("STFT")
 def _stft(op: OnnxNode) -> Node:
     window, step = op.optional(2), op.number(1, "frame_step")
-    if len(op.shape) != 3 or (window and len(shape_of(window)) != 1):
-        raise Error("its signal needs three dimensions, and its window one")
+    if len(op.shape) not in (2, 3) or (window and len(shape_of(window)) != 1):
+        raise Error("its signal needs two or three dimensions, and its window one")
+    signal = call("reshape", op[0], shape=(*op.shape, 1)[:3])
     length = _size(op, 3, "frame_length", shape_of(window)[0] if window else op.shape[1])
-    frames = call("frames", op[0], length=length, step=step)
+    frames = call("frames", signal, length=length, step=step)
     if window:
         window = call("expect_shape", window, shape=(length,))
         frames = call("multiply", frames, call("reshape", window, shape=(length, 1)))

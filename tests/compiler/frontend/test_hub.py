@@ -12,6 +12,7 @@ import tunewell
 from tests.service.live import running
 from tests.services import SCRIPT, Processes
 from tests.tunewell import models
+from tunewell.compiler.frontend import hub
 from tunewell.database.http import Client
 from tunewell.service.client import upload_model
 
@@ -49,6 +50,22 @@ def test_a_link_out_of_the_cache_is_still_refused(snapshot, tmp_path):
     blob.symlink_to(tmp_path / "private")
     with pytest.raises(tunewell.Error, match="outside"):
         tunewell.compile(snapshot / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("address", "repo"),
+    [
+        ("o/r", ("o/r", "model", None)),
+        ("models/o/r@v1.0", ("o/r", "model", "v1.0")),
+        ("o/r@refs/pr/3", ("o/r", "model", "refs/pr/3")),
+        ("datasets/o/r@a%2Fb", ("o/r", "dataset", "a/b")),
+        ("spaces/o/r", ("o/r", "space", None)),
+    ],
+)
+def test_an_address_names_a_kind_of_repository_and_a_revision(address, repo):
+    found, path = hub.split(f"hf://{address}/onnx/m.onnx")
+    assert (found, str(path)) == (repo, "onnx/m.onnx")
+    assert hub.split(f"{found.address}/m.onnx")[0] == found
 
 
 class CutShort(BaseHTTPRequestHandler):

@@ -120,8 +120,8 @@ def test_external_data_stays_inside_the_folder(external, tmp_path, location):
 
 def test_all_unsupported_operators_are_named_at_once():
     m = Model()
-    y = m.Bernoulli(m.Relu(m.Fancy(m.Bernoulli(m.Multinomial(m.input(X))), domain="org.example")))
-    with pytest.raises(Error, match=r"operators: Bernoulli, Multinomial, org\.example\.Fancy;"):
+    y = m.Odd(m.Relu(m.Fancy(m.Odd(m.StringSplit(m.input(X))), domain="org.example")))
+    with pytest.raises(Error, match=r"operators: Odd, StringSplit, org\.example\.Fancy;"):
         load_graph(m.build(y))
 
 

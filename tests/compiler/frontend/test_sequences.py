@@ -45,16 +45,29 @@ def test_the_sizes_of_the_parts_may_be_an_input():
         (lambda m, s: m.Relu(s), "is a sequence"),
         (lambda m, s: m.SequenceAt(s, np.int64(2)), "no position 2"),
         (lambda m, s: m.SequenceAt(s, np.int64(-3)), "no position -3"),
-        (lambda m, s: m.SequenceAt(s, m.input(dtype="int64")), "only known at run time"),
         (lambda m, s: m.SequenceLength(m.SequenceInsert(s, s)), "must be a sequence"),
-        (lambda m, s: m.SequenceLength(m.SplitToSequence(m.input("n"))), "depends on n"),
-        (lambda m, s: m.SequenceLength(m.SplitToSequence(m.input(10**6))), "at most 4096"),
+        (lambda m, s: m.SequenceErase(m.SplitToSequence(m.input("n"))), "only grow at its end"),
     ],
 )
 def test_refusals(use, cause):
     m = Dynamic()
     with pytest.raises(Error, match=cause):
         m.compile(use(m, m.SplitToSequence(m.input(2, 3))))
+
+
+def test_lengths_and_positions_that_only_a_run_can_tell():
+    m = Dynamic()
+    x, at, sizes = m.input(2, "n"), m.input(dtype="int64"), m.input("k", dtype="int64")
+    splits = [m.SplitToSequence(x, axis=1, keepdims=keeps) for keeps in (0, 1)]
+    splits += [m.SplitToSequence(x, by, axis=1) for by in (np.int64(2), sizes)]
+    outputs = [m.SequenceAt(each, at) for each in (*splits, m.SplitToSequence(x))]
+    outputs += [m.SequenceLength(each) for each in splits]
+    outputs += [m.ConcatFromSequence(each, axis=1) for each in splits[1:]]
+    outputs += [m.ConcatFromSequence(splits[0], axis=0, new_axis=new) for new in (0, 1)]
+    program = m.check(outputs, [{"n": 5, at: n, sizes: [1, 0, 4]} for n in (-2, -1, 0, 1)])
+    for wrong in {at: 3, sizes: [1, 0, 4]}, {at: 0, sizes: [1, 1]}, {at: 0, sizes: [6, -1]}:
+        with pytest.raises(Error):
+            program.run(m.feeds(n=5, **wrong))
 
 
 def test_identity_passes_a_sequence_on():

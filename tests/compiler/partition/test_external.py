@@ -67,8 +67,8 @@ def test_its_failures_are_errors(monkeypatch):
     with pytest.raises(tunewell.Error, match=r"onnx_ScatterElements.*out of data bounds"):
         program.run(m.feeds | {"picks": np.array([[0, 9, 0]])})
     program.run(m.feeds)
-    with pytest.raises(tunewell.Error, match="depends on data"):
-        tunewell.compile(m.build(m.Pad(x, m.input(np.ones(4, int)))), **ORT)
+    padding = tunewell.compile(m.build(y := m.Pad(x, m.input(np.ones(4, int)))), **ORT)
+    assert padding.run(m.feeds)[y].shape == (4, 5)
     with pytest.raises(tunewell.Error, match="cannot run it either"):
         tunewell.compile(m.build(m.NoSuchOperator(x)), **ORT)
     with pytest.raises(tunewell.Error, match="give \\['onnxruntime'\\]"):

@@ -183,12 +183,12 @@ def test_winograd_and_depthwise_layers_are_those_of_float32(shape, groups, name)
     assert ours == theirs and any(name in each for each in ours.values())
 
 
-def test_a_loop_reads_narrow_weights_from_outside(tmp_path):
+def test_a_loop_reads_narrow_weights_from_outside():
     m, values = Dynamic(), (normal(256, 256) / 16).astype("float16")
     weights = m.Cast(values, to=FLOAT)
     y = m.loop(np.array(3), "", [m.input(2, 256)], lambda n, go, x: (go, m.MatMul(x, weights)), [2])
     program, feeds = compiled(model := m.build(y)), {"x0": normal(2, 256)}
-    assert saved_size(program, tmp_path) < 1.2 * values.nbytes
+    assert program._executable.weights.size < 1.2 * values.nbytes
     assert_close(program.run(feeds).values(), run_onnxruntime(model, feeds))
 
 

@@ -12,7 +12,9 @@ from tunewell.compiler.frontend import hub
 def locate(model: str, tokenizer: str | None) -> tuple[str, list[Path]]:
     """The path or address of the model's file, and the folders that hold its tokenizer and
     settings, the nearest first. No weights are downloaded yet."""
-    file, folders = _on_hub(model) if model.startswith(hub.SCHEME) else _on_disk(model)
+    file, folders = (
+        _on_hub(model) if model.startswith(hub.SCHEME) else _on_disk(os.path.expanduser(model))
+    )
     if tokenizer is None:
         if not find(TOKENIZER, folders):
             raise Error(
@@ -24,7 +26,7 @@ def locate(model: str, tokenizer: str | None) -> tuple[str, list[Path]]:
         repo, inside = hub.split(tokenizer)
         [own] = _downloaded(repo, [inside])
     else:
-        own = Path(tokenizer)
+        own = hub.local_path(tokenizer)
     if not find(TOKENIZER, [own]):
         raise Error(f"there is no {TOKENIZER} in {tokenizer}; give --tokenizer a folder with one")
     return file, [own, folders[0]]
@@ -50,10 +52,10 @@ def _on_hub(address: str) -> tuple[str, list[Path]]:
     if name.suffix != ".onnx":
         files = (f.relative_to(name) for f in hub.files(repo) if f.is_relative_to(name))
         name /= _only_model(address, files, *_downloaded(repo, [name]))
-    return f"{hub.SCHEME}{repo}/{name}", _downloaded(repo, [name.parent, name.parent.parent])
+    return f"{repo.address}/{name}", _downloaded(repo, [name.parent, name.parent.parent])
 
 
-def _downloaded(repo: str, folders: list[PurePosixPath]) -> list[Path]:
+def _downloaded(repo: hub.Repo, folders: list[PurePosixPath]) -> list[Path]:
     root = hub.download_present(repo, [folder / name for folder in folders for name in FILES])
     return [root / folder for folder in folders]
 

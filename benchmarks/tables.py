@@ -62,6 +62,23 @@ def _dynamic(row: Row) -> dict[str, str]:
     }
 
 
+def _packages(row: Row) -> dict[str, str]:
+    return {
+        "Model": row["name"],
+        "Sizes": row["sizes"],
+        "Threads": str(row["threads"]),
+        "Beside ONNX Runtime": f"{row['speedup']:.2f}x",
+        "Tunewell, ms": f"{row['ms']['tunewell']:.3g}",
+        "ONNX Runtime, ms": f"{row['ms']['onnxruntime']:.3g}",
+    }
+
+
+def _package_starts(row: Row) -> dict[str, str]:
+    titles = {"first": "First process", "tunewell": "Later ones", "onnxruntime": "ONNX Runtime"}
+    seconds = {f"{title}, s": f"{row['seconds'][key]:.2f}" for key, title in titles.items()}
+    return {"Model": row["name"], **seconds}
+
+
 def _language(row: Row) -> dict[str, str]:
     return {
         "Model": row["name"],
@@ -142,6 +159,8 @@ TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "int8": ("models", _int8),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
+    "packages": ("packages", _packages),
+    "package-starts": ("package-starts", _package_starts),
     "language": ("language", _language),
     "perplexity": ("perplexity", _perplexity),
     "language-costs": ("language-costs", _language_costs),

@@ -17,6 +17,7 @@ from typing import Any, cast
 
 from tunewell.compiler.building.cache import CodeCache
 from tunewell.compiler.errors import Error, noting_warnings, warn
+from tunewell.compiler.frontend.folders import belongs_to
 from tunewell.compiler.frontend.registered import REGISTERED
 from tunewell.compiler.records.record import Record
 from tunewell.compiler.records.store import Store
@@ -47,7 +48,7 @@ class Entry:
             return None
         manifest = json.loads(text)
         with suppress(OSError):
-            if all(_digest(self._beside(name)) == own for name, own in manifest["files"].items()):
+            if all(self._data_digest(name) == own for name, own in manifest["files"].items()):
                 executable = self._cache.get_program(self._key + text.decode())
                 return executable if executable and self._holds(manifest, executable, db) else None
         return None
@@ -85,6 +86,10 @@ class Entry:
             text = json.dumps(self._manifest)
             self._cache.put_program(self._key + text, executable)
             self._cache.put({self._key: text.encode()})
+
+    def _data_digest(self, name: str) -> str | None:
+        assert isinstance(self._model, Path)
+        return _digest(path) if belongs_to(path := self._beside(name), self._model) else None
 
     def _beside(self, name: str) -> Path:
         assert isinstance(self._model, Path)

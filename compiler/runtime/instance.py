@@ -15,7 +15,13 @@ from tunewell.compiler.runtime.callbacks import NEVER, CallbackFailure, raise_fr
 from tunewell.compiler.runtime.context import FAILED_CHECK, OUT_OF_MEMORY, POLL_SYMBOL
 from tunewell.compiler.runtime.executable import FIRST_INPUT, Executable, FrameLayout, kernel_symbol
 from tunewell.compiler.runtime.jit import Image
-from tunewell.compiler.runtime.memory import LIMIT_VARIABLE, aligned_empty, check_fits, memory_limit
+from tunewell.compiler.runtime.memory import (
+    LIMIT_VARIABLE,
+    aligned_empty,
+    array_at,
+    check_fits,
+    memory_limit,
+)
 from tunewell.compiler.runtime.native import Context, runtime
 
 # Where a NumPy array keeps its data's address. `array.ctypes` takes ten times as long to tell.
@@ -33,15 +39,10 @@ class Instance:
         for spec in (*executable.inputs, *executable.outputs):
             canonical(spec.dtype)  # NumPy may not know it yet.
         self._layout = FrameLayout(executable.inputs, executable.outputs, executable.slots)
-        # Each output's word, type, and shape if that is fixed. Else the words that will hold it.
-        self._outputs: list[tuple[int, np.dtype[Any], Any]] = [
-            (
-                self._layout.outputs + n,
-                np.dtype(spec.dtype),
-                spec.shape if start is None else slice(start, start + len(spec.shape)),
-            )
-            for n, spec in enumerate(executable.outputs)
-            for start in [self._layout.shapes.get(n)]
+        self._fixed: list[tuple[int, np.dtype[Any], Any]] = [
+            (position, np.dtype(spec.dtype), spec.shape)
+            for position, spec in enumerate(executable.outputs)
+            if spec.is_fixed
         ]
         self._call = runtime().run
         self._image = Image(executable.externs)
@@ -68,7 +69,7 @@ class Instance:
             frame, used = self._idle.pop(), True
         except IndexError:
             frame, used = _Frame(self._executable, self._layout, self._threads, self._limit), False
-        layout, context, words = self._layout, frame.context, frame.words
+        layout, context, words = self._layout, frame.context, frame.view
         context.status, context.reused = 0, used
         if self._polls:
             context.next_poll = 0 if get_ident() == main_thread().ident else NEVER
@@ -76,12 +77,13 @@ class Instance:
         for word, array in enumerate(inputs, FIRST_INPUT):
             words[word] = _word_at(id(array) + _DATA).value
         if sizes is not frame.sizes:
-            words[layout.sizes : layout.sizes + len(sizes)] = list(sizes.values())
+            for word, size in enumerate(sizes.values(), layout.sizes):
+                words[word] = size
             frame.sizes = sizes
-        outputs: list[Any] = []
-        for word, dtype, shape in self._outputs:
-            outputs.append(made := None if type(shape) is slice else np.empty(shape, dtype))
-            words[word] = 0 if made is None else _word_at(id(made) + _DATA).value
+        outputs: list[Any] = [None] * len(self._executable.outputs)
+        for position, dtype, shape in self._fixed:
+            outputs[position] = array = np.empty(shape, dtype)
+            words[layout.outputs + position] = _word_at(id(array) + _DATA).value
         self._call(self._entry, *frame.addresses)
         if context.status:
             if context.status == OUT_OF_MEMORY and used:  # Earlier runs' blocks may be in the way.
@@ -91,10 +93,8 @@ class Instance:
             failure = self._failure(frame, sizes)
             self._idle += [frame] * (context.status != OUT_OF_MEMORY)
             raise failure
-        for position in layout.shapes:
-            word, dtype, shape = self._outputs[position]
-            outputs[position] = array = np.empty(words[shape], dtype)
-            ctypes.memmove(_word_at(id(array) + _DATA).value, words[word], array.nbytes)
+        for output in frame.outputs:
+            outputs[output.position] = output.copy()
         self._idle.append(frame)
         return outputs
 
@@ -129,6 +129,25 @@ class Instance:
         return f"kernel {step} ({kernel['name']}{nodes})"
 
 
+class _Output:
+    """One whose shape is not fixed, which a run leaves in its frame's memory."""
+
+    def __init__(
+        self, executable: Executable, layout: FrameLayout, position: int, words: memoryview
+    ) -> None:
+        spec, start = executable.outputs[position], layout.shapes[position]
+        self.position, self._dtype = position, spec.dtype
+        self._address = words[layout.outputs + position :]
+        self._shape = words[start : start + len(spec.shape)]
+        self._seen: object = None
+
+    def copy(self) -> Array:
+        """Making a view costs more than copying a small array, so the last one is kept."""
+        if (place := (self._address[0], self._shape.tolist())) != self._seen:
+            self._array, self._seen = array_at(*place, self._dtype), place
+        return self._array.copy()
+
+
 class _Frame:
     """The memory that one run has to itself."""
 
@@ -141,6 +160,8 @@ class _Frame:
         weights = executable.weights.ctypes.data
         self.words = (c_int64 * executable.words)(weights, self.arena.ctypes.data)
         self.addresses = ctypes.addressof(self.words), ctypes.addressof(self.context)
+        self.view = memoryview(self.words).cast("B").cast("q")  # It is quicker to index.
+        self.outputs = [_Output(executable, layout, n, self.view) for n in layout.shapes]
         self.sizes: Mapping[str, int] | None = None  # Those that `words` hold
         weakref.finalize(self, _free_slots, self.words, layout).atexit = False
 

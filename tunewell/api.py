@@ -21,6 +21,7 @@ from tunewell.compiler.precisions import BF16, EXACT
 from tunewell.compiler.program import Program
 from tunewell.compiler.records.missing import check_mode
 from tunewell.compiler.system.forks import no_fork
+from tunewell.compiler.system.garbage import collecting_rarely
 from tunewell.compiler.target.host import host_target, resolve_target, thread_count
 from tunewell.database import DatabaseSpec, open_store
 
@@ -108,6 +109,7 @@ def plan_and_tune(
     return plan, result
 
 
+@collecting_rarely()
 def compile(
     model: Model,
     *,

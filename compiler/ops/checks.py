@@ -5,6 +5,7 @@ a requirement of the call, which the program checks as it runs.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import TypeAlias
 
@@ -94,6 +95,7 @@ def check_broadcasts_to(shape: Sequence[Dim], whole: Sequence[Dim]) -> None:
             same_size(size, target)
 
 
+@lru_cache(maxsize=1024)
 def _stretches(size: Dim, target: Dim) -> bool:
     """Whether a symbolic size may be 1 where the target is not."""
     if isinstance(size, int) or size == target:

@@ -49,6 +49,7 @@ def fold(node: Node) -> Node:
     shape, given = node.type.fixed_shape, sum({id(a): a.size for a in arrays}.values())
     if prod(shape) > max(given, _FREE_ELEMENTS):
         return node
+    workload = None
     if not (node.callee.view or is_call(node, "transpose")):
         workload = _workload(node.callee, node, arrays)
         heavy = workload.flops > max(given * _FLOPS_PER_ELEMENT, _FREE_FLOPS)
@@ -59,7 +60,7 @@ def fold(node: Node) -> Node:
         if heavy or any(block.routine for block in workload.blocks):
             return node
     try:
-        return evaluated(node)
+        return Constant(evaluate(workload, arrays)[0]) if workload else evaluated(node)
     except Error:  # An index is out of range, which fails only the runs that get this far.
         return node
 

@@ -11,6 +11,7 @@ from tunewell.cli import databases, generation, jobs, models, programs, records,
 from tunewell.cli.termination import unwinding_on_signals
 from tunewell.cli.usage import Commands, without_passwords
 from tunewell.compiler.errors import Error
+from tunewell.compiler.system.garbage import collecting_rarely
 
 app = typer.Typer(
     cls=Commands,
@@ -50,10 +51,8 @@ def _before_command(context: typer.Context) -> None:
 
 
 def main() -> None:
-    # A compile makes millions of objects and few cycles. Searching them takes a fifth of its time.
-    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), collecting_rarely():
         warnings.showwarning = _show_warning
         try:
             app(prog_name="tunewell")

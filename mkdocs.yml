@@ -47,6 +47,7 @@ nav:
       - design/passes.md
       - design/partitioning.md
       - design/attention.md
+      - design/inner-product.md
       - design/integers.md
       - design/generation.md
       - design/schedules.md

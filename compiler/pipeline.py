@@ -108,7 +108,11 @@ def for_target(plan: Plan, target: Target) -> Plan:
     asks for bfloat16 where there is none."""
     if plan.exact and not offers_bf16(target):
         plan = plan.exact()
-    return plan.adapted(target) if plan.adapted and not target.has_dot("uint8", "int8") else plan
+    if plan.adapted and not target.has_dot("uint8", "int8"):
+        plan = plan.adapted(target)
+    if plan.for_adders and target.has_spare_adders:
+        plan = replace(plan.for_adders(target.has_whole_vectors), exact=plan.exact)
+    return plan
 
 
 def extract_tasks(model: Model, dims: Dims = None, shapes: Shapes = None) -> list[Task]:

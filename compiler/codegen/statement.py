@@ -13,6 +13,7 @@ from tunewell.compiler.codegen.memory import Lanes, Storage
 from tunewell.compiler.codegen.narrowing import VECTORS, store_bytes
 from tunewell.compiler.codegen.routine import emit_routine
 from tunewell.compiler.codegen.values import BoundBlock, Frame, Point
+from tunewell.compiler.tir.dots import added_products
 from tunewell.compiler.tir.facts import Facts
 from tunewell.compiler.tir.index import Index, Var, index, size_of
 
@@ -67,7 +68,7 @@ def _write_vectors(points: Sequence[Point], together: int) -> None:
     """So many at a time take turns, as a function such as exp needs."""
     for group in (points[n : n + together] for n in range(0, len(points), together)):
         with group[0].frame.b.interleaved() if together > 1 else nullcontext():
-            results = [_combined(point, _values(point)) for point in group]
+            results = list(map(_updated, group))
         for point, own in zip(group, results, strict=True):
             _store(point, own)
 
@@ -142,6 +143,15 @@ def _write(point: Point, values: Sequence[Value]) -> None:
 def _places(point: Point) -> list[tuple[Storage, Index]]:
     buffers = zip(point.bound.stmt.block.writes, point.bound.writes, strict=True)
     return [(point.frame.storage[buffer], at.substitute(point.steps)) for buffer, at in buffers]
+
+
+def _updated(point: Point) -> Sequence[Value]:
+    """Products that one step adds join the sum one by one, so that each fuses with an addition."""
+    stmt = point.bound.stmt
+    if stmt.part != "update" or not (products := added_products(stmt.block)):
+        return _combined(point, _values(point))
+    total = _combined(point, [point.evaluate(products[0])])
+    return point.combine(total, [point.evaluate(products[1])])
 
 
 def _combined(point: Point, values: Sequence[Value]) -> Sequence[Value]:

@@ -9,6 +9,7 @@ from tunewell.compiler.ops.winograd import INTEGER_POINTS, POINTS, integer_matri
 KERNEL_TOLERANCE = 1.5e-5
 _TILES, _CHANNELS = 4, 8
 _FEW_SIZES, _SAMPLE, _SHORT_BITS = 16, 256, 8
+_MATRIX_SAMPLE = 96  # Rows
 _HUGE = 1e8  # With inputs that are not huge either, no transform overflows.
 
 
@@ -31,6 +32,22 @@ def exact_winograd_tiles(weights: Array) -> list[int]:
     return [tile for tile in INTEGER_POINTS if largest < 2 ** (31 - integer_matrices(tile).shift)]
 
 
+def suits_inner_product(weights: Array) -> bool:
+    """Whether a matrix looks learned, and each column weighs nearly all the rows that any does. In
+    one of blocks, a large input would otherwise disturb the results that it has no part in."""
+    highest, lowest = weights.max(axis=0), weights.min(axis=0)
+    sizes = np.maximum(highest, -lowest)
+    used = sizes > 0
+    if not (0 < sizes.max() < _HUGE and ((highest > 0) & (lowest < 0))[used].all()):
+        return False
+    sample = weights[:: -(-len(weights) // _MATRIX_SAMPLE) | 1][:, used]
+    even = np.abs(sample := sample[sample.any(axis=1)]) / sizes[used]
+    if len(sample) < 2 * _FEW_SIZES or _are_coarse(sample).any() or (even == 0).mean() > 1e-3:
+        return False
+    even /= even.mean(axis=1, keepdims=True)
+    return bool((even < even.mean(axis=0) / 256).mean(axis=0).max() < 0.25)
+
+
 def _are_learned(weights: Array) -> bool:
     """Whether no filter is of a kind whose direct sum has a sure sign, or is exact, or ignores a
     part of its window. One of zeros alone gives zeros either way."""
@@ -42,13 +59,18 @@ def _are_learned(weights: Array) -> bool:
     used = sizes.any(axis=0)
     mixed = (highest > 0).any(axis=0) & (lowest < 0).any(axis=0) & sizes.all(axis=0)
     # Most filters show in their first weights that they are no small integers, however scaled.
-    doubtful = used & _are_coarse(taps[:, : _SAMPLE // 9])
-    return bool(used.any() and mixed[used].all() and not _are_coarse(taps[..., doubtful]).any())
+    doubtful = used & _are_coarse(_by_filter(taps[:, : _SAMPLE // 9]))
+    coarse = _are_coarse(_by_filter(taps[..., doubtful]))
+    return bool(used.any() and mixed[used].all() and not coarse.any())
 
 
-def _are_coarse(taps: Array) -> Array:
-    """For each filter: whether its weights have few sizes, or are short multiples of one bit."""
-    sizes = np.sort(np.abs(taps).reshape(9 * taps.shape[1], taps.shape[2]), axis=0)
+def _by_filter(taps: Array) -> Array:
+    return taps.reshape(9 * taps.shape[1], taps.shape[2])
+
+
+def _are_coarse(weights: Array) -> Array:
+    """For each column: whether its weights have few sizes, or are short multiples of one bit."""
+    sizes = np.sort(np.abs(weights), axis=0)
     steps = np.ldexp(sizes, _SHORT_BITS - np.frexp(sizes[-1])[1])
     few = (sizes[1:] != sizes[:-1]).sum(axis=0) < _FEW_SIZES
     return np.asarray(few | (steps % 1 == 0).all(axis=0) | (sizes % 1 == 0).all(axis=0))

@@ -16,6 +16,7 @@ from tunewell.compiler.graph.nodes import (
     post_order,
     with_operands,
 )
+from tunewell.compiler.ops.inner_product import INNER_PRODUCT_PART
 from tunewell.compiler.ops.winograd import WINOGRAD_WEIGHTS
 from tunewell.compiler.partition.implementations import Implementation
 
@@ -53,7 +54,8 @@ def call_implementation(
 
 
 def _stays_outside(node: Call, outside: Mapping[Node, Node]) -> bool:
-    return (is_call(node, "reshape") or node.callee is WINOGRAD_WEIGHTS) and node.args[0] in outside
+    is_folded = node.callee in (WINOGRAD_WEIGHTS, INNER_PRODUCT_PART)
+    return (is_folded or is_call(node, "reshape")) and node.args[0] in outside
 
 
 def blank(node: Call) -> Node:

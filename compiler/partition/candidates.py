@@ -23,6 +23,7 @@ from tunewell.compiler.partition.implementations import (
     fast_implementations,
     implementations,
 )
+from tunewell.compiler.partition.inner_product import as_inner_product, saving
 from tunewell.compiler.partition.integers import ByteLayers
 from tunewell.compiler.partition.points import Points
 from tunewell.compiler.records.workload import Workload
@@ -34,6 +35,8 @@ _ALTERNATIVES, _WORTH_MEASURING = 2, 1.25
 # A chain is proposed if it might save this share of its parts' time. An estimate knows nothing of
 # the work that bands repeat, so only a far larger saving is believed without a measurement.
 _LEAST_SAVING, _SURE_SAVING = 0.05, 0.3
+# An inner product gains nothing while its core runs another thread, and then shows its own costs.
+_SURE_PRODUCT = 0.1
 # What keeps an unmeasured candidate from being chosen.
 _UNPROVEN = 1.1
 
@@ -126,6 +129,26 @@ class Proposer:
             kept.update(c for c in leaders if seconds[c] <= _WORTH_MEASURING * seconds[leaders[0]])
         return [every[0], *(replace(c, flops=every[0].flops) for c in every[1:] if c in kept)]
 
+    def inner_product(self, plain: Candidate, is_proven: bool) -> Candidate | None:
+        """The alternative for a processor with spare adders. Unless it `is_proven` on that one, it
+        is chosen only once it has been measured."""
+        group = plain.subgraph
+        nodes = (group.graph.nodes[n] for n in group.nodes)
+        if any(is_call(node, "conv", "matmul") and node in self._direct_only for node in nodes):
+            return None
+        if not (way := as_inner_product(plain.implementation, _inputs(group))):
+            return None
+        saved = sum(share * w.flops * saving(way, w.flops) for w, share in plain.variants.items())
+        saved /= sum(share * w.flops for w, share in plain.variants.items()) or 1
+        if saved < _LEAST_SAVING:
+            return None
+        seconds = plain.estimate * (
+            1 - saved if is_proven and saved >= _SURE_PRODUCT else _UNPROVEN
+        )
+        return replace(
+            self.candidate(group, plain.groups, way), flops=plain.flops, estimate=seconds
+        )
+
     def chain(self, union: SubGraph, members: Sequence[int], name: str) -> Candidate:
         plain = Implementation(name, extract(union))
         return self.candidate(union, members, next(iter(self._on_bytes(plain, union)), plain))
@@ -162,6 +185,7 @@ def hashes_with_other_weights(candidate: Candidate, target: Target) -> set[str]:
     kernel, args = extract(group), _inputs(group)
     plain = next(implementations(kernel, args))
     ways = *fast_implementations(kernel, args, None), *ByteLayers(target).every_class(plain, args)
+    ways += (way,) if (way := as_inner_product(plain, None)) else ()
     lowered = (cache.lower(_call(group, implementation)) for implementation in ways)
     return {each.at((1,) * len(each.dims)).hash for each in lowered}
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
 
 from tunewell.compiler.graph.dataflow import Dataflow, number_nodes
 from tunewell.compiler.graph.extract import partition
-from tunewell.compiler.graph.nodes import Call, Function, Loop, Node, all_nodes, rewrite
+from tunewell.compiler.graph.nodes import Call, Constant, Function, Loop, Node, all_nodes, rewrite
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.fusion import fusion_groups, unshare_weights
 from tunewell.compiler.lowering.workloads import kernel_calls
+from tunewell.compiler.ops.inner_product import INNER_PRODUCT_PART
 from tunewell.compiler.partition.calls import call_implementation
 from tunewell.compiler.partition.candidates import Candidate, Proposer, propose
 from tunewell.compiler.partition.components import (
@@ -22,6 +25,7 @@ from tunewell.compiler.partition.components import (
     components,
     total_task_weights,
 )
+from tunewell.compiler.partition.inner_product import scaled_weights
 from tunewell.compiler.partition.integers import ByteLayers
 from tunewell.compiler.partition.points import Points, points_for, weighed
 from tunewell.compiler.partition.sensitivity import sensitive_nodes
@@ -48,6 +52,8 @@ class Plan:
     exact: Callable[[], Plan] | None = None  # If it rounds to bfloat16, one that does not.
     # If it has layers on bytes, one for a processor without VNNI.
     adapted: Callable[[Target], Plan] | None = None
+    # It with inner products among its candidates, given whether those are known to be faster.
+    for_adders: Callable[[bool], Plan] | None = None
 
     @property
     def workloads(self) -> list[Workload]:
@@ -75,7 +81,23 @@ def make_plan(
     for each in (graph, *bodies.values()):
         groups = sorted(fusion_groups(each), key=lambda group: group.exits)
         found += components(propose(groups, external, proposer))
-    return Plan(graph, bodies, found, originals, points)
+    plan = Plan(graph, bodies, found, originals, points)
+
+    @cache
+    def for_adders(is_proven: bool) -> Plan:
+        extended = [_with_inner_products(each, proposer, is_proven) for each in found]
+        return replace(plan, components=extended)
+
+    return replace(plan, for_adders=for_adders)
+
+
+def _with_inner_products(component: Component, proposer: Proposer, is_proven: bool) -> Component:
+    """The first candidates are the plainest, one for each group."""
+    candidates, units = component.candidates, component.units
+    for plain, own in islice(zip(candidates, units, strict=True), component.all_units.bit_count()):
+        if plain.lowered and (alternative := proposer.inner_product(plain, is_proven)):
+            candidates, units = (*candidates, alternative), (*units, own)
+    return Component(candidates, units)
 
 
 def at_stored_sizes(plan: Plan, target: Target, store: Store) -> Plan:
@@ -138,7 +160,12 @@ def partitioned(
 
     def fold(node: Call) -> Node:
         key = node.callee, node.args, tuple(node.attrs.items())
-        if key not in folded:
+        if key not in folded and node.callee is INNER_PRODUCT_PART:
+            [weights] = node.args
+            assert isinstance(weights, Constant)
+            for part, data in enumerate(scaled_weights(weights.data)):
+                folded[*key[:2], (("part", part),)] = Constant(data)
+        elif key not in folded:
             folded[key] = evaluated(node)
         return folded[key]
 

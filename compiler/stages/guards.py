@@ -1,8 +1,8 @@
-"""What keeps Winograd's convolution right on any input.
+"""What keeps Winograd's convolution and his inner product right on any input.
 
-It spreads rounding errors over a tile, and infinities and NaNs too. So a cheap kernel first finds
-the images in which that would show, and a direct sum computes those. These two kernels take the
-default schedule, and belong to the guarded kernel's step in the report and the profile.
+Their rounding errors follow the largest values, and an infinity becomes NaNs. So a cheap kernel
+finds the images or rows in which that would show, and a direct sum computes those. Both kernels
+take the default schedule, and belong to the guarded kernel's step in the report and the profile.
 """
 
 import functools
@@ -16,8 +16,10 @@ from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Var, p
 from tunewell.compiler.graph.types import tensors
 from tunewell.compiler.lowering.workloads import WorkloadCache
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.inner_product import INNER_PRODUCT, UNEVEN_ROWS
 from tunewell.compiler.ops.window import CHANNELS_LAST
 from tunewell.compiler.ops.winograd import UNEVEN_IMAGES
+from tunewell.compiler.partition import inner_product
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.stages.decisions import Decisions
 from tunewell.compiler.target.target import Target
@@ -40,12 +42,10 @@ def guard_kernels(decisions: Decisions, packed: Sequence[Function], target: Targ
     around, requests, cache = {}, {}, WorkloadCache()
     requested = functools.cache(lambda w: BuildRequest(w, generate(w.function, target)))
     for kernel, (own, selection) in zip(packed, decisions.selections.items(), strict=True):
-        if not (
-            (weights := selection.candidate.implementation.weights)
-            and (main := selection.candidate.lowered)
-        ):
+        way, main = selection.candidate.implementation, selection.candidate.lowered
+        if not (main and (way.weights or way.name == inner_product.NAME)):
             continue
-        around[kernel] = made = _guard(kernel, weights)
+        around[kernel] = made = _guard(kernel, way.weights) if way.weights else _row_guard(kernel)
         sizes = dict(zip(main.dims, decisions.variants[own][0].sizes, strict=True))
         for each in (made.test, made.fallback):
             assert isinstance(each.callee, Function)
@@ -73,6 +73,18 @@ def _guard(kernel: Function, weights: Constant) -> Guard:
     direct = rewrite(function, lambda node: conv if node is fast else node).body
     mended = _closed(call("where", uneven, direct, result))
     return Guard(_closed(test), mended, uneven, result, {own: weights})
+
+
+def _row_guard(kernel: Function) -> Guard:
+    """For a kernel around an inner product, whose scaled weights serve a direct sum too."""
+    function = inline_calls(kernel)
+    [fast] = (node for node in post_order([function.body]) if is_call(node, INNER_PRODUCT.name))
+    assert isinstance(fast, Call)
+    test = Call(UNEVEN_ROWS, fast.args[:3:2])
+    rows, result = Var("uneven", tensors(test.type)[0]), Var("result", function.body.type)
+    plain = Call(INNER_PRODUCT, fast.args, {"direct": True})
+    direct = rewrite(function, lambda node: plain if node is fast else node).body
+    return Guard(_closed(test), _closed(call("where", rows, direct, result)), rows, result, {})
 
 
 def _closed(value: Node) -> Call:

@@ -72,6 +72,17 @@ class Target:
     def converts_float16(self) -> bool:
         return "f16c" in self.features or self.arch == "aarch64"
 
+    @property
+    def has_spare_adders(self) -> bool:
+        """Whether it adds floats on other units than it multiplies them, and has the registers to
+        keep both busy."""
+        return self.cpu.startswith("znver") and self.vector_registers == 32
+
+    @property
+    def has_whole_vectors(self) -> bool:
+        """Zen 4 takes an AVX-512 vector in two halves."""
+        return self.cpu != "znver4"
+
     def has_dot(self, left: str, right: str) -> bool:
         """Whether one instruction sums several products of these types into each lane."""
         return any((left, right) in _DOT_INSTRUCTIONS.get(each, ()) for each in self.features)

@@ -149,3 +149,12 @@ def float_flops(block: Block, one_instruction: bool = True) -> float:
     if one_instruction or dot.result != "int32":
         return block.flops * used / dot.word
     return block.flops * used / (_BYTE_RATES[min(dot.pairs, 4)] if dot.word == WORD else _HALF_RATE)
+
+
+def added_products(block: Block) -> tuple[ex.Expr, ...]:
+    """The two products that each step of a float32 sum adds to it, if it has that form."""
+    match block.values:
+        case [ex.Apply(op="add", args=(ex.Apply(op="mul"), ex.Apply(op="mul")), dtype="float32")]:
+            is_sum = block.reducer and block.reducer.op == "add"
+            return ex.children(block.values[0]) if is_sum else ()
+    return ()

@@ -9,7 +9,7 @@ made and used a piece at a time, in cache.
 from collections.abc import Sequence
 from math import log, prod
 
-from tunewell.compiler.schedule.rules.access import accesses
+from tunewell.compiler.schedule.rules.access import accesses, points
 from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.rules.register_model import idle
 from tunewell.compiler.schedule.state import Loop, Stage
@@ -28,6 +28,7 @@ def split_bands(
     loops = list(loops)
     upstream = _upstream(ctx, stage)
     heavy = [each for each in upstream if each is not own and is_contraction(each)]
+    heavy = [each for each in heavy if not _sums_rows(each, stage)]
     if stage.at or ctx.streams or not heavy or len(loops) < 2:
         return loops
     sch, (*rows, channels) = ctx.sch, loops
@@ -88,6 +89,12 @@ def is_contraction(stage: Stage) -> bool:
     reduced, reducer = stage.block.reduce_axes, stage.block.reducer
     operands = sum(any(map(access.uses, reduced)) for access in accesses(stage.block))
     return bool(reducer and reducer.op == "add") and operands > 1
+
+
+def _sums_rows(producer: Stage, stage: Stage) -> bool:
+    """Whether it makes one number of each row of some data, in one pass."""
+    block, sizes = producer.block, (b.size for b in producer.block.reads if not b.constant)
+    return len(block.axes) < len(stage.block.axes) and points(block) <= max(sizes, default=0)
 
 
 def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:

@@ -29,6 +29,7 @@ _LEAST_STEPS, _USUAL_STEPS, _MOST_STEPS = (
     800,
 )  # of the register tile, in a block of the sum
 _ROWS, _MOST_COLUMNS = 128, 1024
+_DEEP_BYTES = 5 << 18
 _TASKS_PER_THREAD = 2
 
 
@@ -63,16 +64,19 @@ def choose_sum_block(
     if found:
         return _block_in_first_cache(ctx, stage, found.dot, sizes)
     inner = prod(each.typical for each in others)
+    each_step = inner * sum(read.load.buffer is weights[0].load.buffer for read in weights)
     fitting = [
         size
-        for size in range(min(first.typical // 2, _MOST_STEPS // inner), 0, -1)
+        for size in range(min(first.typical // 2, _MOST_STEPS // each_step), 0, -1)
         if first.typical % size == 0
-        and size * inner >= _LEAST_STEPS
+        and size * each_step >= _LEAST_STEPS
         and _depth(size * inner) + first.typical // size <= MAX_SUM_DEPTH
     ]
-    fitting.sort(key=lambda size: abs(size * inner - _USUAL_STEPS))
+    fitting.sort(key=lambda size: abs(size * each_step - _USUAL_STEPS))
     # Rows that are this deep make a block too low to pay for reading the weights once more.
-    is_deep = first.typical * inner * ITEMSIZE[weights[0].load.dtype] * _ROWS >= ctx.l2_bytes * 2
+    is_deep = first.typical * each_step * ITEMSIZE[weights[0].load.dtype] * _ROWS >= min(
+        ctx.l2_bytes * 2, _DEEP_BYTES
+    )
     if ctx.is_dynamic:  # All sizes' variants share the packed weights.
         return fitting[0] if fitting and is_deep else 0
     pays = is_deep and rows[0].typical * 2 > _ROWS

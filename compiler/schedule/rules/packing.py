@@ -36,12 +36,12 @@ def pack_operands(
     ctx: RuleContext, stage: Stage, sizes: Mapping[Var, int], reducing: Sequence[Var], sweep: Sweep
 ) -> None:
     """A weight is packed once, when compiling. Anything else is copied on each run, if it pays."""
-    *row_axes, vector_axis = sizes
+    (*row_axes, vector_axis), packed = sizes, set[ex.Buffer]()
     for position in range(len(accesses(stage.block))):
         access = accesses(stage.block)[position]
         buffer = access.load.buffer
         tiled = vector_axis if access.uses(vector_axis) else row_axes[-1] if row_axes else None
-        if tiled is None or not access.uses(tiled):
+        if tiled is None or not access.uses(tiled) or buffer in packed:
             continue
         depth = sweep.depth if tiled is vector_axis else 1
         if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
@@ -51,8 +51,10 @@ def pack_operands(
             cuts = sweep.band if banded else tiled.typical, width, depth
             blocks = sweep.blocks and sweep.blocks[0]
             _tile(ctx, stage, where, ex.indices(access.load), tiled, cuts, reducing, blocks)
+            packed.add(buffer)
             if tiled is vector_axis and buffer.nbytes > ctx.l1_bytes:
                 panel = prod(axis.typical for axis in reducing if access.uses(axis)) * sizes[tiled]
+                panel *= sum(load.buffer is buffer for load in stage.block.loads)
                 turns = sweep.turns if sweep.panels == 1 else 1  # Such a tile has all the rows.
                 _prefetch_weights(ctx, stage, panel * ITEMSIZE[buffer.dtype], turns)
         elif sweep.blocks and tiled is not vector_axis and access.stride(reducing[-1]) == 1:

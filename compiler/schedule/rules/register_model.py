@@ -12,7 +12,7 @@ from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.staging import can_cache, is_layout_free
 from tunewell.compiler.schedule.state import Stage
 from tunewell.compiler.tir import expr as ex
-from tunewell.compiler.tir.dots import find_dot
+from tunewell.compiler.tir.dots import added_products, find_dot
 from tunewell.compiler.tir.index import Var, index
 
 _IN_FLIGHT = 8  # Two ports, each with a latency of four cycles.
@@ -107,6 +107,12 @@ def ranked_tiles(
         elif not ctx.target.has_dot(dot.left, dot.right):
             spare -= _WIDENING_REGISTERS
 
+    held = 1  # Operands that take a register for each vector of a row
+    if added_products(block):
+        held = sum(read.uses(axis) for read in reads)
+        spare -= len(reads) - held + 1
+        step_cycles = _paired_cycles
+
     fixed = [read for read in reads if not _is_staggered(ctx, read)]
 
     # A window's tile shares its loads along the rows, so it is best tall, if no row needs memory.
@@ -129,7 +135,7 @@ def ranked_tiles(
             periods = (read.period for read in reads if read.period < axis.typical)
             if any(period % (vectors * ctx.lanes(stage)) for period in periods):
                 continue
-            most = min(budget // vectors, (spare - vectors * (not rereads)) // vectors)
+            most = min(budget // vectors, (spare - vectors * held * (not rereads)) // vectors)
             most = min(most, _MAX_VARYING_ROWS if varying else total_rows)
             # Lanes past a symbolic end are masked, and cost as much as the others.
             width = total_vectors + (
@@ -193,6 +199,14 @@ def _step_cycles(rows: int, vectors: int, uses: list[tuple[bool, bool]]) -> floa
     broadcast = sum(rows if by_row else 1 for by_row, by_lane in uses if not by_lane)
     busy = max(rows * vectors, whole + broadcast, _IN_FLIGHT) / 2
     return busy + whole * _VECTOR_LOAD_CYCLES + broadcast * _BROADCAST_CYCLES
+
+
+def _paired_cycles(rows: int, vectors: int, uses: list[tuple[bool, bool]]) -> float:
+    """Each result takes two FMAs. Weights pass by faster, so they are likelier to be waited for."""
+    whole = sum(by_lane for _, by_lane in uses) * vectors
+    broadcast = sum(not by_lane for _, by_lane in uses) * rows
+    busy = max(rows * vectors, (whole + broadcast) / 2, _IN_FLIGHT)
+    return busy + 2 * whole * _VECTOR_LOAD_CYCLES + broadcast * _BROADCAST_CYCLES / 2
 
 
 def _rereading_cycles(each: float, rows: int, vectors: int, _: object) -> float:

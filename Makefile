@@ -9,7 +9,7 @@ SIDE_BY_SIDE := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
   --no-annotate --custom-compile-command "make lock"
 
-.PHONY: run test quick installs lock lint bench docs .typing
+.PHONY: run test quick installs packages lock lint bench docs .typing
 
 run: .venv/.dev
 	@$(BIN)/python examples/minilm.py
@@ -22,6 +22,9 @@ quick: .venv/.dev
 
 installs: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 2 tests/installs $(ARGS)
+
+packages: .venv/.bench
+	$(BIN)/python -m pytest tests/packages $(ARGS)
 
 # Keeps the versions that still fit pyproject.toml. For the newest: make lock ARGS=--upgrade
 lock: .venv/.dev

@@ -17,6 +17,7 @@ nav:
   - Guide:
       - guide/tuning.md
       - guide/running.md
+      - guide/standing-in.md
       - guide/dynamic.md
       - guide/quantised.md
       - guide/generating.md

@@ -11,7 +11,6 @@ import onnx
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import computed_as
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.converters import CONVERTERS
 from tunewell.compiler.frontend.registered import REGISTERED
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
@@ -27,13 +26,12 @@ def register(op_type: str, domain: str = "") -> Callable[[_F], _F]:
     """Makes a function the meaning of ONNX nodes, in the models that this process then loads.
 
     It takes the node's inputs as tensors, or None for one that is left out, and its attributes as
-    keywords. It gives a tensor, or a tuple of them. Registering again replaces it.
+    keywords. It gives a tensor, or a tuple of them. It replaces any earlier meaning, also a
+    built-in one, so that a program goes on working once Tunewell has gained its operator.
     """
     if not (isinstance(op_type, str) and op_type and isinstance(domain, str)):
         raise Error('te.register takes names; write @te.register("MyOp", domain="com.example")')
     key = _key(op_type, domain)
-    if not key[1] and op_type in CONVERTERS:
-        raise Error(f"{op_type} is built in; give your own operator a domain")
 
     def remember(function: _F) -> _F:
         if not callable(function):

@@ -34,10 +34,11 @@ def as_inner_product(plain: Implementation, args: Sequence[Node] | None) -> Impl
     kind = tensor_type(w)
     if {kind.dtype, tensor_type(x).dtype} != {"float32"} or len(kind.shape) != 2:
         return None
-    if not kind.is_fixed or min(np.subtract(kind.shape, (_LEAST_DEPTH, _LEAST_COLUMNS))) < 0:
+    depth, columns = kind.fixed_shape if kind.is_fixed else (0, 0)
+    if depth < _LEAST_DEPTH or columns < _LEAST_COLUMNS:
         return None
     source = w.args[0] if is_call(w, "reshape") else w
-    if source not in kernel.params or shape_of(x)[-1] != kind.shape[0]:
+    if source not in kernel.params or shape_of(x)[-1] != depth:
         return None
     if args is not None:
         weights = dict[Node, Node](zip(kernel.params, args, strict=True))[source]
@@ -74,7 +75,7 @@ def scaled_weights(w: Array) -> list[Array]:
     sizes /= rows[:, None]
     used = sizes.mean(axis=0)
     columns = _powers(columns * used, _SMALLEST_COLUMN)
-    rows *= 1 - 2 * (np.random.PCG64(0).random_raw(depth) & 1).astype("float32")
+    rows[np.asarray(np.random.PCG64(0).random_raw(depth)) % 2 == 1] *= -1
 
     scaled = np.zeros((padded_depth(depth), count), "float32")
     np.divide(w, columns, out=scaled[:depth])

@@ -56,7 +56,8 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p not in ELSEWHERE])
 def test_the_python_examples(page, monkeypatch):
     monkeypatch.setattr(tunewell, "tune", partial(tunewell.tune, trials=1))
-    for example in blocks(page, "python"):
+    # tests/packages runs those that install the stand-in, in processes of their own.
+    for example in (each for each in blocks(page, "python") if "install()" not in each):
         model = save_model("batch_size, sequence_length" if "dims" in example else "1, 128")
         tunewell.compile(model).save("model.tw")
         if "https:" in example:  # A file stands in for the service.

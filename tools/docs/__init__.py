@@ -41,7 +41,8 @@ def _part(kind: str, name: str = "") -> str:
         case "commands":
             return commands.reference()
         case "benchmark":
-            return "\n\n".join(_figures(name, *each) for each in results.load().items())
+            parts = (_figures(name, *each) for each in results.load().items())
+            return "\n\n".join(filter(None, parts)) or "This has not been measured."
     raise ValueError(f"nothing generates the part {kind!r}")
 
 
@@ -49,7 +50,7 @@ def _figures(name: str, cpu: str, rows: list[results.Row]) -> str:
     if name == "headline":
         return f"On {cpu}:\n\n{tables.headline(rows)}"
     if not (table := tables.table(name, rows)):
-        return f"This has not been measured on {cpu}."
+        return ""
     if name != "models":
         return f"On {cpu}:\n\n{table}"
     peers = sorted({" ".join(peer) for row in rows for peer in row.get("peers", {}).items()})

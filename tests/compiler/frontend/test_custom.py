@@ -9,6 +9,7 @@ from tests.compiling import assert_close, compiled
 from tests.onnx_graphs import Model, calls, normal, run_onnxruntime
 from tunewell import te
 from tunewell.compiler.frontend.load import load_graph
+from tunewell.compiler.frontend.registered import REGISTERED
 from tunewell.compiler.graph.registry import Kind
 
 OURS = {"domain": "tests.custom"}
@@ -134,8 +135,11 @@ def test_a_functions_mistakes_name_the_node(function, message):
         load_graph(m.build(m.Wrong(m.input(normal(3)), **OURS)))
 
 
-def test_a_built_in_operator_cannot_be_replaced():
-    with pytest.raises(tunewell.Error, match="is built in"):
-        te.register("Relu", "ai.onnx")
+def test_a_users_operator_replaces_a_built_in_one(monkeypatch):
+    monkeypatch.setitem(REGISTERED, ("Scale", ""), None)  # So that it is removed afterwards
+    te.register("Scale")(lambda x: te.compute(x.shape, lambda i: x[i] + 1))
+    m = Model()
+    y = m.Scale(m.input(np.zeros(2, "float32")))
+    assert tunewell.compile(m.build(y)).run(m.feeds)[y].tolist() == [1, 1]
     with pytest.raises(tunewell.Error, match="takes names"):
         te.register(cube)

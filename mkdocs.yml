@@ -20,6 +20,7 @@ nav:
       - guide/standing-in.md
       - guide/dynamic.md
       - guide/quantised.md
+      - guide/error-budget.md
       - guide/generating.md
       - guide/deploying.md
       - guide/database.md
@@ -49,6 +50,7 @@ nav:
       - design/partitioning.md
       - design/attention.md
       - design/inner-product.md
+      - design/error-budget.md
       - design/integers.md
       - design/generation.md
       - design/schedules.md

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import (
+    budgets,
     database,
     dynamic,
     halves,
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[str, Options], Iterator[Row]]] = {
     **dict.fromkeys(dynamic.CASES, dynamic.measure),
     **dict.fromkeys(decoding.CASES, decoding.measure),
     **dict.fromkeys(published.CASES, packages.measure),
+    **dict.fromkeys(budgets.CASES, budgets.measure),
     "halves": halves.measure,
     "scaling": scaling.measure,
     "start-up": start_up.measure,

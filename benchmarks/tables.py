@@ -39,6 +39,19 @@ def _int8(row: Row) -> dict[str, str] | None:
     }
 
 
+def _budgets(row: Row) -> dict[str, str]:
+    return {
+        "Model": row["name"],
+        "Threads": str(row["threads"]),
+        "Beside the faster peer": f"{row['speedup']:.2f}x",
+        "Tunewell, ms": f"{row['ms']['tunewell']:.1f}",
+        "Budget": str(row["budget"]),
+        "Error": str(row["error"]),
+        "Unseen error": str(row["unseen"]),
+        "Tuning, s": f"{row['seconds']:.0f}" if row["seconds"] else "",
+    }
+
+
 def _costs(row: Row) -> dict[str, str] | None:
     if row["threads"] != 1 or "mb" not in row:
         return None
@@ -157,6 +170,7 @@ def _database(row: Row) -> dict[str, str]:
 TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "models": ("models", _models),
     "int8": ("models", _int8),
+    "budgets": ("budgets", _budgets),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
     "packages": ("packages", _packages),

@@ -6,7 +6,7 @@ Tuning and compiling share `prepare`, so a kernel that was tuned is always found
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from os import PathLike
 from typing import TypeAlias
@@ -15,10 +15,9 @@ from onnx import ModelProto
 
 from tunewell.compiler import te
 from tunewell.compiler.building.kernels import BadRecord, BuildRequest, build_kernels
-from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.decoders import sizes_to_tune_at
 from tunewell.compiler.frontend.load import load_graph
-from tunewell.compiler.frontend.sizes import tuned_sizes
+from tunewell.compiler.frontend.sizes import refuse_unset, tuned_sizes
 from tunewell.compiler.graph.extract import inline_calls
 from tunewell.compiler.graph.nodes import Function, all_nodes, everywhere
 from tunewell.compiler.lockfile.file import Lock
@@ -29,6 +28,7 @@ from tunewell.compiler.lowering.from_te import wrap
 from tunewell.compiler.lowering.workloads import kernel_calls
 from tunewell.compiler.partition.integers import ByteLayers, is_byte_layer
 from tunewell.compiler.partition.plan import Plan, make_plan
+from tunewell.compiler.partition.points import Sampled
 from tunewell.compiler.passes import PASSES
 from tunewell.compiler.passes.bfloat import use_bfloat16
 from tunewell.compiler.passes.signed import use_signed_bytes
@@ -62,6 +62,7 @@ def prepare(
     external: bool = False,
     precision: str = EXACT,
     generate: bool = False,
+    sampled: Sampled = (),
 ) -> Plan:
     """Load, simplify, and propose kernels. A plan stays as it is.
 
@@ -69,6 +70,48 @@ def prepare(
     """
     if isinstance(model, Plan):
         return model
+    return replace(load(model, dims, shapes, external, precision, generate), sampled=sampled).plan()
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """A simplified graph, and what its user has asked of its kernels."""
+
+    graph: Function
+    external: bool
+    precision: str
+    sizes: Mapping[str, Sequence[int]]
+    sampled: Sampled = ()
+
+    def plan(self) -> Plan:
+        dump = Dump()
+        if self.precision == BF16:
+            rounded = everywhere(self.graph, use_bfloat16)
+            dump.stage("use bfloat16", [rounded])
+            plan = replace(self._planned(rounded), exact=partial(self._planned, self.graph))
+        else:
+            plan = self._planned(self.graph)
+        dump.stage("lowering", (workload.function for workload in plan.workloads))
+        return plan
+
+    def _planned(self, function: Function) -> Plan:
+        def make(graph: Function, byte_layers: ByteLayers | None = None) -> Plan:
+            is_strict = self.precision == STRICT
+            return make_plan(graph, self.external, self.sizes, is_strict, byte_layers, self.sampled)
+
+        @cache
+        def adapted(target: Target) -> Plan:
+            if target.has_dot("int8", "int8"):
+                return make(everywhere(function, use_signed_bytes))
+            return make(function, byte_layers=ByteLayers(target))
+
+        has_bytes = any(map(is_byte_layer, all_nodes(function)))
+        return replace(make(function), adapted=adapted if has_bytes else None)
+
+
+def load(
+    model: Model, dims: Dims, shapes: Shapes, external: bool, precision: str, generate: bool
+) -> Loaded:
     check_precision(precision)
     dump, sizes = Dump(), sizes_to_tune_at(dims, shapes) if generate else tuned_sizes(dims)
     graph = load_graph(
@@ -80,27 +123,7 @@ def prepare(
         new = everywhere(graph, run)
         dump.stage(name, [] if new is graph else [new])
         graph = new
-
-    def planned(function: Function) -> Plan:
-        make = partial(make_plan, external=external, sizes=sizes, strict=precision == STRICT)
-
-        @cache
-        def adapted(target: Target) -> Plan:
-            if target.has_dot("int8", "int8"):
-                return make(everywhere(function, use_signed_bytes))
-            return make(function, byte_layers=ByteLayers(target))
-
-        has_bytes = any(map(is_byte_layer, all_nodes(function)))
-        return replace(make(function), adapted=adapted if has_bytes else None)
-
-    if precision == BF16:
-        rounded = everywhere(graph, use_bfloat16)
-        dump.stage("use bfloat16", [rounded])
-        plan = replace(planned(rounded), exact=partial(planned, graph))
-    else:
-        plan = planned(graph)
-    dump.stage("lowering", (workload.function for workload in plan.workloads))
-    return plan
+    return Loaded(graph, external, precision, sizes)
 
 
 def for_target(plan: Plan, target: Target) -> Plan:
@@ -118,12 +141,7 @@ def for_target(plan: Plan, target: Target) -> Plan:
 def extract_tasks(model: Model, dims: Dims = None, shapes: Shapes = None) -> list[Task]:
     """The distinct kernels that compiling the model may choose among, at each of its sizes."""
     plan = prepare(model, dims, shapes)
-    if unset := [symbol.name for symbol in plan.points.unset]:
-        raise Error(
-            f"no size is set for {', '.join(map(repr, unset))}, and a tune measures at given "
-            f"sizes. Fix each with dims={{{unset[0]!r}: N}} or --dim {unset[0]}=N, or keep it "
-            f"dynamic with dims={{{unset[0]!r}: [N, M]}} or --dim {unset[0]}=N,M"
-        )
+    refuse_unset([symbol.name for symbol in plan.points.unset])
     counts = Counter(w for each in plan.components for c in each.candidates for w in c.variants)
     return [Task(w, count) for w, count in counts.items() if w.function.outputs and w.tunable]
 
@@ -140,11 +158,11 @@ def compile_and_lock(
 ) -> tuple[Executable, Lock]:
     """Also gives the lock that repeats this compile."""
     check_mode(missing)
-    asks_for_bf16, plan = bool(plan.exact), for_target(plan, target)
+    precision = plan.precision or (plan.exact and {"name": EXACT, "error": 0.0})
+    plan = for_target(plan, target)
     executable, lock = _build_from_store(plan, target, store, missing)
-    if not asks_for_bf16:
+    if not precision:
         return executable, lock
-    precision: Mapping[str, object] = {"name": EXACT, "error": 0.0}
     if plan.exact:
         with warnings.catch_warnings(action="ignore"):
             plain, _ = compile_and_lock(plan.exact(), target, store, "default")

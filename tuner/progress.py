@@ -1,7 +1,7 @@
 """What a tune reports, while it runs and when it ends."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 # "waiting": another tune is measuring on this machine.
@@ -65,6 +65,16 @@ class Progress:
 
 
 @dataclass(frozen=True, slots=True)
+class Measured:
+    """The median seconds of a whole run at these sizes: tuned, and with default schedules."""
+
+    dims: dict[str, int]
+    seconds: float
+    default_seconds: float
+    onnxruntime_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class TuneResult:
     """What a tune did.
 
@@ -78,6 +88,9 @@ class TuneResult:
             `seconds`, `default_seconds` and `limit_seconds`. `count` is 0 for one that lost its
             place to an alternative, and a dynamic kernel is listed once for each size.
         busy: The candidates that were timed while the machine stayed busy with something else.
+        measured: For each tuned size, its `dims`, and the `seconds` and `default_seconds` of the
+            whole program, tuned and untuned. `onnxruntime_seconds` is None. It is empty if the
+            model cannot run on made-up inputs, and has no samples.
     """
 
     trials: int
@@ -87,3 +100,4 @@ class TuneResult:
     timed: int
     kernels: tuple[KernelProgress, ...]
     busy: int = 0
+    measured: list[Measured] = field(default_factory=list)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tunewell.caching import entry_for
 from tunewell.compiler.errors import Error
@@ -23,13 +23,19 @@ from tunewell.compiler.records.missing import check_mode
 from tunewell.compiler.system.forks import no_fork
 from tunewell.compiler.system.garbage import collecting_rarely
 from tunewell.compiler.target.host import host_target, resolve_target, thread_count
-from tunewell.database import DatabaseSpec, open_store
+from tunewell.database import DatabaseSpec, MemoryStore, open_store
 
 if TYPE_CHECKING:
     from tunewell.compiler.lockfile.file import Lock
     from tunewell.compiler.partition.plan import Plan
     from tunewell.compiler.pipeline import Dims, Model, Shapes
+    from tunewell.compiler.samples.request import Request
     from tunewell.tuner.progress import TuneResult
+
+    Inputs: TypeAlias = Mapping[str, object] | Sequence[Mapping[str, object]] | None
+
+# The whole program is timed for this share of a tune, up to these seconds.
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.05, 4.0
 
 
 def tune(
@@ -47,14 +53,18 @@ def tune(
     progress: bool = False,
     precision: str = EXACT,
     generate: bool = False,
+    inputs: Inputs = None,
+    max_error: float | None = None,
 ) -> TuneResult:
     """Measure schedules for the model's kernels, and store each measurement in `db`.
 
     It creates the database if need be, and a later call goes on where this one stopped. Every
-    dimension needs a size in `dims` or `shapes`. The other arguments are those of `compile`.
+    dimension needs a size in `dims`, `shapes` or `inputs`. It ends by timing the whole program
+    beside the untuned one. The other arguments are those of `compile`.
 
     Args:
-        seconds: The time limit, downloads aside. It may run over by 10% plus 5 s.
+        seconds: The time limit, downloads aside. It may run over by 10% plus 5 s, and by the
+            compiles that end it.
         trials: The most candidates to try. The first limit that is reached ends the tune.
         seed: A whole number from 0 up. The same seed, database and timings give the same search.
         progress: Shows a bar and the costliest kernels on standard error, and then a summary.
@@ -65,6 +75,8 @@ def tune(
         "external": external,
         "precision": precision,
         "generate": generate,
+        "inputs": inputs,
+        "max_error": max_error,
     }
     budget = {"seconds": seconds, "trials": trials, "seed": seed}
     return plan_and_tune(model, db, options, threads, target, budget, progress)[1]
@@ -79,27 +91,45 @@ def plan_and_tune(
     budget: Mapping[str, Any],
     progress: bool,
 ) -> tuple[Plan, TuneResult]:
-    """`compile` takes the plan in place of the model, whose files may have changed by then."""
     from tunewell.compiler.pipeline import extract_tasks, for_target
+    from tunewell.compiler.records.workload import Task
     from tunewell.progress import show_progress
     from tunewell.tuner.tune import check_request, tune_tasks
+    from tunewell.tuner.whole_run import measure_whole
 
     wants_backend(options["external"])  # A wrong name must not wait for a download.
     check_request(host_target(threads), **budget)
     if isinstance(model, str) and model.startswith(hub.SCHEME):
         model = hub.download(model)
     started = time.monotonic()
-    plan = _prepare(model, options)
-    tasks = extract_tasks(plan)
+    request, plan = _prepare(model, options)
+    extract_tasks(plan)
 
     with open_store(db) as store:
         chosen = resolve_target(target, threads, store.targets())
         check_request(chosen, **budget)
-        if (own := for_target(plan, chosen)) is not plan:
-            tasks = extract_tasks(own)
+        study = request.study(chosen, store) if request.max_error else None
+        if study and request.max_error:
+            plan = study.proposal(request.max_error)
+        own = for_target(plan, chosen)
+        # The other precisions' kernels get a time too, by which they are chosen.
+        others = [Task(workload, 0) for workload in study.levels.workloads] if study else []
+        idle = dict.fromkeys((task.workload.key for task in others), (0, 0.0))
+        closing = min(_CLOSING_SHARE * budget["seconds"], _CLOSING_SECONDS)
         with show_progress() if progress else nullcontext() as show:
-            hooks: dict[str, Any] = {"progress": show, "weights": own.task_weights}
-            result = tune_tasks(tasks, chosen, store, **budget, started=started, **hooks)
+            result = tune_tasks(
+                [*extract_tasks(own), *others],
+                chosen,
+                store,
+                **{**budget, "seconds": budget["seconds"] - closing},
+                started=started,
+                progress=show,
+                weights=lambda best: {**idle, **own.task_weights(best)},
+            )
+        if study:
+            plan, _ = request.within_budget(study)
+        measured = measure_whole(plan, chosen, store, request.samples, closing)
+    result = replace(result, measured=measured, seconds=time.monotonic() - started)
     if result.untuned:
         warnings.warn(
             f"the tune ended with these kernels left without a record: {', '.join(result.untuned)}"
@@ -124,8 +154,10 @@ def compile(
     generate: bool = False,
     lock: str | PathLike[str] | None = None,
     write_lock: str | PathLike[str] | None = None,
+    inputs: Inputs = None,
+    max_error: float | None = None,
 ) -> Program:
-    """Compile the model with the best schedules in `db`. Nothing is measured.
+    """Compile the model with the best schedules in `db`. Nothing is timed.
 
     Args:
         model: A path, "hf://owner/repo/file.onnx", a file's bytes, an `onnx.ModelProto`, or a
@@ -152,6 +184,11 @@ def compile(
             also supplies the `dims`, `shapes`, `external`, `precision` and `generate` that are
             left out.
         write_lock: Where to write the lock file that repeats this compile.
+        inputs: A sample, as `run` takes it, or a list of them. A dimension that `dims` does not set
+            stays dynamic, and is scheduled for the samples' sizes. They never reach the database.
+        max_error: With four or more `inputs`, lets layers compute in 8 or 16 bits. Each float
+            output of each sample stays within this share of the float32 one, by its norm.
+            `report["precision"]` gives the measured error.
     """
     check_mode(missing)
     thread_count(threads)
@@ -161,8 +198,11 @@ def compile(
         "external": external,
         "precision": precision,
         "generate": generate,
+        "inputs": inputs,
+        "max_error": max_error,
     }
     options = {name: value for name, value in given.items() if not _is_default(value)}
+    options |= {name: given[name] for name in ("inputs", "max_error") if given[name] is not None}
     if lock is not None:
         if write_lock is not None:
             raise Error("a lock cannot be both read and written; give only one of the two")
@@ -170,27 +210,30 @@ def compile(
 
         return _from_lock(model, read_lock(lock), options, target, threads)
     entry = None
-    if isinstance(model, str | PathLike | bytes) and write_lock is None and precision != BF16:
+    is_repeatable = write_lock is None and precision != BF16 and inputs is None
+    if isinstance(model, str | PathLike | bytes) and is_repeatable:
         wants_backend(external)
         source = model if isinstance(model, bytes) else hub.local_path(model)
         entry = entry_for(source, {**options, "missing": missing}, target, threads)
         if entry and (cached := entry.load(db)):
             return Program(cached)
         entry = entry if entry and entry.survey() else None
-    plan = _prepare(model, options)
+    request, plan = _prepare(model, options)
     from tunewell.compiler.lockfile.file import write_lock as write
     from tunewell.compiler.pipeline import compile_and_lock
 
     with open_store(db, create=False) as store:
-        chosen = resolve_target(target, threads, store.targets())
+        chosen, locked = resolve_target(target, threads, store.targets()), request.options
+        if request.max_error:
+            plan, locked = request.within_budget(request.study(chosen, store))
         with entry.recording(store) if entry else nullcontext(store) as asked:
             executable, made = compile_and_lock(plan, chosen, asked, missing)
-    del plan  # It holds the weights as they came.
+    del plan, request  # They hold the weights as they came.
     program = Program(executable)
     if entry:
         entry.save(executable)
     if write_lock is not None:  # Last, so that there is no lock without its program.
-        write(replace(made, options=options), write_lock)
+        write(replace(made, options=locked), write_lock)
     return program
 
 
@@ -199,19 +242,24 @@ def _is_default(option: object) -> bool:
     return option is None or (is_plain and option in (EXACT, {}, [], False))
 
 
-def _prepare(model: Model, options: Mapping[str, Any]) -> Plan:
+def _prepare(model: Model, options: Mapping[str, Any]) -> tuple[Request, Plan]:
     with no_fork:  # Python locks a module while it imports it.
-        from tunewell.compiler.pipeline import prepare
+        from tunewell.compiler.samples.request import request_for
 
-    external, precision = wants_backend(options.get("external")), options.get("precision", EXACT)
-    if not isinstance(generate := options.get("generate", False), bool):
-        raise Error(f"generate is {generate!r}; give True or False")
     try:
-        return prepare(
-            model, options.get("dims"), options.get("shapes"), external, precision, generate
-        )
+        request = request_for(model, options, MemoryStore())
+        return request, request.loaded.plan()
     except MemoryError:
         raise Error("the model's constants do not fit in memory; use smaller tensors") from None
+
+
+def compile_plan(plan: Plan, db: DatabaseSpec, threads: int | None, target: str) -> Program:
+    """The plan that a tune has given, whose model's files may have changed by now."""
+    from tunewell.compiler.pipeline import compile_and_lock
+
+    with open_store(db, create=False) as store:
+        chosen = resolve_target(target, threads, store.targets())
+        return Program(compile_and_lock(plan, chosen, store, "default")[0])
 
 
 def _from_lock(
@@ -227,7 +275,9 @@ def _from_lock(
             f"the lock is for {own.id}, not for {asked.id}; leave out the target and the threads, "
             "or write a lock for those"
         )
-    plan = _prepare(model, {**lock.options, **options})
+    if not options.keys().isdisjoint(("inputs", "max_error")):
+        raise Error("a lock has what its samples decided; leave out inputs and max_error")
+    _, plan = _prepare(model, {**lock.options, **options})
     from tunewell.compiler.pipeline import compile_from_lock
 
     return Program(compile_from_lock(plan, lock))

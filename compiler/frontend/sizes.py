@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tunewell.compiler.errors import Error, RankNeeded, naming
 from tunewell.compiler.limits import check_rank
-from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index
+from tunewell.compiler.tir.index import MAX_DIMENSION, Dim, Symbol, index, symbols
 
 MAX_POINTS = 64
 # Exporters write these for any size that they do not know, so two of them need not be equal.
@@ -82,6 +82,34 @@ def input_shapes(
             d if isinstance(d, int) else sizes.get(d, index(Symbol(d))) for d in shape
         )
     return {name: fixed[name] for name in declared}
+
+
+def refuse_unset(names: Sequence[str]) -> None:
+    """For a tune, which these dimensions have no size for."""
+    for name in names[:1]:
+        raise Error(
+            f"no size is set for {_quoted(names)}, and a tune measures at given sizes. Fix each "
+            f"with dims={{{name!r}: N}} or --dim {name}=N, keep it dynamic with "
+            f"dims={{{name!r}: [N, M]}} or --dim {name}=N,M, or give sample inputs"
+        )
+
+
+def check_tunable(inputs: Sequence[Mapping[str, Any]], dims: object, shapes: object) -> None:
+    """By the `name` and `shape` of each input alone. Its import finds any other fault."""
+    declared = {
+        each["name"]: each["shape"] and [None if _is_negative(n) else n for n in each["shape"]]
+        for each in inputs
+    }
+    try:
+        found, listed = input_shapes(declared, dims, shapes), tuned_sizes(dims)
+    except Error:
+        return
+    every = symbols(size for shape in found.values() for size in shape)
+    refuse_unset([symbol.name for symbol in every if symbol.name not in listed])
+
+
+def _is_negative(size: object) -> bool:
+    return isinstance(size, int) and size < 0
 
 
 def _catch_all(shape: Declared) -> str | None:

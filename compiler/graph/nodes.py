@@ -268,6 +268,11 @@ def _inherit_origin(new: Node, old: Call) -> None:
     name_origin(new, origins(replaced[::-1])[-_MOST_ORIGINS:])
 
 
+def unconditional_nodes(function: Function) -> list[Node]:
+    """Those that every run evaluates, in post-order."""
+    return post_order([function.body], lambda n: operands(n)[: 1 if isinstance(n, If) else None])
+
+
 def all_nodes(function: Function) -> Iterator[Node]:
     """In post-order, with the nodes of a loop's body before that loop."""
     for node in post_order([function.body]):

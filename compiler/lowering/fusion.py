@@ -138,7 +138,7 @@ def ending_at(graph: Dataflow, last: int, taken: Container[int]) -> SubGraph:
         highest = Kind.INJECTIVE
     elif isinstance(node, Call) and getattr(node.callee, "name", None) in ROW_WISE:
         highest = Kind.BROADCAST
-    elif is_call(node, "dynamic_quantize"):  # Its pass over the values finds their range.
+    elif is_call(node, "dynamic_quantize", "quantize_rows"):  # A pass finds the values' range.
         highest = Kind.INJECTIVE
     else:
         return _single(graph, last)

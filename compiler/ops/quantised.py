@@ -9,7 +9,7 @@ from typing import Any
 from tunewell.compiler import te
 from tunewell.compiler.dtypes import FLOATS
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.registry import Kind, declare
+from tunewell.compiler.graph.registry import Kind, declare, define
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops.checks import Shape, broadcast, common_dtype
 from tunewell.compiler.ops.elementwise import pointwise
@@ -154,3 +154,54 @@ def _dynamic(result: Shape, x: Tensor) -> Any:
 
 
 declare("dynamic_quantize", Kind.OPAQUE, _dynamic_type, _dynamic)
+
+
+def _rows_type(x: TensorType, channels: TensorType, *, axis: int, zero: int = -1) -> TupleType:
+    """The axes from `axis` on share a scale. Unless `zero` is given, they get a zero point too."""
+    common_dtype([x, channels], ["float32"])
+    shape = (*x.shape[:axis], *[1] * (len(x.shape) - axis))
+    zeros = [TensorType(shape, "uint8")] * (zero < 0)
+    return TupleType((TensorType(x.shape, "uint8"), TensorType(shape, x.dtype), *zeros))
+
+
+def _rows(result: Shape, x: Tensor, channels: Tensor, axis: int, zero: int) -> Any:
+    """`channels` has a row of factors to apply first. With zero points, it has offsets too."""
+
+    def even(i: Any) -> Value:
+        scaled: Value = x[*i] * channels[0, i[-1]]
+        return scaled + channels[1, i[-1]] if zero < 0 else scaled
+
+    def largest(term: Any, name: str) -> Tensor:
+        """Threads can share the rows of an image."""
+        split = max(axis, min(axis + 1, x.ndim - 1))
+        found = reduced(te.max, term, result, range(split, x.ndim), name, keepdims=True)
+        if split > axis:
+            rows = found
+            found = reduced(te.max, lambda i: rows[*i], rows.shape, [axis], name, keepdims=True)
+        return found  # type: ignore[no-any-return]
+
+    high = largest((lambda i: abs(even(i))) if zero > 0 else even, "high")
+    below = largest(lambda i: -even(i), "below") if zero < 0 else None
+
+    def step(*i: Value) -> Value:
+        width = te.maximum(high[i], 0) + (0 if below is None else te.maximum(below[i], 0))
+        return te.maximum(width * (1 / (255 - max(zero, 0))), _LEAST_SCALE)
+
+    def quantised(*i: Value) -> Value:
+        own = (*i[:axis], *[0] * (x.ndim - axis))
+        start = zero if below is None else starts[own]
+        return call("round", even(i) * inverse[own] + start).astype("uint8")
+
+    scale = te.compute(high.shape, step, "scale")
+    inverse = te.compute(high.shape, lambda *i: 1 / scale[i], "inverse")
+    if below is None:
+        return te.compute(result, quantised, "q"), scale
+    starts = te.compute(
+        high.shape, lambda *i: call("round", te.maximum(below[i], 0) * inverse[i]), "starts"
+    )
+    zeros = te.compute(high.shape, lambda *i: starts[i].astype("uint8"), "zero")
+    return te.compute(result, quantised, "q"), scale, zeros
+
+
+_LEAST_SCALE = 1e-37
+QUANTIZE_ROWS = define("quantize_rows", Kind.OPAQUE, _rows_type, _rows)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
+from typing import Any
 
 from tunewell.compiler.graph.dataflow import Dataflow, number_nodes
 from tunewell.compiler.graph.extract import partition
@@ -27,7 +28,7 @@ from tunewell.compiler.partition.components import (
 )
 from tunewell.compiler.partition.inner_product import scaled_weights
 from tunewell.compiler.partition.integers import ByteLayers
-from tunewell.compiler.partition.points import Points, points_for, weighed
+from tunewell.compiler.partition.points import Points, Sampled, points_for, weighed
 from tunewell.compiler.partition.sensitivity import sensitive_nodes
 from tunewell.compiler.passes.fold import evaluated
 from tunewell.compiler.records.lookup import best_records
@@ -54,6 +55,7 @@ class Plan:
     adapted: Callable[[Target], Plan] | None = None
     # It with inner products among its candidates, given whether those are known to be faster.
     for_adders: Callable[[bool], Plan] | None = None
+    precision: Mapping[str, Any] | None = None  # If it has an error budget, what the report says
 
     @property
     def workloads(self) -> list[Workload]:
@@ -71,10 +73,11 @@ def make_plan(
     sizes: Mapping[str, Sequence[int]] | None = None,
     strict: bool = False,
     byte_layers: ByteLayers | None = None,
+    sampled: Sampled = (),
 ) -> Plan:
     """Symbolic dimensions are scheduled for `sizes`. A `strict` plan has direct sums only."""
     unshared, originals = unshare_weights(function)
-    graph, points = number_nodes(unshared), points_for(function, sizes or {})
+    graph, points = number_nodes(unshared), points_for(function, sizes or {}, sampled)
     bodies = {n.body: number_nodes(n.body) for n in all_nodes(unshared) if isinstance(n, Loop)}
     direct_only = set(all_nodes(unshared)) if strict else sensitive_nodes(unshared)
     proposer, found = Proposer(points, direct_only, byte_layers), list[Component]()

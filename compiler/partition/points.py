@@ -14,22 +14,34 @@ from tunewell.compiler.tir.index import MAX_DIMENSION, Index, Symbol, index, sym
 # A kernel's sizes for each of its variants, with that variant's share in the kernel's cost.
 Shares: TypeAlias = dict[tuple[int, ...], float]
 
+Sampled: TypeAlias = Sequence[Mapping[str, int]]
+
 _USUAL_SIZE = 128
 
 
 @dataclass(frozen=True, slots=True)
 class Points:
-    """Every combination of the `given` sizes. A dimension that is `unset` has a guess."""
+    """Every combination of the `given` sizes with those of each sample, which go by name and
+    include the sizes that data decides. A dimension that is `unset` has a guess."""
 
     given: Mapping[Symbol, Sequence[int]] = field(default_factory=dict)
     unset: Mapping[Symbol, int] = field(default_factory=dict)
+    sampled: Sampled = ()
+
+    @property
+    def every(self) -> list[dict[str, int]]:
+        names = [symbol.name for symbol in self.given]
+        listed = [dict(zip(names, own, strict=True)) for own in product(*self.given.values())]
+        return [{**sample, **own} for sample in self.sampled or [{}] for own in listed]
 
     def shares(self, dims: Sequence[Index]) -> Shares:
         """For a kernel whose own symbols stand for these dimensions."""
-        guessed = {symbol: index(self.unset.get(symbol, _USUAL_SIZE)) for symbol in symbols(dims)}
+        guessed = {symbol: self.unset.get(symbol, _USUAL_SIZE) for symbol in symbols(dims)}
         found: Shares = defaultdict(float)
-        for point, share in weighed(product(*self.given.values())).items():
-            values = guessed | dict(zip(self.given, map(index, point), strict=True))
+        names = list(self.every[0])
+        for point, share in weighed(tuple(map(p.__getitem__, names)) for p in self.every).items():
+            known = dict(zip(names, point, strict=True))
+            values = {s: index(known.get(s.name, guess)) for s, guess in guessed.items()}
             sizes = (min(max(size.substitute(values).const, 0), MAX_DIMENSION) for size in dims)
             found[tuple(sizes)] += share
         return found
@@ -38,14 +50,18 @@ class Points:
         return not self.unset.keys().isdisjoint(symbols(dims))
 
 
-def points_for(function: Function, given: Mapping[str, Sequence[int]]) -> Points:
+def points_for(
+    function: Function, given: Mapping[str, Sequence[int]], sampled: Sampled = ()
+) -> Points:
     """The first dimension of an image or a sequence is guessed to be a batch, of one."""
     shapes = [each.shape for param in function.params for each in tensors(param.type)]
     batches = symbols(s[0] for s in shapes if len(s) > 2 or symbols(s[1:]))
     every = symbols(size for shape in shapes for size in shape)
+    known = {*given, *(sampled[0] if sampled else ())}
     return Points(
         {symbol: given[symbol.name] for symbol in every if symbol.name in given},
-        {s: 1 if s in batches else _USUAL_SIZE for s in every if s.name not in given},
+        {s: 1 if s in batches else _USUAL_SIZE for s in every if s.name not in known},
+        sampled,
     )
 
 

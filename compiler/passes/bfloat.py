@@ -14,14 +14,14 @@ def use_bfloat16(function: Function) -> Function:
     narrow = before_views(lambda node: fold(call("cast", node, dtype="bfloat16")))
 
     def rule(node: Node) -> Node:
-        if is_call(node, "matmul", "conv") and _gains(node):
+        if is_call(node, "matmul", "conv") and gains_from_bfloat16(node):
             return with_operands(node, list(map(narrow, node.args)))
         return node
 
     return rewrite(function, rule)
 
 
-def _gains(layer: Call) -> bool:
+def gains_from_bfloat16(layer: Call) -> bool:
     """Winograd's algorithm saves more than bfloat16 would, and needs float32's precision."""
     data, weights, *_ = layer.args
     if not isinstance(weights, Constant) or tensor_type(data).dtype != "float32":

@@ -42,8 +42,8 @@ def link(
     for each in vm.instructions(procedure.body):
         if isinstance(each, vm.ShapeFunc):
             callees[each.function] = _compile_shape_function(each.function, target)
-    inputs = _specs((param.name, param.type) for param in graph.params)
-    outputs = _specs(zip(graph.attrs["outputs"], tensors(graph.body.type), strict=True))
+    inputs = specs((param.name, param.type) for param in graph.params)
+    outputs = specs(zip(graph.attrs["outputs"], tensors(graph.body.type), strict=True))
     placement = place(procedure)
     steps: dict[object, int] = {kernel: n for n, kernel in enumerate(kernels)}
     steps |= {c.callee: steps[k] for k, own in guards.items() for c in (own.test, own.fallback)}
@@ -73,10 +73,10 @@ def _compile_shape_function(function: ShapeFunction, target: Target) -> Compiled
     return Compiled({(): code}, function.dims, function.workload.symbols)
 
 
-def _specs(named: Iterable[tuple[str, Type]]) -> tuple[TensorSpec, ...]:
-    specs = []
+def specs(named: Iterable[tuple[str, Type]]) -> tuple[TensorSpec, ...]:
+    found = []
     for name, tensor in named:
         assert isinstance(tensor, TensorType), f"{name} is a tuple"
         shape = tuple(size if isinstance(size, int) else str(size) for size in tensor.shape)
-        specs.append(TensorSpec(name, tensor.dtype, shape))
-    return tuple(specs)
+        found.append(TensorSpec(name, tensor.dtype, shape))
+    return tuple(found)

@@ -56,7 +56,7 @@ def _outputs(program: Program, points: Points) -> list[Array]:
         decoder = Decoder(program, len(ids))
         return [decoder.feed(ids[:-1]), decoder.feed(ids[-1:])]
     sizes = {s.name: size for s, size in points.unset.items()}
-    sizes |= {s.name: max(given) for s, given in points.given.items()}
+    sizes |= points.every[-1]
     inputs = {}
     for spec in program.inputs:
         shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]

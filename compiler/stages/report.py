@@ -3,7 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunewell.compiler.graph.nodes import origins
+from tunewell.compiler.dtypes import HALVES
+from tunewell.compiler.graph.dataflow import kind_of
+from tunewell.compiler.graph.extract import inline_calls
+from tunewell.compiler.graph.matching import tensor_type
+from tunewell.compiler.graph.nodes import Call, Function, all_nodes, origins
+from tunewell.compiler.graph.registry import Kind
 from tunewell.compiler.graph.subgraph import SubGraph
 from tunewell.compiler.lowering.lower import anchor
 from tunewell.compiler.partition.components import Selection
@@ -59,6 +64,7 @@ def _kernel(
         "workload": workload.hash,
         "anchor": operator and operator.name,
         "implementation": candidate.implementation.name,
+        "precision": _precision(candidate.implementation.function),
         "intrinsic": _intrinsic(match.scheduled.trace),
         "flops": candidate.flops,
         "executed_flops": workload.flops,
@@ -94,3 +100,14 @@ def _variants(
         origin = {"schedule": kind, "record": record and record.id, "recorded_seconds": seconds}
         listed.append({"sizes": workload.sizes, **origin})
     return {"dims": list(map(str, dims)), "variants": listed}
+
+
+def _precision(kernel: Function) -> str | None:
+    """What its matmul or convolution multiplies: the data's type, or else narrower weights'."""
+    calls = (node for node in all_nodes(inline_calls(kernel)) if isinstance(node, Call))
+    if not (layer := next((c for c in calls if kind_of(c) is Kind.OUTPUT_FUSABLE), None)):
+        return None
+    data, weights = (tensor_type(each).dtype for each in (layer.args * 2)[:2])
+    if data == "float32" and weights in HALVES:
+        return f"{weights} weights"
+    return "int8" if data == "uint8" else data

@@ -301,6 +301,14 @@ class JobOptions(BaseModel):
     generate: bool = Field(
         False, strict=True, description="Compiles a language model for generating text"
     )
+    inputs: list[Digest] | None = Field(
+        None,
+        max_length=1024,
+        description="Samples: .npz files that were PUT to /v1/blobs. They join the model's files",
+    )
+    max_error: float | None = Field(
+        None, strict=True, gt=0, lt=1e9, description="The error budget on those samples"
+    )
 
 
 class JobRequest(JobOptions, _Request):

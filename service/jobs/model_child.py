@@ -10,13 +10,15 @@ import sqlalchemy as sa
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.partition.plan import Plan
-from tunewell.compiler.pipeline import compile_model, extract_tasks, for_target, prepare
+from tunewell.compiler.pipeline import compile_model, extract_tasks, for_target
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.file import write_executable
+from tunewell.compiler.samples.request import Request, request_for
 from tunewell.compiler.system.confinement import time_limit
+from tunewell.compiler.system.npz import read_arrays
 from tunewell.compiler.system.process import Message, serve
 from tunewell.compiler.target.codec import target_from_json
-from tunewell.database import open_sql
+from tunewell.database import MemoryStore, open_sql
 from tunewell.database.codec import json_text, workload_to_json
 from tunewell.database.connection import Connector
 from tunewell.database.http import Client
@@ -40,8 +42,12 @@ class _Planner:
     ) -> Message:
         limits, job = confine(settings), JobRequest(**request)
         with _working_on(Path(path), name, limits):
-            plan = _prepare(path, job)
-            self.plan = for_target(plan, target_from_json(target))
+            asked, chosen = _request(Path(path), job), target_from_json(target)
+            if asked.max_error:
+                plan = asked.study(chosen, MemoryStore()).proposal(asked.max_error)
+            else:
+                plan = asked.loaded.plan()
+            self.plan = for_target(plan, chosen)
             return {"kernels": [_kernel(task.workload) for task in extract_tasks(self.plan)]}
 
     def weights(self, best: dict[str, float], seconds: float) -> Message:
@@ -63,8 +69,17 @@ class _InTurn(Connector):
         self.turn.take()
 
 
-def _prepare(path: str | Path, job: JobRequest) -> Plan:
-    return prepare(path, job.dims, job.shapes, precision=job.precision, generate=job.generate)
+def _request(path: Path, job: JobRequest) -> Request:
+    """Its samples lie beside the model."""
+    samples = []
+    for number, blob in enumerate(job.inputs):
+        try:
+            samples.append(read_arrays(path.with_name(blob)))
+        except Error:
+            raise Error(f"sample {number} is not an .npz file of numbers; write it again") from None
+    names = "dims", "shapes", "precision", "generate", "max_error"
+    options = {name: getattr(job, name) for name in names}
+    return request_for(path, options | {"inputs": samples or None}, MemoryStore())
 
 
 def _kernel(workload: Workload) -> list[object]:
@@ -94,8 +109,13 @@ def _compile(
     request, model = job.request, model_of(store, job)
     path, program = patiently(settings, lambda: fetch_model(client, model, folder)), folder / "out"
     with warnings_as_events(store, id), _working_on(path, model.name, settings) as turn:
-        plan = _prepare(path, request)
+        asked = _request(path, request)
         shared = SqlStore(_InTurn(store.connector.engine, store.connector.location, turn=turn))
+        if asked.max_error:
+            plan, _ = asked.within_budget(asked.study(job.target, shared))
+        else:
+            plan = asked.loaded.plan()
+        del asked  # It holds the weights as they came.
         executable = compile_model(plan, None, None, job.target, shared, request.missing)
         write_executable(executable, program)
     digest = patiently(settings, lambda: upload_blob(client, program))

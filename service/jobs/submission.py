@@ -1,12 +1,14 @@
 """Accepting a job. It is only a row until the coordinator starts it."""
 
 import secrets
+from contextlib import nullcontext
 from dataclasses import asdict
 
 import sqlalchemy as sa
 
 from tunewell.compiler.frontend.decoders import sizes_to_tune_at
-from tunewell.compiler.frontend.sizes import tuned_sizes
+from tunewell.compiler.frontend.sizes import check_tunable, tuned_sizes
+from tunewell.compiler.precisions import check_budget
 from tunewell.compiler.records.missing import check_mode
 from tunewell.compiler.target.host import host_target
 from tunewell.database.codec import json_text
@@ -19,15 +21,22 @@ from tunewell.service.jobs.presence import list_workers, now
 from tunewell.service.jobs.store import Change, get_job
 from tunewell.service.jobs.types import Job, JobRequest, State
 from tunewell.service.settings import Settings, variable
+from tunewell.service.storage.blobs import Blobs
+from tunewell.service.storage.models import add_blobs, require_model
 from tunewell.tuner.tune import check_request
 
 
-def submit(store: SqlStore, settings: Settings, request: JobRequest, author: str) -> Job:
+def submit(
+    store: SqlStore, blobs: Blobs, settings: Settings, request: JobRequest, author: str
+) -> Job:
     """With an empty `author`, the job's records name the worker's user."""
     check_mode(request.missing)
     tuned_sizes(request.dims)
     if request.generate:
         sizes_to_tune_at(request.dims, request.shapes)
+    check_budget(request.max_error, len(request.inputs), request.precision)
+    if request.kind == "tune" and not (request.generate or request.inputs):
+        check_tunable(require_model(store, request.model).inputs, request.dims, request.shapes)
     host = host_target(request.threads)
     check_request(host, seconds=request.seconds, trials=request.trials, seed=request.seed)
     waiting = None
@@ -37,10 +46,14 @@ def submit(store: SqlStore, settings: Settings, request: JobRequest, author: str
         waiting = str(reason)
 
     id = secrets.token_hex(8)
-    with store.connector.transaction(write=True) as connection:
+    with (
+        blobs.lock() if request.inputs else nullcontext(),
+        store.connector.transaction(write=True) as connection,
+    ):
         model = sa.select(models.c.id).where(models.c.id == request.model)
         if not connection.scalar(model.with_for_update()):
             raise NotFound(f"no model has the id {request.model!r}; upload it first")
+        add_blobs(connection, blobs, request.model, request.inputs)
         take_lock(connection, "submit")
         unfinished = jobs.c.state.in_([str(state) for state in State if not state.ended])
         count = connection.execute(sa.select(sa.func.count()).where(unfinished)).scalar_one()

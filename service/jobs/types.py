@@ -35,6 +35,8 @@ class JobRequest:
     missing: str = "default"
     precision: str = "fp32"
     generate: bool = False
+    inputs: list[str] = field(default_factory=list)  # The blobs of its samples
+    max_error: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

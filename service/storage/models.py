@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +85,14 @@ def add_model(
                 used = used_blobs(connection)
             blobs.sweep(used)
     return model
+
+
+def add_blobs(connection: sa.Connection, blobs: Blobs, model: str, digests: Sequence[str]) -> None:
+    """Make these files the model's too, so that they last as long. Hold the blobs' lock."""
+    _size({blob: blobs.path(blob) for blob in digests})
+    own = connection.scalars(sa.select(model_blobs.c.blob).where(model_blobs.c.model == model))
+    if new := set(digests).difference(own):
+        connection.execute(model_blobs.insert(), [{"model": model, "blob": blob} for blob in new])
 
 
 def get_model(store: SqlStore, id: str) -> Model | None:

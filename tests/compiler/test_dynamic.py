@@ -164,3 +164,11 @@ def test_the_variant_whose_sizes_are_off_by_the_smallest_factor_runs():
     program = Program(link(graph, {kernel: variants}, TARGET, {}))
     picked = [program.run({"x": [0.0] * size})["y"][0] for size in (1, 3, 19, 21, 5000)]
     assert picked == [0, 4, 4, 100, 100]
+
+
+def test_winograd_on_few_channels_and_a_dynamic_width_fits_a_kernel():
+    """With 32 registers, its tile has 12 rows, and each remainder had its own transform."""
+    m, weights = Dynamic(), np.random.default_rng(0).normal(size=(32, 16, 3, 3)).astype("float32")
+    y = m.Conv(m.input(2, 32, 19, "w"), weights, group=2)
+    assert m.compile(y, target="x86-64-v4", threads=1).report["kernels"]
+    m.check(y, [{"w": 7}, {"w": 90}])

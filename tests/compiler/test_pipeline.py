@@ -34,6 +34,7 @@ def test_the_report_lists_kernels_in_execution_order():
     assert report["kernels"][0] == {
         "name": "fused_matmul",
         "nodes": [],
+        "precision": "float32",
         "workload": extract_tasks(model)[0].workload.hash,
         "anchor": "matmul",
         "implementation": "direct",

@@ -6,12 +6,14 @@ import re
 import signal
 from contextlib import closing
 
+import numpy as np
 import onnx
 import pytest
 
 import tunewell
 from tests.services import SCRIPT, Processes, wait_for
 from tests.tunewell import models
+from tests.tunewell.test_samples import network, rows
 from tunewell.database.http import Client
 from tunewell.service.client import cancel_job, get_job
 
@@ -56,6 +58,29 @@ def test_a_dynamic_model_with_external_data_becomes_a_program(url, folder, comma
     for rows in 2 * 4, 2 * 30:
         assert re.search(rf"fused_matmul\S* +{rows} ", done.stderr)
     assert assert_runs("tuned.tw").target.threads == 1
+
+
+def test_samples_go_with_the_model_and_are_deleted_with_it(url, server, folder, command):
+    onnx.save(network(), "wide.onnx")
+    for number, sample in enumerate(rows(4)):
+        np.savez(f"{number}.npz", **sample)
+    options = ["wide.onnx", "--server", url, "--threads=1", "--trials=4", "--json"]
+    with closing(Client(url)) as client:
+        before = client.call("GET", "/v1/models"), client.call("GET", "/v1/jobs")
+        assert "no size is set for 'n'" in command("submit", *options, status=2).stderr
+        assert before == (client.call("GET", "/v1/models"), client.call("GET", "/v1/jobs"))
+
+        options += ["--max-error=0.2", *(f"--inputs={number}.npz" for number in range(4))]
+        job = json.loads(command("submit", *options).stdout)
+        assert (job["report"]["precision"]["name"], job["max_error"]) == ("mixed", 0.2)
+        refusals = {"no size is set": {}, "not stored": {"inputs": ["0" * 64]}}
+        for cause, fields in refusals.items():
+            with pytest.raises(tunewell.Error, match=cause):
+                client.call("POST", "/v1/jobs", {"kind": "tune", "model": job["model"], **fields})
+        files = [file for blob in job["inputs"] for file in server[1].rglob(blob)]
+        assert len(files) == 4
+        client.call("DELETE", f"/v1/models/{job['model']}")
+    assert not any(file.exists() for file in files)
 
 
 def test_the_client_downloads_from_the_hub(url, folder, command, monkeypatch):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from tunewell.cli.termination import unwinding_on_signals
 from tunewell.compiler.errors import Error
+from tunewell.compiler.system.npz import read_arrays
 from tunewell.compiler.system.saving import checked_path, replacing
 
 if TYPE_CHECKING:
@@ -36,21 +37,8 @@ def check_output(path: Path, *sources: str | Path | None) -> None:
         ) from None
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    from numpy.lib.format import read_array
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {
-                name.removesuffix(".npy"): read_array(archive.open(name), allow_pickle=False)
-                for name in archive.namelist()
-            }
-    # zipfile, its decompressors and NumPy's header parser raise a dozen unrelated types.
-    except Exception as error:
-        raise Error(
-            f"cannot read {path} as an .npz file: {error}; "
-            "write numeric arrays with numpy.savez(file, input_name=array, ...)"
-        ) from None
+def read_samples(paths: Sequence[Path] | None) -> list[dict[str, Array]] | None:
+    return [read_arrays(checked_path(path, ".npz file")) for path in paths] if paths else None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -11,11 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from tunewell.cli.files import check_output
+from tunewell.cli.files import check_output, read_samples
 from tunewell.cli.options import (
     Dims,
     Generate,
+    Inputs,
     Json,
+    MaxError,
     Model,
     Precision,
     Server,
@@ -25,7 +28,8 @@ from tunewell.cli.options import (
     user_path,
 )
 from tunewell.cli.output import print_json, print_precision, schedule_counts
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
+from tunewell.compiler.precisions import check_budget
 
 if TYPE_CHECKING:
     from tunewell.database.http import Client
@@ -42,6 +46,8 @@ def submit(
     ] = None,
     precision: Precision = "fp32",
     generate: Generate = False,
+    inputs: Inputs = None,
+    max_error: MaxError = None,
     seconds: Annotated[float, Option(metavar="S", help="Tune for this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or for this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -59,23 +65,34 @@ def submit(
 ) -> None:
     """Have a service tune and compile a model. Ctrl-C cancels the job."""
     from tunewell.compiler.frontend import hub
+    from tunewell.compiler.frontend.description import describe
+    from tunewell.compiler.frontend.files import read_model
+    from tunewell.compiler.frontend.sizes import check_tunable
     from tunewell.database.http import Client
-    from tunewell.service.client import download_artifact, submit_job, upload_model
+    from tunewell.service.client import download_artifact, submit_job, upload_blob, upload_model
 
     request: dict[str, Any] = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
     request |= {"kind": kind, "threads": threads, "target": target, "precision": precision}
     request |= {"seconds": seconds, "trials": trials, "seed": seed}
     if generate:  # An older service refuses the field.
         request["generate"] = True
+    check_budget(max_error, len(read_samples(inputs) or ()), precision)
     if not 0 < seconds < float("inf"):
         raise Error(f"seconds is {seconds}; give a positive number, such as 60")
     if output and detach:
         raise Error("--detach does not wait for the program that -o names; give only one of them")
     if output:
-        check_output(output, model)
+        check_output(output, model, *inputs or ())
 
     with closing(Client(server)) as client:
         path = hub.local_path(model)
+        if kind == "tune" and not (generate or inputs):
+            with naming(str(path)):
+                declared = json.loads(describe(read_model(path), {}))["inputs"]
+            check_tunable(declared, request["dims"], request["shapes"])
+        if inputs:
+            request["inputs"] = [upload_blob(client, each.expanduser()) for each in inputs]
+            request["max_error"] = max_error
         job = submit_job(client, request | {"model": upload_model(client, path)["id"]})
         if not detach:
             job = _finish(client, job["id"])

@@ -8,13 +8,15 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 import tunewell
-from tunewell.cli.files import check_output
+from tunewell.cli.files import check_output, read_samples
 from tunewell.cli.options import (
     Db,
     Dims,
     External,
     Generate,
+    Inputs,
     Json,
+    MaxError,
     Model,
     Precision,
     Shapes,
@@ -38,6 +40,8 @@ def tune(
     external: External = None,
     precision: Precision = "fp32",
     generate: Generate = False,
+    inputs: Inputs = None,
+    max_error: MaxError = None,
     seconds: Annotated[float, Option(metavar="S", help="Stop after this long")] = 60,
     trials: Annotated[int | None, Option(metavar="N", help="Or after this many candidates")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the search")] = 0,
@@ -50,12 +54,13 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Measure schedules for a model's kernels, into the database."""
-    from tunewell.api import plan_and_tune
+    from tunewell.api import compile_plan, plan_and_tune
     from tunewell.database.location import sqlite_path
 
     options = _model_options(dims, shapes, external, precision, generate)
+    options |= {"inputs": read_samples(inputs), "max_error": max_error}
     if output:
-        check_output(output, model, sqlite_path(db))
+        check_output(output, model, sqlite_path(db), *inputs or ())
     budget = {"seconds": seconds, "trials": trials, "seed": seed}
     plan, result = plan_and_tune(model, db, options, threads, target, budget, progress=True)
     if result.busy > result.timed / 4:
@@ -64,8 +69,12 @@ def tune(
     summary = asdict(result)
     if not as_json:
         print(f"Tried {result.trials} candidates in {result.seconds:.1f} s; {result.failed} failed")
+        for each in result.measured:
+            at = "".join(f" {name}={size}" for name, size in each.dims.items())
+            times = f"{each.seconds * 1e3:.3g} ms, and {each.default_seconds * 1e3:.3g} ms untuned"
+            print(f"A run{at and ' at'}{at} takes {times}")
     if output:
-        program = tunewell.compile(plan, db=db, threads=threads, target=target)
+        program = compile_plan(plan, db, threads, target)
         program.save(output)
         summary |= _announce(program, output, as_json)
     if as_json:
@@ -86,6 +95,8 @@ def compile(
     external: External = None,
     precision: Precision = "fp32",
     generate: Generate = False,
+    inputs: Inputs = None,
+    max_error: MaxError = None,
     missing: Annotated[
         Literal["default", "warn", "error"], Option(help="What a kernel without a record gets")
     ] = "default",
@@ -107,10 +118,11 @@ def compile(
     from tunewell.database.location import sqlite_path
 
     options = _model_options(dims, shapes, external, precision, generate)
+    options |= {"inputs": read_samples(inputs), "max_error": max_error}
     options |= {"db": db, "threads": threads, "target": target, "missing": missing}
-    check_output(output, model, sqlite_path(db), lock, write_lock)
+    check_output(output, model, sqlite_path(db), lock, write_lock, *inputs or ())
     if write_lock:
-        check_output(write_lock, model, sqlite_path(db))
+        check_output(write_lock, model, sqlite_path(db), *inputs or ())
     with together():
         program = tunewell.compile(model, **options, lock=lock, write_lock=write_lock)
         program.save(output)

@@ -80,6 +80,17 @@ Precision = Annotated[
 Generate = Annotated[
     bool, Option("--generate", help="Compile a language model for generating text, with its cache")
 ]
+Inputs = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="FILE.npz",
+        help="A sample, with an array for each input. It gives the sizes to tune at; repeatable",
+    ),
+]
+MaxError = Annotated[
+    float | None,
+    Option(metavar="E", help="Let layers use 8 or 16 bits, within this error on the samples"),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output")]
 
 

@@ -36,7 +36,7 @@ def schedule_counts(report: Mapping[str, Any]) -> str:
 
 
 def print_precision(report: Mapping[str, Any]) -> None:
-    """The error that bfloat16 causes. The other precisions round nothing further."""
+    """The error that bfloat16 or a budget causes. The other precisions round nothing further."""
     match report.get("precision"):
         case {"name": "bf16" as name, "error": None}:
             print(f"It computes in {name}, whose error could not be measured here")
@@ -44,3 +44,9 @@ def print_precision(report: Mapping[str, Any]) -> None:
             print(
                 f"On made-up inputs, {name} changes an output by {error:.1e} of its largest value"
             )
+        case {"name": "mixed", "error": error, "samples": count}:
+            kinds = Counter(
+                kernel["precision"] for kernel in report["kernels"] if kernel["precision"]
+            )
+            layers = ", ".join(f"{number} in {kind}" for kind, number in kinds.most_common())
+            print(f"Its layers are {layers}. The largest error on {count} samples is {error:.2g}")

@@ -11,10 +11,11 @@ from typer import Option
 
 import tunewell
 from tunewell.cli import decoding
-from tunewell.cli.files import check_output, read_arrays, write_arrays
+from tunewell.cli.files import check_output, write_arrays
 from tunewell.cli.options import Json, ProgramFile, parse_dims, user_path
 from tunewell.cli.output import answer, print_json, print_table
 from tunewell.compiler.errors import Error, naming
+from tunewell.compiler.system.npz import read_arrays
 
 _Threads = Annotated[int | None, Option(metavar="N", help="Run on this many threads")]
 

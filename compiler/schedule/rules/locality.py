@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import prod
 
+from tunewell.compiler.schedule.rules.bands import is_contraction
 from tunewell.compiler.schedule.rules.case_axes import case_periods
 from tunewell.compiler.schedule.rules.context import RuleContext
 from tunewell.compiler.schedule.state import Loop, Stage
@@ -27,7 +28,11 @@ def place(ctx: RuleContext, stage: Stage, *, coarse: bool = False) -> None:
         return
     nests = [state.around(consumer) for consumer in consumers]
     shared = [loop for loop in nests[0][:_MAX_DEPTH] if all(loop in nest for nest in nests)]
-    least = case_periods(state, stage)
+    if (least := case_periods(state, stage)) and any(map(is_contraction, consumers)):
+        # Each remainder of a symbolic count of rows gets a copy of all the code in its tile.
+        open_ended = [n for n, each in enumerate(shared) if not isinstance(each.extent, int)]
+        if open_ended and shared[open_ended[-1]] not in ctx.bands:
+            del shared[open_ended[-1] :]
 
     bands, free, bearable = list[int](), list[int](), list[int]()
     for depth, loop in enumerate(shared, 1):

@@ -62,7 +62,9 @@ def submit_job(service: Service, caller: Who, body: schemas.JobRequest) -> objec
             f"which goes on from the last, or raise {variable('max_job_seconds')}"
         )
     request = JobRequest(**body.model_dump(exclude_none=True))
-    return _flat(submission.submit(service.store, service.settings, request, caller.name))
+    return _flat(
+        submission.submit(service.store, service.blobs, service.settings, request, caller.name)
+    )
 
 
 @router.get("/v1/jobs", response_model=schemas.Page[schemas.Job], **needs(Role.READ))

@@ -49,7 +49,7 @@ def is_plain(case):
     return (
         all(code and onnx.helper.tensor_dtype_to_np_dtype(code).name in PLAIN for code in codes)
         and not any(node.domain for node in graph.node)
-        and not re.search("training|bernoulli", case.name)
+        and "training" not in case.name
     )
 
 
@@ -82,7 +82,8 @@ def all_cases():
 
 def test_each_case_is_right_or_refused():
     refused, passed = {}, 0
-    for case in all_cases():
+    # Each runtime draws other numbers. test_random.py checks their distributions.
+    for case in (each for each in all_cases() if "bernoulli" not in each.name):
         try:
             check(case)
             passed += is_plain(case)

@@ -274,9 +274,3 @@ def test_a_dynamic_model_is_tuned_at_each_size_and_runs_at_any(team):
     with closing(Client(team.url, team.token)) as connection:
         mine = tunewell.compile(network.path, db=HttpStore(connection), threads=1, missing="error")
     assert mine.report == job["report"]
-
-
-@on_sqlite
-def test_a_tune_job_asks_for_the_sizes_that_are_unset(team):
-    job = team.ended(team.submit(Network(team.folder, 41), dims={}))
-    assert job["state"] == "failed" and "no size is set for 'batch'" in job["error"]

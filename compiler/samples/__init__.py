@@ -1,0 +1,1 @@
+"""What a user's sample inputs decide: the sizes to tune at, and each layer's precision."""

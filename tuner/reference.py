@@ -19,6 +19,7 @@ TOLERANCE = 1e-4
 # A float that lies near a half may round either way. This share of integers may be a step off.
 _NEAR_HALVES = 0.01
 _HALF_TOLERANCE = 2**-7
+_HEAVY_FLOPS = 10**8  # From here on, LLVM's vectoriser saves more time than it takes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +91,8 @@ def compute_reference(workload: Function, target: Target) -> Reference:
 
 
 def _load(workload: Function, target: Target) -> LoadedKernel:
-    return LoadedKernel(build_kernel(unscheduled(workload).function, target), 1)
+    scalar, is_heavy = unscheduled(workload).function, workload.flops > _HEAVY_FLOPS
+    return LoadedKernel(build_kernel(scalar, target, vectorise=is_heavy), 1)
 
 
 def _empty_outputs(workload: Function) -> list[Array]:

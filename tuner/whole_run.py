@@ -33,7 +33,7 @@ from tunewell.tuner.progress import Measured
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 20
 _RUNS, _TURN_SECONDS = 5, 0.03  # A turn ends after either.
-_WAIT_SECONDS = 10
+_WAIT_SECONDS = 3
 # Once values are rounded to 8 or 16 bits, one other rounding grows from layer to layer.
 _TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 0.3
 
@@ -62,31 +62,27 @@ def measure_whole(
     those runs, it gets a final record, so that later compiles take it."""
     if plan.bodies and not samples:  # On made-up inputs, a loop may never end.
         return []
-    with (
-        suppress(OutOfTime),
-        take_turn(lock, time.monotonic() + _WAIT_SECONDS, lambda: None) as turn,
-    ):
-        default = _build(plan, target, MemoryStore())
-        with turn.idle():
-            tuned = _build(plan, target, store)
-        if not (cases := list(_cases(plan, default.program, samples))):
-            return []
-        for _, inputs in cases:
-            _check(tuned.program, default.program, inputs)
-        turn.take()
-        times = [_race(tuned, default, inputs, seconds / len(cases)) for _, inputs in cases]
-        if not (cases[0][0] or plan.bodies):
-            with turn.idle():
-                better = _settled(for_target(plan, target), store, tuned, default, *times[0])
-                again = _build(plan, target, store) if better else None
-            if again:
-                times = [_race(again, default, cases[0][1], seconds / 2)]
-        return [
-            # Both are taken at one speed of the machine.
-            Measured(dims, median(ours.whole), median(ours.whole) * ratio(usual.whole, ours.whole))
-            for (dims, _), (ours, usual) in zip(cases, times, strict=True)
-        ]
-    return []
+    default, tuned = _build(plan, target, MemoryStore()), _build(plan, target, store)
+    if not (cases := list(_cases(plan, default.program, samples))):
+        return []
+    for _, inputs in cases:
+        _check(tuned.program, default.program, inputs)
+
+    def raced(ours: _Built, share: float) -> list[tuple[_Times, _Times]]:
+        with take_turn(lock, time.monotonic() + _WAIT_SECONDS, lambda: None):
+            return [_race(ours, default, x, seconds * share / len(cases)) for _, x in cases]
+
+    try:
+        times, is_plain = raced(tuned, 1), not (cases[0][0] or plan.bodies)
+        if is_plain and _settled(for_target(plan, target), store, tuned, default, *times[0]):
+            times = raced(_build(plan, target, store), 1 / 2)
+    except OutOfTime:  # Another tune kept the machine.
+        return []
+    return [
+        # Both are taken at one speed of the machine.
+        Measured(dims, median(ours.whole), median(ours.whole) * ratio(usual.whole, ours.whole))
+        for (dims, _), (ours, usual) in zip(cases, times, strict=True)
+    ]
 
 
 def _build(plan: Plan, target: Target, store: Database) -> _Built:

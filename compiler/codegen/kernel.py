@@ -40,9 +40,11 @@ _CLOSURE = Value("%closure", "ptr")
 _SCRATCH_SIZES = Value("%shared", "int64"), Value("%own", "int64")
 
 
-def build_kernel(function: Function, target: Target, symbol: str = "kernel") -> abi.KernelCode:
+def build_kernel(
+    function: Function, target: Target, symbol: str = "kernel", vectorise: bool = False
+) -> abi.KernelCode:
     module = _Module(function, target, symbol)
-    code = compile_module(module.text, target)
+    code = compile_module(module.text, target, vectorise)
     shared, each = module.scratch.values()
     formulas = (shared, each) if function.symbols else None
     return abi.KernelCode(symbol, code, size_of(shared), size_of(each), None, formulas)

@@ -10,10 +10,14 @@ from tunewell.compiler.target.isa import BASELINES
 from tunewell.compiler.target.target import Target
 
 
-def compile_module(text: str, target: Target) -> bytes:
-    """A position-independent object file. Functions refer to their attributes as `#0`."""
+def compile_module(text: str, target: Target, vectorise: bool = False) -> bytes:
+    """A position-independent object file. Functions refer to their attributes as `#0`.
+
+    With `vectorise`, LLVM does that to scalar loops. It keeps each element's operations in order.
+    """
     with no_fork:  # It also keeps two threads from using one target machine.
-        return bytes(_machine(target.arch, target.features).emit_object(_optimized(text, target)))
+        module = _optimized(text, target, vectorise)
+        return bytes(_machine(target.arch, target.features).emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:
@@ -35,7 +39,7 @@ def _machine(arch: str, features: tuple[str, ...]) -> Any:
     )
 
 
-def _optimized(text: str, target: Target) -> Any:
+def _optimized(text: str, target: Target, vectorise: bool = False) -> Any:
     machine = _machine(target.arch, target.features)
     bits = target.vector_bytes * 8
     attributes = (
@@ -45,6 +49,13 @@ def _optimized(text: str, target: Target) -> Any:
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"'
     module = llvm.parse_assembly(f"{header}\n{text}\n{attributes}\n")
     module.verify()
+    if vectorise:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization, options.loop_unrolling = True, False
+        options.loop_interleaving = False
+        builder = llvm.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+        return module
     # Schedules are explicit, so LLVM's O2 finds nothing more and takes five times as long.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()

@@ -32,7 +32,7 @@ def put_blob(live, content):
 
 def submit(live, model, headers=None, **options):
     """The id of a job, which stays queued."""
-    body = {"kind": "tune", "model": model, **options}
+    body = {"kind": "tune", "model": model, "dims": {"batch": 4}, **options}
     reply = live.http.post("/v1/jobs", json=body, headers=headers)
     assert reply.status_code == 202, reply.text
     return reply.json()["id"]

@@ -59,7 +59,7 @@ def test_tuning_with_a_token(live, monkeypatch):
     monkeypatch.setenv("TUNEWELL_TOKEN", live.token("write", "ada"))
     result = tunewell.tune(dense(WEIGHT), db=live.url, threads=1, trials=8, seconds=600)
     assert result.trials == 8
-    assert round_trips(live) < 12
+    assert round_trips(live) < 12 + 8  # The rest are for the compiles that end it.
     [workload] = live.store.keys([result.kernels[0].workload]).values()
     tried = live.store.history([workload], TARGET)[workload.hash]
     assert len(tried) >= 8

@@ -1,4 +1,3 @@
-import gc
 import subprocess
 import sys
 
@@ -29,6 +28,4 @@ def command(monkeypatch, capsys):
             main()
         return subprocess.CompletedProcess(arguments, stop.value.code, *capsys.readouterr())
 
-    thresholds = gc.get_threshold()
-    yield call
-    gc.set_threshold(*thresholds)  # The command raises them, and later tests measure memory.
+    return call

@@ -200,7 +200,10 @@ print(*sys.modules)
 
 @pytest.mark.slow
 def test_compiling_loads_neither_the_search_nor_its_progress_bar():
-    script = "import sys; from tunewell import compile; print(*sys.modules)"
+    script = (
+        "import sys; from tunewell import compile, graph as g; x = g.placeholder((2,), name='x'); "
+        "compile(g.function([x], {'y': g.call('exp', x)})); print(*sys.modules)"
+    )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "tunewell.compiler.pipeline" in loaded
     assert not loaded & {"tunewell.tuner.tune", "rich"}

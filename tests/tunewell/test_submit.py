@@ -13,7 +13,8 @@ import pytest
 import tunewell
 from tests.services import SCRIPT, Processes, wait_for
 from tests.tunewell import models
-from tests.tunewell.test_samples import network, rows
+from tests.tunewell.test_samples import network
+from tests.tunewell.test_samples import rows as samples
 from tunewell.database.http import Client
 from tunewell.service.client import cancel_job, get_job
 
@@ -62,12 +63,12 @@ def test_a_dynamic_model_with_external_data_becomes_a_program(url, folder, comma
 
 def test_samples_go_with_the_model_and_are_deleted_with_it(url, server, folder, command):
     onnx.save(network(), "wide.onnx")
-    for number, sample in enumerate(rows(4)):
+    for number, sample in enumerate(samples(4)):
         np.savez(f"{number}.npz", **sample)
     options = ["wide.onnx", "--server", url, "--threads=1", "--trials=4", "--json"]
     with closing(Client(url)) as client:
         before = client.call("GET", "/v1/models"), client.call("GET", "/v1/jobs")
-        assert "no size is set for 'n'" in command("submit", *options, status=2).stderr
+        assert "no size is set for 'n'" in command("submit", *options).stderr
         assert before == (client.call("GET", "/v1/models"), client.call("GET", "/v1/jobs"))
 
         options += ["--max-error=0.2", *(f"--inputs={number}.npz" for number in range(4))]
@@ -84,8 +85,8 @@ def test_samples_go_with_the_model_and_are_deleted_with_it(url, server, folder, 
 
 
 def test_the_client_downloads_from_the_hub(url, folder, command, monkeypatch):
-    def download(repo, name):
-        assert (repo, name) == ("owner/repo", "onnx/model.onnx")
+    def download(repo_id, filename, **where):
+        assert (repo_id, filename) == ("owner/repo", "onnx/model.onnx")
         return folder / "model.onnx"
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
@@ -99,7 +100,8 @@ def test_the_client_downloads_from_the_hub(url, folder, command, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["model.onnx"], r"job \S+ failed: .*batch"),
+        (["model.onnx"], "no size is set for 'batch'"),
+        ([*MODEL, "--dim", "bach=1"], r"job \S+ failed: .*bach"),
         (["gone.onnx"], "gone.onnx"),
         (["model.tw"], "not an ONNX model"),
         ([*MODEL, "--seconds", "nan"], "seconds"),

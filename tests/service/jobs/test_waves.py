@@ -15,13 +15,17 @@ from tunewell.service.jobs.store import Ended, changing
 from tunewell.service.jobs.types import JobRequest, State
 from tunewell.service.jobs.waves import Kernel, WeightedKernel, are_over, open_wave, outcome
 from tunewell.service.settings import load_settings
+from tunewell.service.storage.blobs import Blobs
 from tunewell.tuner.progress import Progress
+
+MODEL = "a" * 64
 
 
 @pytest.fixture
 def store(sql_db):
     with open_sql(sql_db) as store:
-        model = dict.fromkeys(("id", "name", "author", "file", "signature"), "m")
+        model = dict.fromkeys(("id", "name", "author", "file"), MODEL)
+        model["signature"] = '{"inputs": [], "outputs": []}'
         with store.connector.transaction(write=True) as connection:
             connection.execute(models.insert(), model | {"created": 0, "size": 0})
         for id, seconds in ("one", 3600), ("two", 3600), ("dead", -1):
@@ -30,7 +34,13 @@ def store(sql_db):
 
 
 def running_job(store, **fields):
-    job = submission.submit(store, load_settings(), JobRequest("tune", "m", **fields), "ada")
+    job = submission.submit(
+        store,
+        Blobs(load_settings().data),
+        load_settings(),
+        JobRequest("tune", MODEL, **fields),
+        "ada",
+    )
     with changing(store, job.id) as change:
         change.enter(State.RUNNING, target=json_text(target_to_json(host_target(1))))
     return job.id

@@ -10,7 +10,6 @@ each row of the data by its largest element. docs/design/inner-product.md has th
 """
 
 from collections.abc import Sequence
-from math import inf
 from typing import Any
 
 from tunewell.compiler import te
@@ -23,7 +22,8 @@ from tunewell.compiler.tir.index import size_of
 
 STEPS = 3
 _PEAK, _LEAST_PEAK = 4.0, 2.0**-124
-_FEW, _SPREAD = 8, 1.3
+# With no value counting for more than `_CAP` of the largest, a row must add up to so much of that.
+_CAP, _LEAST_BULK, _HUGE = 1 / 32, 0.4, 1e30
 _LINE = 16  # Elements
 
 
@@ -47,8 +47,11 @@ def _product(
 
     if direct:
         k = te.reduce_axis(depth, "k")
-        sums = te.compute(result, lambda *i: te.sum(even((*i[:-1], k)) * w[k, i[-1]], k), "sums")
-        return te.compute(result, lambda *i: sums[i] * columns[0, i[-1]], "matmul")
+
+        def plain(*i: Value) -> Any:
+            return te.sum(even((*i[:-1], k)) * (w[k, i[-1]] * columns[0, i[-1]]), k)
+
+        return te.compute(result, plain, "matmul")
 
     # Sizes are in the order of their bits, which are quicker to compare.
     bits = reduced(te.max, lambda i: abs(even(i)).view("int32"), x.shape, last, "peak_bits")
@@ -66,16 +69,16 @@ def _product(
     own = reduced(te.sum, neighbours, (*rows, whole), last, "row_terms")
     g = te.reduce_axis(whole // STEPS, "k")
 
-    def terms(*i: Value) -> Any:
+    def step(*i: Value) -> Any:
         a0, a1, a2 = (a[*i[:-1], g * STEPS + n] for n in range(STEPS))
         b0, b1, b2 = (w[g * STEPS + n, i[-1]] for n in range(STEPS))
         return te.sum((a0 + b1) * (a1 + b0) + a2 * b2, g)
 
     def product(*i: Value) -> Any:
-        plain = (sums[i] - own[i[:-1]] - columns[1, i[-1]]) * columns[0, i[-1]]
-        return plain * (peaks[i[:-1]] * (1 / _PEAK))
+        terms = (sums[i] - own[i[:-1]] - columns[1, i[-1]]) * columns[0, i[-1]]
+        return terms * (peaks[i[:-1]] * (1 / _PEAK))
 
-    sums = te.compute(result, terms, "sums")
+    sums = te.compute(result, step, "sums")
     return te.compute(result, product, "matmul")
 
 
@@ -97,20 +100,23 @@ def _uneven_type(x: TensorType, steps: TensorType) -> TupleType:
 
 
 def _uneven(result: Shape, x: Tensor, steps: Tensor) -> Any:
-    """Those with a value that is not finite. And those with few values, or with one that outweighs
-    the rest, as a one-hot row has: a small weight would make its result smaller than the error."""
+    """Those with a value that is huge or not finite. And those in which a few values outweigh the
+    rest, as in a one-hot row: small weights for those would leave a result below the error."""
     rows, every, last = x.shape[:-1], range(len(x.shape) - 1), [len(x.shape) - 1]
 
-    def size(i: Sequence[Value]) -> Any:
-        return abs(x[*i] * steps[0, i[-1]])
+    def bits(i: Sequence[Value]) -> Any:
+        return abs(x[*i] * steps[0, i[-1]]).view("int32")
 
-    total = reduced(te.sum, size, x.shape, last, "total")
-    peak = reduced(te.max, lambda i: size(i).view("int32"), x.shape, last, "peak")
-    used = reduced(te.sum, lambda i: te.minimum(size(i).view("int32"), 1), x.shape, last, "used")
+    def capped(i: Sequence[Value]) -> Any:
+        cap = peak[*i[:-1]].view("float32") * _CAP
+        return te.minimum(bits(i), cap.view("int32")).view("float32")
+
+    peak = reduced(te.max, bits, x.shape, last, "peak")
+    bulk = reduced(te.sum, capped, x.shape, last, "bulk")
 
     def is_uneven(*i: Value) -> Any:
-        is_spread = (used[i] >= _FEW) & (total[i] >= peak[i].view("float32") * _SPREAD)
-        return ~((used[i] == 0) | (is_spread & (total[i] < inf)))
+        largest = peak[i].view("float32")
+        return ~((bulk[i] >= largest * _LEAST_BULK) & (largest < _HUGE))
 
     uneven = te.compute(rows, is_uneven, "rows")
     return (

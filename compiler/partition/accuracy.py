@@ -3,6 +3,7 @@
 import numpy as np
 
 from tunewell.compiler.dtypes import Array
+from tunewell.compiler.ops.inner_product import STEPS
 from tunewell.compiler.ops.winograd import INTEGER_POINTS, POINTS, integer_matrices, matrices
 
 # Of the largest output. A whole model must stay within 1e-4, and errors of layers add up.
@@ -10,6 +11,7 @@ KERNEL_TOLERANCE = 1.5e-5
 _TILES, _CHANNELS = 4, 8
 _FEW_SIZES, _SAMPLE, _SHORT_BITS = 16, 256, 8
 _MATRIX_SAMPLE = 96  # Rows
+_MOST_ZEROS, _MOST_TINY, _MOST_SWING = 2, 0.08, 128  # In a column
 _HUGE = 1e8  # With inputs that are not huge either, no transform overflows.
 
 
@@ -33,19 +35,30 @@ def exact_winograd_tiles(weights: Array) -> list[int]:
 
 
 def suits_inner_product(weights: Array) -> bool:
-    """Whether a matrix looks learned, and each column weighs nearly all the rows that any does. In
-    one of blocks, a large input would otherwise disturb the results that it has no part in."""
+    """Whether a matrix looks learned, and is even once its rows and columns have been scaled.
+
+    A large input would disturb the results of a column that hardly weighs it. And the product of
+    two large weights of one pair would enter the sum, and be taken off again.
+    """
     highest, lowest = weights.max(axis=0), weights.min(axis=0)
-    sizes = np.maximum(highest, -lowest)
-    used = sizes > 0
+    used = (sizes := np.maximum(highest, -lowest)) > 0
     if not (0 < sizes.max() < _HUGE and ((highest > 0) & (lowest < 0))[used].all()):
         return False
-    sample = weights[:: -(-len(weights) // _MATRIX_SAMPLE) | 1][:, used]
-    even = np.abs(sample := sample[sample.any(axis=1)]) / sizes[used]
-    if len(sample) < 2 * _FEW_SIZES or _are_coarse(sample).any() or (even == 0).mean() > 1e-3:
+    even = np.abs(weights if used.all() else weights[:, used])
+    even /= even.mean(axis=0)
+    rows = even.mean(axis=1)
+    if ((even == 0).sum(axis=0) > (rows == 0).sum() + _MOST_ZEROS).any():
         return False
-    even /= even.mean(axis=1, keepdims=True)
-    return bool((even < even.mean(axis=0) / 256).mean(axis=0).max() < 0.25)
+    even /= rows.clip(1e-30)[:, None]
+    typical = even.mean(axis=0)
+    taken = np.flatnonzero(rows)[:: -(-len(weights) // _MATRIX_SAMPLE) | 1]
+    if len(taken) < 2 * _FEW_SIZES or _are_coarse(weights[taken][:, used]).any():
+        return False
+    if (even[taken] < typical / 256).mean(axis=0).max() > _MOST_TINY:
+        return False
+    pairs = even[: len(even) - 1 : STEPS] * even[1::STEPS]
+    swing = np.sqrt(np.square(pairs, out=pairs).sum(axis=0)) / typical**2
+    return bool(swing.max() <= max(_MOST_SWING, 4 * len(pairs) ** 0.5))
 
 
 def _are_learned(weights: Array) -> bool:

@@ -71,6 +71,7 @@ def scaled_weights(w: Array) -> list[Array]:
     columns = _powers(sizes.mean(axis=0), _SMALLEST_COLUMN)
     sizes /= columns
     rows = sizes.mean(axis=1)
+    is_read = w.any(axis=1)
     rows = _powers(rows / rows.max(), _SMALLEST_STEP)
     sizes /= rows[:, None]
     used = sizes.mean(axis=0)
@@ -81,7 +82,7 @@ def scaled_weights(w: Array) -> list[Array]:
     np.divide(w, columns, out=scaled[:depth])
     scaled[:depth] /= rows[:, None]
     steps = np.zeros((2, len(scaled)), "float32")
-    steps[0, :depth], steps[1, ::STEPS] = rows, 1
+    steps[0, :depth], steps[1, ::STEPS] = rows * is_read, 1
     own = (scaled[::STEPS] * scaled[1::STEPS]).sum(axis=0, dtype="float64")
     return [scaled, steps, np.array([columns * (used > 0), own], "float32")]
 

@@ -145,6 +145,23 @@ def test_ranks_and_sizes_are_as_free_as_there():
     assert sessions[0].program is not None
 
 
+def test_a_session_stays_the_model_that_it_opened(model, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(model)
+    kept, feed = ours.InferenceSession(path), {"x": X, "v0": X[0]}
+    path.unlink()
+    path.write_bytes(model)
+    lost = ours.InferenceSession(path)
+    path.write_bytes(refused_model())
+    assert_close(kept.run(["v1"], feed), [X * X[0]])
+    with pytest.raises(tunewell.Error, match="written to"):
+        lost.run(None, feed)
+
+
+def test_the_real_options_get_a_warning(model):
+    with pytest.warns(UserWarning, match="initializers and dimensions are not seen"):
+        assert ours.InferenceSession(model, real.SessionOptions()).program
+
+
 def test_it_reads_the_database_of_the_environment(tmp_path, monkeypatch):
     m = Dynamic()
     onnx.save(m.build(m.MatMul(m.input(8, 16), normal(16, 16))), path := tmp_path / "m.onnx")

@@ -66,9 +66,9 @@ def get_version_string() -> str:
 
 
 def _accepted(*args: object, **keywords: object) -> None:
-    """Tunewell has no telemetry, no log and no libraries to load."""
+    """Tunewell has no telemetry, no log, no libraries to load and no seed of its own."""
 
 
 get_all_providers = get_available_providers
-disable_telemetry_events = enable_telemetry_events = preload_dlls = _accepted
+disable_telemetry_events = set_seed = enable_telemetry_events = preload_dlls = _accepted
 set_default_logger_severity = set_default_logger_verbosity = _accepted

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -10,13 +11,11 @@ from pathlib import Path
 from threading import Lock, Thread
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tunewell import api
 from tunewell.compiler.errors import Error, RankNeeded
 from tunewell.compiler.frontend import hub
 from tunewell.compiler.program import Program
-from tunewell.compiler.runtime.inputs import SizeConflict
+from tunewell.compiler.runtime.inputs import SizeConflict, as_array
 from tunewell.compiler.runtime.onnxruntime import real_classes
 from tunewell.compiler.target.target import MAX_THREADS
 from tunewell.database import open_store
@@ -76,7 +75,14 @@ class InferenceSession:
     ) -> None:
         self._source = _source(path_or_bytes)
         self._options = sess_options or SessionOptions()
-        self._edits = deepcopy(getattr(self._options, "_edits", None) or SessionOptions()._edits)
+        if not (is_ours := isinstance(self._options, SessionOptions)):
+            warnings.warn(
+                "the options are the real ONNX Runtime's, so their initializers and dimensions are "
+                "not seen; take SessionOptions from tunewell.onnxruntime",
+                stacklevel=2,
+            )
+        self._edits = deepcopy((self._options if is_ours else SessionOptions())._edits)
+        self._content = _holding(self._source)
         self._threads = min(max(self._options.intra_op_num_threads, 0), MAX_THREADS) or None
         self.set_providers(providers, provider_options)
         self.program: Program | None = None
@@ -226,7 +232,9 @@ class InferenceSession:
             each["name"] for each in self._model["initializers"] if each["name"] in feed
         )
         unranked = (each["name"] for each in self._model["initializers"] if each["shape"] is None)
-        ranks = tuple((n, np.ndim(feed[n])) for n in (*self._unranked, *unranked) if n in feed)  # type: ignore[arg-type]
+        ranks = tuple(
+            (n, as_array(n, feed[n]).ndim) for n in (*self._unranked, *unranked) if n in feed
+        )
         return self._program_for(_Variant(fed, ranks))
 
     def _program_for(self, variant: _Variant) -> Program | None:
@@ -236,7 +244,7 @@ class InferenceSession:
                 try:
                     model = self._source if is_plain else self._edited(variant)
                     self._programs[variant] = api.compile(model, threads=self._threads)
-                except RankNeeded:
+                except (RankNeeded, Fail):
                     raise
                 except Error as error:
                     self._fall_back(error)
@@ -256,7 +264,10 @@ class InferenceSession:
     def _edited(self, variant: _Variant) -> Any:
         from tunewell.onnxruntime.variants import edited  # It imports ONNX, which is slow.
 
-        return edited(self._source, self._edits, variant.fed, dict(variant.ranks), self._tied)
+        path = self._source if isinstance(self._source, Path) else None
+        return edited(
+            self._content(), path, self._edits, variant.fed, dict(variant.ranks), self._tied
+        )
 
     def _fall_back(self, refusal: Error) -> None:
         with open_store(create=False):  # A database that does not open is no fault of the model.
@@ -285,6 +296,27 @@ def _source(model: object) -> Path | bytes:
     if not os.path.exists(path := hub.local_path(model)):
         raise NoSuchFile(f"{path} does not exist; give the path of an ONNX file")
     return path.absolute()
+
+
+def _holding(source: Path | bytes) -> Callable[[], bytes]:
+    """A later run may need another program, by when the file may have been replaced or deleted."""
+    if isinstance(source, bytes):
+        return lambda: source
+    try:
+        descriptor = os.open(source, os.O_RDONLY)
+    except OSError as error:
+        raise Fail(f"cannot read {source}: {error.strerror}; check the file") from None
+    first = os.fstat(descriptor)
+
+    def content() -> bytes:
+        with open(f"/proc/self/fd/{descriptor}", "rb") as file:
+            read = file.read()
+        if os.fstat(descriptor).st_mtime_ns != first.st_mtime_ns or len(read) != first.st_size:
+            raise Fail(f"{source} was written to after the session opened it; make a new session")
+        return read
+
+    weakref.finalize(content, os.close, descriptor)
+    return content
 
 
 def _described(model: Any) -> Mapping[str, Any]:

@@ -5,17 +5,21 @@ from pathlib import Path
 
 import onnx
 
-from tunewell.compiler.frontend.files import external_tensors, parse_model, read_model, read_tensor
+from tunewell.compiler.frontend.files import external_tensors, parse_model, read_tensor
 from tunewell.onnxruntime.options import Edits
 
 
 def edited(
-    source: Path | bytes, edits: Edits, fed: frozenset[str], ranks: Mapping[str, int], tied: bool
+    content: bytes,
+    path: Path | None,
+    edits: Edits,
+    fed: frozenset[str],
+    ranks: Mapping[str, int],
+    tied: bool,
 ) -> onnx.ModelProto:
     """The initializers that are `fed` become inputs, and inputs of no stated rank get their
     `ranks`. Unless sizes are `tied`, two of one name may differ, as ONNX Runtime allows."""
-    path = source if isinstance(source, Path) else None
-    model = parse_model(source) if isinstance(source, bytes) else read_model(source)
+    model = parse_model(content)
     graph, weights = model.graph, {tensor.name: tensor for tensor in model.graph.initializer}
     for name, data in edits.weights.items():
         if name in weights:

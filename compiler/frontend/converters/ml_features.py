@@ -71,7 +71,8 @@ def _imputer(op: OnnxNode) -> Node:
 def _normalizer(op: OnnxNode) -> Node:
     check_choice("norm", norm := op.attr("norm"), ("MAX", "L1", "L2"))
     x = features(op)
-    terms = {"MAX": x, "L1": call("abs", x), "L2": call("multiply", x, x)}[norm]
+    numbers = call("where", call("equal", x, x), x, constant(-np.inf, "float32"))
+    terms = {"MAX": numbers, "L1": call("abs", x), "L2": call("multiply", x, x)}[norm]
     size = call("max" if norm == "MAX" else "sum", terms, axes=(1,), keepdims=True)
     size = call("sqrt", size) if norm == "L2" else size
     size = call("where", call("equal", size, constant(0, "float32")), constant(1, "float32"), size)

@@ -185,6 +185,7 @@ def test_features():
         m.ml("Binarizer", filled, threshold=0.5),
         m.ml("Imputer", codes, imputed_value_int64s=[9], replaced_value_int64=2),
         *(m.ml("Normalizer", filled, norm=norm) for norm in ("MAX", "L1", "L2")),
+        m.ml("Normalizer", x, norm="MAX"),
         m.ml("ArrayFeatureExtractor", filled, ints(2, 0, 2)),
         m.ml("FeatureVectorizer", filled, filled, inputdimensions=[2, 4]),
         m.ml("OneHotEncoder", codes, cats_int64s=[2, 7, 0]),

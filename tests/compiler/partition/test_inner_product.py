@@ -76,6 +76,15 @@ def test_features_and_results_of_unlike_sizes(spare_adders):
     assert_like_a_sum(product(weights)(x), x, weights)
 
 
+def test_large_values_that_a_column_ignores_do_not_disturb_it(spare_adders):
+    weights, x = WEIGHTS / 20, normal(128, 520)
+    weights[10:12, 0], weights[20:22] = 0, 0
+    x[:20, 10:12], x[20:40, 30:35] = np.logspace(0, 9, 20)[:, None], 1e4
+    x[40:50, 20:22] = 3e38
+    x[50:60] *= 1e37
+    assert_like_a_sum(product(weights)(x), x, weights)
+
+
 def test_scaling_the_weights_loses_no_bit():
     weights = WEIGHTS * np.logspace(-20, 5, 400, dtype="float32")
     scaled, steps, columns = scaled_weights(weights)
@@ -121,8 +130,9 @@ def test_the_default_follows_the_processor_and_the_size():
         WEIGHTS * (normal(520, 400, seed=1) > -1),
         WEIGHTS * np.kron(np.eye(2) + 1e-9, np.ones((260, 200))).astype("float32"),
         np.where(WEIGHTS > 4, np.inf, WEIGHTS),
+        WEIGHTS + 100 * (np.arange(520) < 2).astype("float32")[:, None] * (np.arange(400) == 5),
     ],
-    ids=["one sign", "integers", "pruned", "blocks", "infinite"],
+    ids=["one sign", "integers", "pruned", "blocks", "infinite", "a large pair"],
 )
 def test_only_learned_weights_take_it(weights):
     assert proposed(*layer(weights)) == (False, False)

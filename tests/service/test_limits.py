@@ -91,7 +91,7 @@ def test_batch_size(tmp_path):
 def test_job_seconds_and_queued_jobs(tmp_path):
     with running(tmp_path, max_job_seconds=30, max_queued_jobs=2) as live:
         model = upload(live)
-        job = {"kind": "tune", "model": model}
+        job = {"kind": "tune", "model": model, "dims": {"batch": 4}}
         refused(post(live, "/v1/jobs", job | {"seconds": 31}), 422, "MAX_JOB_SECONDS")
         first = submit(live, model, seconds=30)
         submit(live, model)

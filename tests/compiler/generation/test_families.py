@@ -12,6 +12,7 @@ from tests.compiler.generation.language_models import Family, exported, genai, m
 from tests.compiler.generation.quantised_weights import Fused
 from tests.onnx_graphs import assert_close, calls, normal, run_onnxruntime
 from tunewell import Error
+from tunewell.api import compile_plan
 from tunewell.compiler.frontend.load import load_graph
 from tunewell.compiler.graph.matching import is_call
 from tunewell.compiler.pipeline import prepare
@@ -68,7 +69,7 @@ def test_float32_weights_are_held_in_the_narrowest_type_that_keeps_them(dtype, m
     plan = prepare(model, models.ONE_SIZE, generate=True)
     held = [b for each in plan.workloads for b in each.function.inputs if b.constant]
     assert {b.dtype for b in held if b.shape[:1] == (models.WIDTH,) and b.shape[1:]} == {dtype}
-    logits = tunewell.Decoder(tunewell.compile(plan)).feed(IDS[:9])
+    logits = tunewell.Decoder(compile_plan(plan, ":memory:", None, "host")).feed(IDS[:9])
     assert_close([logits], [models.reference(model)(IDS[:9])])
 
 

@@ -14,6 +14,7 @@ from tests import kernels
 from tests.compiler.quantised.layers import RUNNABLE, bell, convolve, draw
 from tests.onnx_graphs import Model
 from tests.random_programs import random_schedule
+from tunewell.api import compile_plan
 from tunewell.compiler.codegen import kernel as codegen
 from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.partition import integers
@@ -293,7 +294,7 @@ def assert_every_implementation_is_exact(x, w, target, stride=1, groups=1, zero=
     for candidate, units in zip(component.candidates, component.units, strict=True):
         only = replace(component, candidates=(candidate,), units=(units,))
         alone = replace(plan, components=[only], adapted=None)
-        [sums] = tunewell.compile(alone, db=":memory:", target=target).run(feeds).values()
+        [sums] = compile_plan(alone, ":memory:", None, target).run(feeds).values()
         names.append(candidate.implementation.name)
         np.testing.assert_array_equal(sums.transpose(0, 3, 1, 2), expected, err_msg=names[-1])
     return names

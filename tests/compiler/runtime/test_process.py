@@ -79,7 +79,7 @@ import signal, numpy as np, tunewell
 
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 program = tunewell.load("model.tw", externs={"copy": np.positive})
-x = {"x": np.ones(3000, "f")}
+x = {"x": np.ones(12000, "f")}
 program.run(x)
 signal.setitimer(signal.ITIMER_REAL, 0.005)
 try:
@@ -90,7 +90,7 @@ except KeyboardInterrupt:
 
 
 def test_ctrl_c_in_the_kernel_before_an_extern_is_not_lost(tmp_path):
-    x, k = te.placeholder((3000,), name="x"), te.reduce_axis(3000)
+    x, k = te.placeholder((12000,), name="x"), te.reduce_axis(12000)
     slow = te.compute(x.shape, lambda i: te.sum(te.sin(x[i] + x[k]), k), "slow")
     y = te.extern(np.positive, [slow], [(x.shape, "float32")], "copy")
     compiled(te.function([x], [y])).save(tmp_path / "model.tw")

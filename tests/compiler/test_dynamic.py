@@ -20,8 +20,10 @@ from tunewell.compiler.program import Program
 from tunewell.compiler.records.record import new_record
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.stages.link import link
+from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.index import Symbol, index
+from tunewell.compiler.tir.nodes import statements
 from tunewell.compiler.vm.entry import Compiled
 from tunewell.database import MemoryStore
 
@@ -172,3 +174,13 @@ def test_winograd_on_few_channels_and_a_dynamic_width_fits_a_kernel():
     y = m.Conv(m.input(2, 32, 19, "w"), weights, group=2)
     assert m.compile(y, target="x86-64-v4", threads=1).report["kernels"]
     m.check(y, [{"w": 7}, {"w": 90}])
+
+
+def test_a_long_step_of_a_dynamic_batch_is_shared_among_threads():
+    """The batch is taken to be large, and a run may bring one entry."""
+    m, weights = Dynamic(), np.ones((256, 128, 5), "float32")
+    model = m.build(m.Conv(m.input("n", 128, 512), weights))
+    task = max(extract_tasks(model, {"n": [128]}), key=lambda each: each.workload.flops)
+    function = generate(task.workload.function, host_target(2)).function
+    shared = [s.var for s in statements(function.body) if getattr(s, "kind", "") == "parallel"]
+    assert max(index(var.extent).size for var in shared) >= 2 * 128

@@ -20,6 +20,7 @@ _TASKS_PER_THREAD = 16
 PART_POINTS = 32768  # The least in a part of one row or one sum that is a task of its own.
 # A symbolic dimension may well be this much larger or smaller than it was when tuned.
 _ROOM_TO_GROW = 4
+_LONG_TASK_POINTS = 2**24
 
 
 @dataclass(slots=True)
@@ -83,8 +84,14 @@ class RuleContext:
             or loops[0] is not stage.loops[0]
         ):
             return
+
+        def assured(shared: Sequence[Loop]) -> int:
+            """One long step of a symbolic loop, such as a batch's, may be all that a run has."""
+            is_long = points > _LONG_TASK_POINTS * prod(loop.typical for loop in shared)
+            return prod(_assured(n) for n in shared if isinstance(n.extent, int) or not is_long)
+
         count = 1
-        while count < len(loops) and prod(map(_assured, loops[:count])) < tasks * self.threads:
+        while count < len(loops) and assured(loops[:count]) < tasks * self.threads:
             count += 1
         if self.target.threads > 1:
             others = (n for n in (count + 1, count - 1) if 0 < n <= len(loops))

@@ -234,10 +234,13 @@ def _block_rows(
     size = ctx.decide("row_block", sizes)
     if size == 1:
         return [*rows, *panels], 1
-    if size == count:
+    may_grow = by_row and not all(isinstance(loop.extent, int) for loop in rows)
+    if size == count and not may_grow:
         order = [*panels, *rows]
     else:
-        first, second = ctx.sch.split(ctx.sch.fuse(rows), size)
+        # A run may bring far more rows than it was scheduled for.
+        fitting = count * (ctx.l2_bytes // 2) // by_row if size == count else 0
+        first, second = ctx.sch.split(ctx.sch.fuse(rows), max(size, fitting))
         order = [first, *panels, second]
     ctx.sch.reorder(order)
     return order, size

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.graph.matching import shape_of
+from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape
@@ -36,6 +36,11 @@ def number(value: float | Dim, dtype: str) -> Node:
     if isinstance(value, int | float):
         return constant(value, dtype)
     return call("cast", integer(value), dtype=dtype)
+
+
+def with_number(operator: str, x: Node, value: float | Dim) -> Node:
+    """Arithmetic between a tensor and a number or a size."""
+    return call(operator, x, number(value, tensor_type(x).dtype))
 
 
 def spread(vector: Node, axis: int, rank: int) -> Node:

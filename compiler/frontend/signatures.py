@@ -36,7 +36,7 @@ _MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
     name: kind
     for kind, names in {
         onnx.AttributeProto.FLOAT: "alpha beta epsilon mask_filter_value qk_norm_epsilon scale "
-        "q_norm_epsilon k_norm_epsilon softcap "
+        "q_norm_epsilon k_norm_epsilon softcap extrapolation_value "
         "activation_alpha activation_beta activation_gamma activation_max activation_min",
         onnx.AttributeProto.FLOATS: "activation_params",
         onnx.AttributeProto.INTS: "axes dilations kernel_shape output_padding pads "
@@ -47,7 +47,7 @@ _MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
     for name in names.split()
 }
 # These take the attributes of one of ONNX's operators instead.
-_MICROSOFT_LIKE = {"DynamicQuantizeLSTM": "LSTM"}
+_MICROSOFT_LIKE = {"AttnLSTM": "LSTM", "DynamicQuantizeLSTM": "LSTM"}
 
 
 def full_name(node: onnx.NodeProto) -> str:

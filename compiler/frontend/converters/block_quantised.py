@@ -1,19 +1,35 @@
 """ONNX Runtime's operators on weights of a few bits, with a scale for each block."""
 
+from math import prod
+
+import numpy as np
+
 from tunewell.compiler.dtypes import HALVES, Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.block_weights import BlockWeights, is_block_size, unpacked
 from tunewell.compiler.frontend.building import expected
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus
+from tunewell.compiler.frontend.converters.layers import matrix_product
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, plus
 from tunewell.compiler.frontend.onnx_node import TAKE_NIBBLES, OnnxNode, converts, from_front
 from tunewell.compiler.frontend.quantisation import dequantized_nibbles, packed_nibbles
 from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import check_choice, check_ints
 
 _AGAIN = "quantise the model again"
 _BYTES_LEVEL = 4  # The accuracy level at which a file allows its activations to be int8.
+_BLOB_SIZE = 32
+_FP4 = [value / 12 for value in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+# The 4-bit floats of bitsandbytes, and the quantiles of a normal distribution that QLoRA uses.
+_CODE_BOOKS = (
+    [*_FP4, *(-value for value in _FP4)],
+    [
+        *(-1.0, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
+        *(0.07958030, 0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1.0),
+    ],
+)
 
 
 def _format(op: OnnxNode, usual_size: int | None) -> tuple[int, int]:
@@ -70,6 +86,37 @@ def _matmul(op: OnnxNode) -> Node:
         op.attr("accuracy_level") == _BYTES_LEVEL,
     )
     return plus(_weights(op, packed, bits, size, depth).product(x, in_bytes), op.optional(5))
+
+
+@converts(MICROSOFT + "MatMulFpQ4")
+def _blob_matmul(op: OnnxNode) -> Node:
+    """A column is a run of blocks. Each has its scale, perhaps a zero point, and 16 bytes, whose
+    low halves come before their high ones."""
+    check_choice("blk_quant_type", has_zeros := op.attr("blk_quant_type", 1), (0, 1))
+    check_ints("B_shape", shape := tuple(op.ints(2, "B_shape") or ()), 2, 1)
+    depth, columns = shape
+    blobs = _rows(op, 1, "B", columns * -(-depth // _BLOB_SIZE), 20 + has_zeros)
+    scales = blobs[:, :4].copy().view("<f4").reshape(columns, -1)
+    halves = unpacked(blobs[:, -16:], 4, _BLOB_SIZE).reshape(-1, 16, 2)
+    codes = halves.swapaxes(1, 2).reshape(columns, -1)
+    zeros = blobs[:, 4].reshape(columns, -1) if has_zeros else 8
+    packed = codes[:, ::2] | codes[:, 1::2] << 4
+    weights = op.knowledge.arranger.weights(packed, scales, zeros, 4, _BLOB_SIZE, depth)
+    return weights.product(expected(op[0], (*op.shape[:-1], depth)), in_bytes=False)
+
+
+@converts(MICROSOFT + "MatMulBnb4")
+def _code_book_matmul(op: OnnxNode) -> Node:
+    """Its codes are not evenly spaced, so the weights become floats when compiling."""
+    op.attr("training_mode")
+    only(op, transB=1)
+    check_choice("quant_type", kind := op.attr("quant_type"), range(len(_CODE_BOOKS)))
+    check_ints("N and K", shape := (op.attr("N"), op.attr("K")), 2, 1)
+    size, count = _format(op, None)[1], prod(shape)
+    pairs = unpacked(_rows(op, 1, "B", -(-count // 2), 1), 4, 2)
+    scales = _rows(op, 2, "absmax", 1, -(-count // size))[0].repeat(min(size, count))[:count]
+    values = np.float32(_CODE_BOOKS[kind])[pairs[:, ::-1].reshape(-1)[:count]] * scales
+    return matrix_product(op[0], op.like(values.reshape(shape).T))
 
 
 @converts(MICROSOFT + "GatherBlockQuantized")

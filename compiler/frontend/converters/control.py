@@ -24,7 +24,7 @@ from tunewell.compiler.tir.index import Dim, Symbol, fresh_size, symbols
 # state and the rows.
 _Step: TypeAlias = Callable[[Node, Sequence[Node], dict[Node, Var]], Sequence[Node]]
 
-_TRUE = Constant(np.array(True))
+TRUE = Constant(np.array(True))
 _MAX_SCAN_BATCH = 64
 _ONE_SIZE = TensorType((), "int64"), TensorType((1,), "int64")
 
@@ -85,7 +85,7 @@ def _loop(op: OnnxNode) -> Sequence[Node]:
 
     def step(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
         own = (
-            call("reshape", x, shape=(1,) * n) for x, n in zip((number, _TRUE), ranks, strict=False)
+            call("reshape", x, shape=(1,) * n) for x, n in zip((number, TRUE), ranks, strict=False)
         )
         go_on, *results = op.subgraph(body, [*own, *state], captured)
         # ONNX's text ignores this after a count alone. ONNX Runtime does not, and `break` needs it.
@@ -94,7 +94,7 @@ def _loop(op: OnnxNode) -> Sequence[Node]:
     first = [op[n] for n in range(2, len(op.inputs))]
     if any(isinstance(each, Tuple) for each in first):
         return _with_sequences(op, count, first, step)
-    return _repeated(op, count, first, step)
+    return repeated(op, count, first, step)
 
 
 TAKE_SEQUENCES.add("Loop")
@@ -133,10 +133,10 @@ def _with_sequences(op: OnnxNode, count: Node, first: Sequence[Node], step: _Ste
 
     empty: dict[int, Ragged] = {}
     if fixed:
-        _repeated(op, count, _flat(first), trial)
+        repeated(op, count, _flat(first), trial)
     for n, sequence in fixed.items():
         forms[n] = as_ragged(sequence, empty.get(n))
-    return regrouped(_repeated(op, count, _flat(forms), carried))
+    return regrouped(repeated(op, count, _flat(forms), carried))
 
 
 def _flat(values: Sequence[Node]) -> list[Node]:
@@ -193,13 +193,11 @@ def _single_scan(op: OnnxNode) -> list[Node]:
         sources[n] = call("slice", x, axis=0, step=-1) if backwards else x
 
     def step(number: Node, state: Sequence[Node], captured: dict[Node, Var]) -> Sequence[Node]:
-        rows = [
-            call("gather", captured.setdefault(x, Var("rows", x.type)), number) for x in sources
-        ]
-        return _TRUE, *op.subgraph(body, [*state, *rows], captured)
+        rows = [call("gather", inside(x, captured), number) for x in sources]
+        return TRUE, *op.subgraph(body, [*state, *rows], captured)
 
     count = picked(call("shape_of", sources[0]), 0, 0)
-    results = _repeated(op, op.knowledge.settled(count), first, step)
+    results = repeated(op, op.knowledge.settled(count), first, step)
     stacks = results[len(first) :]
     ways = (_each(op, f"scan_output_{name}", len(stacks)) for name in ("axes", "directions"))
     for n, (x, axis, backwards) in enumerate(zip(stacks, *ways, strict=True), len(first)):
@@ -209,7 +207,12 @@ def _single_scan(op: OnnxNode) -> list[Node]:
     return results
 
 
-def _repeated(op: OnnxNode, count: Node, first: Sequence[Node], step: _Step) -> list[Node]:
+def inside(x: Node, captured: dict[Node, Var]) -> Node:
+    """A value from outside a loop, as its step reads it."""
+    return x if isinstance(x, Constant) else captured.setdefault(x, Var("outer", x.type))
+
+
+def repeated(op: OnnxNode, count: Node, first: Sequence[Node], step: _Step) -> list[Node]:
     """A state's size becomes a symbol as soon as a step changes it, until none changes more."""
     types, trips = list(map(tensor_type, first)), fresh_size(f"{op.name}.steps")
     found = symbols([trips])

@@ -13,7 +13,7 @@ from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
-from tunewell.compiler.ops.checks import check_broadcasts_to, check_choice
+from tunewell.compiler.ops.checks import Shape, check_broadcasts_to, check_choice
 
 _EPSILON = 1e-12
 # The activations that a layer may end in, with their attributes' defaults in order.
@@ -33,6 +33,18 @@ def check_inputs(op: OnnxNode, count: int, *unsupported: str) -> None:
     for n in filter(op.optional, range(count, len(op.inputs))):
         name = repr(unsupported[n - count]) if n - count < len(unsupported) else n
         raise Error(f"its input {name} is not supported; export the model without that")
+
+
+def only(op: OnnxNode, **values: object) -> None:
+    for name, value in values.items():
+        if (given := op.attr(name, value)) != value:
+            raise Error(f"a {name} of {given!r} is not supported; export the model without that")
+
+
+def ranked(x: Node, rank: int, name: str) -> Shape:
+    if len(shape_of(x)) != rank:
+        raise Error(f"its {name} must have {rank} dimensions, not {x.type}; export it that way")
+    return shape_of(x)
 
 
 def plus(x: Node, term: Node | None) -> Node:

@@ -26,7 +26,7 @@ from tunewell.compiler.frontend.converters.attention import (
     soft_capped,
     split_heads,
 )
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, plus, ranked
 from tunewell.compiler.frontend.converters.norms import rms_norm
 from tunewell.compiler.frontend.converters.ordering import counted
 from tunewell.compiler.frontend.converters.quantised import product_to_float
@@ -41,18 +41,6 @@ from tunewell.compiler.tir.index import Dim
 
 _add, _subtract = partial(call, "add"), partial(call, "subtract")
 _less, _where = partial(call, "less"), partial(call, "where")
-
-
-def _only(op: OnnxNode, **values: object) -> None:
-    for name, value in values.items():
-        if (given := op.attr(name, value)) != value:
-            raise Error(f"a {name} of {given!r} is not supported; export the model without that")
-
-
-def _ranked(x: Node, rank: int, name: str) -> Shape:
-    if len(shape_of(x)) != rank:
-        raise Error(f"its {name} must have {rank} dimensions, not {x.type}; export it that way")
-    return shape_of(x)
 
 
 def _parts(x: Node, widths: Sequence[Dim]) -> list[Node]:
@@ -116,12 +104,12 @@ def _attended(
 def _self_attention(
     op: OnnxNode, projected: Node, mask: Node | None, past: Node | None, bias: Node | None
 ) -> list[Node | None]:
-    _only(op, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
-    heads, width = op.attr("num_heads"), _ranked(projected, 3, "input")[-1]
+    only(op, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
+    heads, width = op.attr("num_heads"), ranked(projected, 3, "input")[-1]
     if len(widths := op.attr("qkv_hidden_sizes") or [width // 3] * 3) != 3:
         raise Error(f"it needs three qkv_hidden_sizes, not {widths}; export the model again")
     q, k, v = (split_heads(part, heads) for part in _parts(projected, widths))
-    before = _ranked(past, 5, "past")[3] if past else 0
+    before = ranked(past, 5, "past")[3] if past else 0
     if past:
         k, v = (call("concat", picked(past, 0, n), x, axis=2) for n, x in enumerate((k, v)))
     stacked = [call("reshape", x, shape=(1, *shape_of(x))) for x in (k, v)]
@@ -148,11 +136,11 @@ def _multi_head_attention(op: OnnxNode) -> list[Node]:
     check_inputs(op, 8, "past_sequence_length", "cache_indirection")
     if not (op.optional(1) and op.optional(2)):
         raise Error("a packed query or key is not supported; export it with three inputs")
-    heads, width = op.attr("num_heads"), _ranked(op[0], 3, "query")[-1]
+    heads, width = op.attr("num_heads"), ranked(op[0], 3, "query")[-1]
     q, k, v = op[0], op[1], op[2]
     is_split = len(shape_of(k)) == 4  # Then the keys and values already have their bias.
     if bias := op.optional(3):
-        biases = _parts(bias, [width, width, _ranked(bias, 1, "bias")[0] - 2 * width])
+        biases = _parts(bias, [width, width, ranked(bias, 1, "bias")[0] - 2 * width])
         q = plus(q, biases[0])
         k, v = (k, v) if is_split else map(plus, (k, v), biases[1:])
     k, v = (x if is_split else split_heads(x, heads) for x in (k, v))
@@ -160,16 +148,16 @@ def _multi_head_attention(op: OnnxNode) -> list[Node]:
     if op.optional(6) or op.optional(7):
         if is_split:
             raise Error("a past does not go with keys that are split into heads; export it again")
-        before = _ranked(op[6], 4, "past_key")[2]
+        before = ranked(op[6], 4, "past_key")[2]
         k, v = call("concat", op[6], k, axis=2), call("concat", op[7], v, axis=2)
     return [_attended(op, split_heads(q, heads), k, v, before, *map(op.optional, (4, 5))), k, v]
 
 
 def _angles(places: Node, *caches: Node) -> list[Node]:
     """The rows for `[batch, sequence]` places, shaped to broadcast over the heads."""
-    batch, length = _ranked(places, 2, "position_ids")
+    batch, length = ranked(places, 2, "position_ids")
     for cache in caches:
-        _ranked(cache, 2, "cache of angles")
+        ranked(cache, 2, "cache of angles")
     rows = (table_rows(cache, places) for cache in caches)
     return [call("reshape", x, shape=(batch, 1, length, shape_of(x)[-1])) for x in rows]
 
@@ -177,12 +165,12 @@ def _angles(places: Node, *caches: Node) -> list[Node]:
 @converts(MICROSOFT + "RotaryEmbedding")
 def _rotary_embedding(op: OnnxNode) -> Node:
     check_inputs(op, 4)
-    _only(op, is_packed_batching=0, scale=1)
-    half = _ranked(op[2], 2, "cos_cache")[1]
+    only(op, is_packed_batching=0, scale=1)
+    half = ranked(op[2], 2, "cos_cache")[1]
     heads, turned = op.attr("num_heads"), op.attr("rotary_embedding_dim")
     x = op[0]
     if len(op.shape) != 4:
-        width = _ranked(x, 3, "input")[2]
+        width = ranked(x, 3, "input")[2]
         if not heads and not turned and isinstance(width, int) and isinstance(half, int) and half:
             heads = width // (2 * half)
         x = split_heads(x, heads)
@@ -204,7 +192,7 @@ def _cache(past: Node | None, new: Node, starts: Node, at: Node, faulty: Node) -
     A `faulty` sequence, whose length does not fit the cache, fails the run.
     """
     batch, heads, length, size = shape_of(new)
-    before = _ranked(past, 4, "past")[2] if past else 0
+    before = ranked(past, 4, "past")[2] if past else 0
     zeros = call("broadcast_to", number(0, tensor_type(new).dtype), shape=(batch, heads, 1, size))
     joined = call("concat", *([past] if past else []), new, zeros, axis=2)
     fresh = _add(call("minimum", _subtract(at, starts), integer(length)), integer(before))
@@ -219,10 +207,10 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     """Its caches may be longer than what they hold, and each sequence has a length of its own."""
     check_inputs(replace(op, inputs=op.inputs[:14]), 12, "k_scale", "v_scale")
     check_inputs(op, 16, "query_seqlens")
-    _only(op, causal=1, qk_output=0, kv_cache_bit_width=0)
-    _only(op, k_quant_type="NONE", v_quant_type="NONE")
+    only(op, causal=1, qk_output=0, kv_cache_bit_width=0)
+    only(op, k_quant_type="NONE", v_quant_type="NONE")
     heads, shared = op.attr("num_heads", 0), op.attr("kv_num_heads", 0)
-    batch, length, width = _ranked(op[0], 3, "query")
+    batch, length, width = ranked(op[0], 3, "query")
     if not 0 < shared <= heads or heads % shared:
         raise Error(f"{heads} heads do not share {shared} keys evenly; export the model again")
     counts = heads, shared, shared
@@ -233,7 +221,7 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     q, k, v = map(split_heads, parts, counts)
     k, v = (expected(x, (batch, shared, *shape_of(q)[2:])) for x in (k, v))
     q, k = _normed(op, q, k)
-    before = _ranked(op[3], 4, "past_key")[2] if op.optional(3) else 0
+    before = ranked(op[3], 4, "past_key")[2] if op.optional(3) else 0
     window, slides = op.attr("local_window_size", -1), op.attr("sliding_window_cache")
     if window == 0:
         raise Error("a local_window_size of 0 hides every key; export the model again")
@@ -273,7 +261,7 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     key = counted(op, call("maximum", total, integer(before)))
     k, v = caches(spread(key, 2, 4))
     seen, bias = _in_window(window, _subtract(query, key)), op.optional(10)
-    if bias and _ranked(bias, 4, "attention_bias")[3] != shape_of(k)[2]:
+    if bias and ranked(bias, 4, "attention_bias")[3] != shape_of(k)[2]:
         bias = call("gather", bias, _where(_less(key, total), key, integer(0)), axis=3)
     return [_grouped_attention(op, q, k, v, seen, bias), k, v]
 

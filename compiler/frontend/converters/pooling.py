@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from math import prod
 
+import numpy as np
+
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import channels_first, channels_last
+from tunewell.compiler.frontend.building import channels_first, channels_last, expected, with_number
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
+from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.frontend.windows import pool_window, sliding_window, transposed_window
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
@@ -23,6 +26,32 @@ def _max_pool(op: OnnxNode) -> list[Node]:
     window.pop("partial", None)
     maxima = call("max_pool", op[0], **window)
     return [maxima, call("max_pool_positions", op[0], column_major=column_major, **window)]
+
+
+@converts(MICROSOFT + "MaxpoolWithMask")
+def _masked_max_pool(op: OnnxNode) -> Node:
+    """Each row of a window ends at the mask's first 0, unless that is an image's first pixel."""
+    op.attr("storage_order")
+    window = sliding_window(op, kernel := op.attr("kernel_shape", ()))[0]
+    if not kernel or shape_of(op[1])[:2] != (1, 1):
+        raise Error(f"it takes one mask for all images and channels, not {op[1].type}")
+    mask, lowest = expected(op[1], (1, 1, *op.shape[2:])), float(np.finfo("float32").min)
+    is_open = with_number("not_equal", mask, 0)
+    if len(kernel) > 1:
+        places = call("reshape", call("arange", count=prod(op.shape[2:])), shape=shape_of(mask))
+        is_open = call("logical_or", is_open, with_number("equal", places, 0))
+
+    def rows(x: Node, border: float) -> Node:
+        *outer, length = shape_of(x)
+        lines = call("reshape", x, shape=(prod(outer), length, 1))
+        lines = call("pad", lines, pads=[(0, 0), window["pads"][-1], (0, 0)], value=border)
+        frames = call("frames", lines, length=kernel[-1], step=window["strides"][-1])
+        return call("reshape", frames, shape=(*outer, *shape_of(frames)[1:3]))
+
+    counts = call("cumprod", rows(call("cast", is_open, dtype="int32"), 1), axis=-1)
+    values = call("where", with_number("equal", counts, 1), rows(op[0], lowest), op.like(lowest))
+    others = {"strides": [*window["strides"][:-1], 1], "pads": [*window["pads"][:-1], (0, 0)]}
+    return call("max_pool", call("max", values, axes=[-1]), kernel=[*kernel[:-1], 1], **others)
 
 
 @converts("MaxUnpool")

@@ -18,7 +18,7 @@ from tunewell.compiler.ops.recurrent import ACTIVATIONS, CELLS, Activation
 from tunewell.compiler.passes.integer_layers import BYTES, as_bytes, folded, integer_matmul
 from tunewell.compiler.tir.index import Dim
 
-_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
 def _activations(op: OnnxNode, cell: str, ways: int) -> list[list[Activation]]:
@@ -111,10 +111,10 @@ def _layer(cell: str, products: Callable[..., _Products], op: OnnxNode) -> list[
     def batch_second(node: Node) -> Node:
         return call("transpose", node, order=(1, 0, 2)) if batch_first else node
 
-    check_choice("the direction", direction := op.attr("direction", "forward"), list(_BACKWARDS))
+    check_choice("the direction", direction := op.attr("direction", "forward"), list(BACKWARDS))
     if any(len(shape_of(op[n])) != 3 for n in range(3)):
         raise Error("its inputs X, W and R must have three dimensions")
-    x, ways = batch_second(op[0]), len(_BACKWARDS[direction])
+    x, ways = batch_second(op[0]), len(BACKWARDS[direction])
     projected, weights, extra = products(op, x, ways, CELLS[cell].gates)
     (steps, batch, _), units = shape_of(x), shape_of(weights)[1]
     same_size(op.attr("hidden_size", units), units)
@@ -145,7 +145,7 @@ def _layer(cell: str, products: Callable[..., _Products], op: OnnxNode) -> list[
         *given.values(),
         cell=cell,
         given=list(given),
-        backwards=_BACKWARDS[direction],
+        backwards=BACKWARDS[direction],
         activations=_activations(op, cell, ways),
         clip=op.attr("clip"),
         coupled=bool(op.attr("input_forget")),

@@ -4,6 +4,7 @@ If every size is fixed, one call writes the results. Otherwise a first call runs
 its results' shapes, and a second fetches the results once there is memory for them.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,7 +21,7 @@ from tunewell.compiler.graph.nodes import Call, Constant, Function, Node, Projec
 from tunewell.compiler.graph.registry import Kind, Operator
 from tunewell.compiler.graph.types import TensorType, TupleType
 from tunewell.compiler.ops import call
-from tunewell.compiler.runtime.onnxruntime import FETCH, KEEP, open_session
+from tunewell.compiler.runtime.onnxruntime import FETCH, KEEP, SOURCES, open_session
 from tunewell.compiler.tir.index import Dim, fresh_size
 
 _IR_VERSION = 10
@@ -141,5 +142,16 @@ def _outside(
 
 
 def foreign_model(kernel: Function) -> bytes | None:
-    """The model of a kernel that is one foreign call."""
-    return kernel.body.attrs.get("onnx") if isinstance(kernel.body, Call) else None
+    """The model of a kernel that is one foreign call. A kernel takes each value once, and no scalar
+    constant, so the model may have to say where each of the call's arguments is."""
+    if not (isinstance(body := kernel.body, Call) and "onnx" in body.attrs):
+        return None
+    if body.args == kernel.params:
+        return bytes(body.attrs["onnx"])
+    model = onnx.load_from_string(body.attrs["onnx"])
+    sources = [
+        arg.data.tobytes().hex() if isinstance(arg, Constant) else kernel.params.index(arg)
+        for arg in body.args
+    ]
+    helper.set_model_props(model, {SOURCES: json.dumps(sources)})
+    return bytes(model.SerializeToString())

@@ -106,9 +106,23 @@ def test_an_input_that_is_too_long_is_named():
 def test_the_fallback_takes_dynamic_and_data_dependent_shapes():
     m = Dynamic(domains={"com.microsoft": 1})
     x, y = m.input("n", "k"), m.input("n", 2, 6, 6)
-    path = m.DynamicTimeWarping(m.Abs(x), domain="com.microsoft")
+    gated = m.GatedAdd(x, x, m.ReduceMax(x, ints(1)), domain="com.microsoft")
     boxes = m.Expand(np.float32([0.1, 0.2, 0.9, 0.7]), m.Concat(m.size(y, 0), ints(4), axis=0))
     which = m.Cast(m.Range(np.int64(0), m.Squeeze(m.size(y, 0)), np.int64(1)), to=6)
-    crops = m.CropAndResize(y, boxes, which, np.int32([3, 2]), domain="com.microsoft")
-    outputs = m.Mul(path, np.int32(2)), m.Relu(crops)
-    m.check(outputs, every(n=(2, 5), k=(3, 8)), external=["onnxruntime"])
+    size = m.Add(m.Cast(m.ArgMax(m.Gather(x, ints(0, 1)), axis=1, keepdims=0), to=6), np.int32(1))
+    crops = m.CropAndResize(y, boxes, which, size, domain="com.microsoft")
+    outputs = m.Neg(gated), m.Relu(crops)
+    program = m.check(outputs, every(n=(2, 5), k=(3, 8)), external=["onnxruntime"])
+    assert sum(kernel["schedule"] == "external" for kernel in program.report["kernels"]) == 2 * 2
+
+
+@pytest.mark.parametrize("rows", [3, "n"])
+def test_the_fallback_takes_one_value_twice(rows):
+    m = Dynamic(domains={"com.microsoft": 1})
+    x, gate = m.input(rows, 4), m.input(rows, 1)
+    twins = [
+        m.GatedAdd(*pair, gate, domain="com.microsoft") for pair in ((x, x), (m.Abs(x), m.Abs(x)))
+    ]
+    scale = m.ReduceMean(m.Exp(np.zeros(5000, "float32")), keepdims=0)  # A pass folds it.
+    outputs = [*twins, m.ScaledSiLU(x, scale, domain="com.microsoft")]
+    m.check(outputs, [{"n": 2}], external=["onnxruntime"])

@@ -53,20 +53,28 @@ def _product(
 
         return te.compute(result, plain, "matmul")
 
+    evened = te.compute(x.shape, lambda *i: even(i), "evened")
     # Sizes are in the order of their bits, which are quicker to compare.
-    bits = reduced(te.max, lambda i: abs(even(i)).view("int32"), x.shape, last, "peak_bits")
+    bits = reduced(te.max, lambda i: abs(evened[*i]).view("int32"), x.shape, last, "peak_bits")
     peaks = te.compute(rows, lambda *i: bits[i].view("float32"), "peaks")
     factors = te.compute(rows, lambda *i: _PEAK / te.maximum(peaks[i], _LEAST_PEAK), "factors")
-    # An odd number of lines spreads the rows over the cache's sets, and has room for one more step.
-    pitch = (whole // _LINE + 1 | 1) * _LINE
-    a = te.compute(
-        (*rows, pitch), lambda *i: te.select(i[-1] < depth, even(i) * factors[i[:-1]], 0), "scaled"
-    )
+
+    def scaled(i: Sequence[Value], further: int = 0) -> Any:
+        return evened[*i[:-1], i[-1] + further] * factors[*i[:-1]]
 
     def neighbours(i: Sequence[Value]) -> Any:
-        return a[*i] * steps[1, i[-1]] * a[*i[:-1], i[-1] + 1]
+        return scaled(i) * steps[1, i[-1]] * scaled(i, 1)
 
-    own = reduced(te.sum, neighbours, (*rows, whole), last, "row_terms")
+    own = reduced(te.sum, neighbours, (*rows, depth - 1), last, "row_terms")
+    # A row ends in its own terms and its peak, so that one loop over the rows makes all of that.
+    # An odd number of lines spreads the rows over the cache's sets.
+    pitch = ((whole + 1) // _LINE + 1 | 1) * _LINE
+
+    def prepared(*i: Value) -> Any:
+        ending = te.select(i[-1] < pitch - 1, own[i[:-1]], peaks[i[:-1]])
+        return te.select(i[-1] < depth, scaled(i), te.select(i[-1] < whole, 0, ending))
+
+    a = te.compute((*rows, pitch), prepared, "scaled")
     g = te.reduce_axis(whole // STEPS, "k")
 
     def step(*i: Value) -> Any:
@@ -75,8 +83,8 @@ def _product(
         return te.sum((a0 + b1) * (a1 + b0) + a2 * b2, g)
 
     def product(*i: Value) -> Any:
-        terms = (sums[i] - own[i[:-1]] - columns[1, i[-1]]) * columns[0, i[-1]]
-        return terms * (peaks[i[:-1]] * (1 / _PEAK))
+        terms = (sums[i] - a[*i[:-1], pitch - 2] - columns[1, i[-1]]) * columns[0, i[-1]]
+        return terms * (a[*i[:-1], pitch - 1] * (1 / _PEAK))
 
     sums = te.compute(result, step, "sums")
     return te.compute(result, product, "matmul")
@@ -104,21 +112,22 @@ def _uneven(result: Shape, x: Tensor, steps: Tensor) -> Any:
     rest, as in a one-hot row: small weights for those would leave a result below the error."""
     rows, every, last = x.shape[:-1], range(len(x.shape) - 1), [len(x.shape) - 1]
 
-    def bits(i: Sequence[Value]) -> Any:
-        return abs(x[*i] * steps[0, i[-1]]).view("int32")
+    bits = te.compute(x.shape, lambda *i: abs(x[i] * steps[0, i[-1]]).view("int32"), "sizes")
 
-    def capped(i: Sequence[Value]) -> Any:
-        cap = peak[*i[:-1]].view("float32") * _CAP
-        return te.minimum(bits(i), cap.view("int32")).view("float32")
+    def share(i: Sequence[Value]) -> Any:
+        cap = (peaks[*i[:-1]] * _CAP).view("int32")
+        return te.minimum(bits[*i], cap).view("float32") * factors[*i[:-1]] + spare[*i[:-1]]
 
-    peak = reduced(te.max, bits, x.shape, last, "peak")
-    bulk = reduced(te.sum, capped, x.shape, last, "bulk")
+    def bounded(*i: Value) -> Any:
+        return te.select(peak[i].view("float32") < _HUGE, peak[i].view("float32"), 0)
 
-    def is_uneven(*i: Value) -> Any:
-        largest = peak[i].view("float32")
-        return ~((bulk[i] >= largest * _LEAST_BULK) & (largest < _HUGE))
-
-    uneven = te.compute(rows, is_uneven, "rows")
+    # Only the sum reads the peaks, so that one loop over the rows takes both. Zeros are even.
+    peak = reduced(te.max, lambda i: bits[*i], x.shape, last, "peak")
+    peaks = te.compute(rows, bounded, "peaks")
+    factors = te.compute(rows, lambda *i: 1 / te.maximum(peaks[i], _LEAST_PEAK), "factors")
+    spare = te.compute(rows, lambda *i: (peak[i] < 1).astype("float32"), "is_zero")
+    bulk = reduced(te.sum, share, x.shape, last, "bulk")
+    uneven = te.compute(rows, lambda *i: bulk[i] < _LEAST_BULK, "rows")
     return (
         te.compute(result, lambda *i: uneven[i[:-1]], "uneven"),
         reduced(te.max, lambda i: uneven[*i], rows, every, "any_uneven"),

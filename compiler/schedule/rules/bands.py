@@ -134,6 +134,7 @@ def _panel_sizes(
     sizes = [n * ctx.lanes(stage) for n in (4, 2, 3, 1, 8) if n * ctx.lanes(stage) < extent]
     if extent < 16 * ctx.lanes(stage):
         sizes.sort(key=lambda size: size * 4 > extent)
+    narrowest = ctx.lanes(stage) * (1 if ctx.target.vector_bytes == 64 else 2)
     # A narrower panel costs less than a band more, which reads the weights again.
-    sizes.sort(key=lambda size: size * ctx.target.threads > extent and size != 2 * ctx.lanes(stage))
+    sizes.sort(key=lambda size: size * ctx.target.threads > extent and size != narrowest)
     return [*sizes, extent] if streaming else [extent, *sizes]

@@ -143,7 +143,8 @@ def _schedule_along(ctx: RuleContext, stage: Stage, axis: int) -> None:
         partial = sch.rfactor(stage, axis, min(width, extent) if fixed else width)
     elif extent > MAX_VECTOR_EXTENT:
         partial = sch.rfactor(stage, axis, lanes)
-    place(ctx, stage)
+    if not _would_run_alone(ctx, stage, points(block)):
+        place(ctx, stage)
     ctx.parallelize(stage, stage.loops[:-1], points(block))
     sch.vectorize(stage.loops[-1])
     if partial:
@@ -154,3 +155,15 @@ def _schedule_along(ctx: RuleContext, stage: Stage, axis: int) -> None:
         lane, *reducing = partial.loops[len(block.axes) :]
         sch.reorder([*reducing, lane])
         sch.vectorize(lane)
+
+
+def _would_run_alone(ctx: RuleContext, stage: Stage, work: int) -> bool:
+    """Whether many rows are worth sharing out, and their few results go to loops of one thread."""
+    loops = [loop for each in ctx.state.consumers(stage) for loop in ctx.state.around(each)]
+    return (
+        ctx.target.threads > 1
+        and not stage.block.time
+        and work >= PART_POINTS
+        and stage.block.writes[0].size >= ctx.threads
+        and not any(loop.kind == "parallel" for loop in loops)
+    )

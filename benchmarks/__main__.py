@@ -16,6 +16,7 @@ from benchmarks import (
     published,
     results,
     scaling,
+    short_tunes,
     start_up,
     tables,
 )
@@ -30,6 +31,7 @@ BENCHMARKS: dict[str, Callable[[str, Options], Iterator[Row]]] = {
     **dict.fromkeys(decoding.CASES, decoding.measure),
     **dict.fromkeys(published.CASES, packages.measure),
     **dict.fromkeys(budgets.CASES, budgets.measure),
+    **dict.fromkeys(short_tunes.CASES, short_tunes.measure),
     "halves": halves.measure,
     "scaling": scaling.measure,
     "start-up": start_up.measure,

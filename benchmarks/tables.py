@@ -44,11 +44,25 @@ def _budgets(row: Row) -> dict[str, str]:
         "Model": row["name"],
         "Threads": str(row["threads"]),
         "Beside the faster peer": f"{row['speedup']:.2f}x",
-        "Tunewell, ms": f"{row['ms']['tunewell']:.1f}",
+        "Tunewell, ms": f"{row['ms']:.1f}",
         "Budget": str(row["budget"]),
         "Error": str(row["error"]),
         "Unseen error": str(row["unseen"]),
         "Tuning, s": f"{row['seconds']:.0f}" if row["seconds"] else "",
+    }
+
+
+def _short_tunes(row: Row) -> dict[str, str]:
+    shares, reported = row["shares"], dict.fromkeys(f"{x:.2f}" for x in row["reported"])
+    return {
+        "Model": row["name"],
+        "Threads": str(row["threads"]),
+        "15 s: kernels left": str(row["untuned"]),
+        "15 s: whole call, s": f"{row['took']:.1f}",
+        "20 s": f"{shares['short']:.0%}",
+        "10 s after a related model": f"{shares['after']:.0%}",
+        "Long tune, s": f"{row['seconds']:.0f}",
+        "Reported over `bench`": " to ".join(reported),
     }
 
 
@@ -171,6 +185,7 @@ TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "models": ("models", _models),
     "int8": ("models", _int8),
     "budgets": ("budgets", _budgets),
+    "short-tunes": ("short-tunes", _short_tunes),
     "costs": ("models", _costs),
     "dynamic": ("dynamic", _dynamic),
     "packages": ("packages", _packages),

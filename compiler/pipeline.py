@@ -62,7 +62,6 @@ def prepare(
     external: bool = False,
     precision: str = EXACT,
     generate: bool = False,
-    sampled: Sampled = (),
 ) -> Plan:
     """Load, simplify, and propose kernels. A plan stays as it is.
 
@@ -70,7 +69,7 @@ def prepare(
     """
     if isinstance(model, Plan):
         return model
-    return replace(load(model, dims, shapes, external, precision, generate), sampled=sampled).plan()
+    return load(model, dims, shapes, external, precision, generate).plan()
 
 
 @dataclass(frozen=True, slots=True)

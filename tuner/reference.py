@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tunewell.compiler.building.wire import decode_code, encode_code
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.dtypes import FLOATS, HALVES, Array, computed_as
 from tunewell.compiler.errors import Error
@@ -12,6 +13,7 @@ from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
 from tunewell.compiler.schedule.generate import unscheduled
 from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir.expr import Cast, walk
+from tunewell.compiler.tir.hashing import exact_hash
 from tunewell.compiler.tir.nodes import Function
 from tunewell.tuner.inputs import draws
 
@@ -20,6 +22,7 @@ TOLERANCE = 1e-4
 _NEAR_HALVES = 0.01
 _HALF_TOLERANCE = 2**-7
 _HEAVY_FLOPS = 10**8  # From here on, LLVM's vectoriser saves more time than it takes.
+_code: dict[tuple[str, Target, bool], bytes] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +94,12 @@ def compute_reference(workload: Function, target: Target) -> Reference:
 
 
 def _load(workload: Function, target: Target) -> LoadedKernel:
-    scalar, is_heavy = unscheduled(workload).function, workload.flops > _HEAVY_FLOPS
-    return LoadedKernel(build_kernel(scalar, target, vectorise=is_heavy), 1)
+    """A dynamic workload's sizes share their code."""
+    key = exact_hash(workload), target, workload.flops > _HEAVY_FLOPS
+    if key not in _code:
+        scalar = build_kernel(unscheduled(workload).function, target, vectorise=key[-1])
+        _code[key] = encode_code(scalar, workload.symbols)
+    return LoadedKernel(decode_code(_code[key], workload.symbols), 1)
 
 
 def _empty_outputs(workload: Function) -> list[Array]:

@@ -47,7 +47,7 @@ class Budget:
 
     @property
     def last_moment(self) -> float:
-        """Comparisons may run on until then, which is half the overrun that a caller is told of."""
+        """Work that must end may go on until then: half the overrun that a caller is told of."""
         return self.deadline + 0.05 * self.seconds + 2.5
 
 
@@ -73,6 +73,9 @@ class Session:
         except KeyboardInterrupt:
             self._report("search")  # The batch that was cut short has been committed too.
             raise
+        self.trials.builder.keep(
+            (k.workload, e.built) for k in self.states for e in k.incumbents if e.built
+        )
         return TuneResult(
             trials=self.trials.count,
             failed=self.trials.failed,
@@ -84,13 +87,16 @@ class Session:
         )
 
     def _try_defaults(self) -> None:
-        """Kernels with no record come first: those that the model would use now, heaviest first."""
+        """Kernels with no record come first: those that the model would use now, heaviest first.
+        For those, the tune may run over."""
         waiting = sorted(
             self.states, key=lambda k: (bool(k.best), not k.count, -k.weight * k.seconds)
         )
-        deadline = self.budget.deadline
-        while waiting and (size := self._room(BATCH)):
+        needed = {state for state in waiting if state.count and not state.best}
+        while waiting and (size := self._room(min(len(needed) or BATCH, BATCH))):
             group, waiting = waiting[:size], waiting[size:]
+            deadline = self.budget.last_moment if needed else self.budget.deadline
+            needed.difference_update(group)
             with self._batch("search", group, deadline) as records:
                 defaults: list[tuple[TaskState, Overrides]] = [(state, {}) for state in group]
                 for state, build in self.trials.attempt(defaults, records, deadline):
@@ -98,12 +104,9 @@ class Session:
                         state.set_default(build)
                     elif isinstance(build, Rejected):
                         warn(state, f"has no default schedule: {build.reason}")
-                self._note_limits(group)
-
-    def _note_limits(self, states: Sequence[TaskState]) -> None:
-        limits = self.trials.runner.limits(self.budget.deadline)
-        for state in states:
-            state.limit = limits.seconds(state.workload)
+                limits = self.trials.runner.limits(deadline)
+                for state in group:
+                    state.limit = limits.seconds(state.workload)
 
     def _try_similar(self) -> None:
         """Each kernel tries the best trace of the most similar workload in the database."""

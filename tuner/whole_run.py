@@ -2,10 +2,8 @@
 
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -18,18 +16,18 @@ from tunewell.compiler.lockfile.file import Lock
 from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import compile_and_lock, for_target
 from tunewell.compiler.program import Program
-from tunewell.compiler.records.lookup import best_records
-from tunewell.compiler.records.record import Evidence, Record, new_record
-from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.records.store import Store
+from tunewell.compiler.runtime.inputs import made_up_inputs
 from tunewell.compiler.samples.errors import relative_error
 from tunewell.compiler.samples.sizes import Sample, typical_samples
 from tunewell.compiler.system.process import OutOfTime
 from tunewell.compiler.target.target import Target
 from tunewell.database import MemoryStore
 from tunewell.database.store import Database
-from tunewell.tuner.comparison import beats, ratio
+from tunewell.tuner.comparison import ratio
 from tunewell.tuner.measuring_lock import MACHINE_LOCK, take_turn
 from tunewell.tuner.progress import Measured
+from tunewell.tuner.settling import Times, settle
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 20
 _RUNS, _TURN_SECONDS = 5, 0.03  # A turn ends after either.
@@ -43,11 +41,12 @@ class _Built(NamedTuple):
     lock: Lock
 
 
-class _Times(NamedTuple):
-    """For each round: that of the whole run, and each kernel's."""
+class _Case(NamedTuple):
+    """The `point` also has the sizes that data decides."""
 
-    whole: list[float]
-    kernels: list[list[float]]
+    dims: dict[str, int]
+    point: Mapping[str, int]
+    inputs: Sample
 
 
 def measure_whole(
@@ -56,68 +55,59 @@ def measure_whole(
     store: Database,
     samples: Sequence[Sample],
     seconds: float,
+    earlier: Store | None = None,
     lock: Path = MACHINE_LOCK,
 ) -> list[Measured]:
-    """The timing takes about `seconds`. Where a kernel of the untuned program is the faster one in
-    those runs, it gets a final record, so that later compiles take it."""
+    """The tuned program races that of the `earlier` records and then the untuned one, each for
+    about `seconds`. Their kernels that win within those runs get final records, so that later
+    compiles take them."""
     if plan.bodies and not samples:  # On made-up inputs, a loop may never end.
         return []
-    default, tuned = _build(plan, target, MemoryStore()), _build(plan, target, store)
-    if not (cases := list(_cases(plan, default.program, samples))):
+    tuned, own = _build(plan, target, store), for_target(plan, target)
+    if not (cases := list(_cases(plan, tuned.program, samples))):
         return []
-    for _, inputs in cases:
-        _check(tuned.program, default.program, inputs)
 
-    def raced(ours: _Built, share: float) -> list[tuple[_Times, _Times]]:
+    def raced(rival: _Built, share: float) -> list[tuple[Times, Times]]:
         with take_turn(lock, time.monotonic() + _WAIT_SECONDS, lambda: None):
-            return [_race(ours, default, x, seconds * share / len(cases)) for _, x in cases]
+            return [_race(tuned, rival, c.inputs, seconds * share / len(cases)) for c in cases]
 
     try:
-        times, is_plain = raced(tuned, 1), not (cases[0][0] or plan.bodies)
-        if is_plain and _settled(for_target(plan, target), store, tuned, default, *times[0]):
-            times = raced(_build(plan, target, store), 1 / 2)
+        for records in [*filter(None, [earlier]), MemoryStore()]:
+            rival = _build(plan, target, records)
+            times = raced(rival, 1)
+            if not plan.bodies and settle(own, store, [c.point for c in cases], times):
+                tuned, times = _build(plan, target, store), []
+        times = times or raced(rival, 1 / 2)
     except OutOfTime:  # Another tune kept the machine.
         return []
+    for case in cases:
+        _check(tuned.program, rival.program, case.inputs)
     return [
         # Both are taken at one speed of the machine.
-        Measured(dims, median(ours.whole), median(ours.whole) * ratio(usual.whole, ours.whole))
-        for (dims, _), (ours, usual) in zip(cases, times, strict=True)
+        Measured(case.dims, median(ours.whole), median(ours.whole) * ratio(usual.whole, ours.whole))
+        for case, (ours, usual) in zip(cases, times, strict=True)
     ]
 
 
-def _build(plan: Plan, target: Target, store: Database) -> _Built:
+def _build(plan: Plan, target: Target, store: Store) -> _Built:
     with warnings.catch_warnings(action="ignore"):  # The user's own compile will give them.
         executable, lock = compile_and_lock(plan, target, store, "default")
     return _Built(Program(executable), lock)
 
 
-def _cases(
-    plan: Plan, program: Program, samples: Sequence[Sample]
-) -> Iterator[tuple[dict[str, int], Sample]]:
+def _cases(plan: Plan, program: Program, samples: Sequence[Sample]) -> Iterator[_Case]:
     """For each tuned size, a sample of that size, or else made-up inputs if those run."""
     names = {size for spec in program.inputs for size in spec.shape if isinstance(size, str)}
     given = {_key(program._checker.check(each)[1]): each for each in typical_samples(samples)}
-    points = (
-        {name: n for name, n in point.items() if name in names} for point in plan.points.every
-    )
-    for key in dict.fromkeys(map(_key, points)):
-        with suppress(Error, MemoryError, KeyError):
-            program._run(inputs := given.get(key) or _made_up(program, dict(key)))
-            yield dict(key), inputs
+    points = {_key({n: p[n] for n in p if n in names}): p for p in plan.points.every}
+    for key, point in points.items():
+        with suppress(Error, KeyError):
+            program._run(inputs := given.get(key) or made_up_inputs(program.inputs, dict(key)))
+            yield _Case(dict(key), point, inputs)
 
 
 def _key(sizes: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
     return tuple(sorted(sizes.items()))
-
-
-def _made_up(program: Program, sizes: Mapping[str, int]) -> Sample:
-    """As `tunewell bench` makes them."""
-    rng = np.random.default_rng(0)
-    return {
-        spec.name: np.asarray(rng.random(shape)).astype(spec.dtype)
-        for spec in program.inputs
-        for shape in [[sizes[n] if isinstance(n, str) else n for n in spec.shape]]
-    }
 
 
 def _check(tuned: Program, default: Program, inputs: Sample) -> None:
@@ -137,9 +127,9 @@ def _check(tuned: Program, default: Program, inputs: Sample) -> None:
         )
 
 
-def _race(tuned: _Built, default: _Built, inputs: Sample, seconds: float) -> tuple[_Times, _Times]:
-    end, both = time.monotonic() + seconds, (_Times([], []), _Times([], []))
-    contenders = list(zip((tuned.program, default.program), both, strict=True))
+def _race(tuned: _Built, rival: _Built, inputs: Sample, seconds: float) -> tuple[Times, Times]:
+    end, both = time.monotonic() + seconds, (Times(tuned.lock, [], []), Times(rival.lock, [], []))
+    contenders = list(zip((tuned.program, rival.program), both, strict=True))
     for count in range(_MOST_ROUNDS):
         if count >= _LEAST_ROUNDS and time.monotonic() > end:
             break
@@ -151,34 +141,3 @@ def _race(tuned: _Built, default: _Built, inputs: Sample, seconds: float) -> tup
                 stamps.append(time.perf_counter())
             times.whole.append(float(np.median(np.diff(stamps))))
     return both
-
-
-def _settled(
-    plan: Plan, store: Database, tuned: _Built, default: _Built, ours: _Times, usual: _Times
-) -> bool:
-    """Whether any default kernel has beaten the tuned one that has its place."""
-    target, workloads = tuned.lock.target, {each.key: each for each in plan.workloads}
-    places = {kernel.groups: n for n, kernel in enumerate(default.lock.kernels)}
-    pairs: dict[tuple[Workload, Workload], list[tuple[int, int]]] = defaultdict(list)
-    for step, kernel in enumerate(tuned.lock.kernels):
-        if (other := places.get(kernel.groups)) is not None:
-            keys = kernel.workload, default.lock.kernels[other].workload
-            if set(keys) <= workloads.keys():
-                pairs[workloads[keys[0]], workloads[keys[1]]].append((step, other))
-    best = best_records(list({w for pair in pairs for w in pair if w.tunable}), target, store)
-    winners: dict[Workload, Record] = {}
-    for (loser, winner), steps in pairs.items():
-        trace = default.lock.traces[winner.key]
-        if not ({loser.key, winner.key} <= best.keys()) or best[loser.key].trace == trace:
-            continue
-        lost = np.array(ours.kernels)[:, [step for step, _ in steps]].mean(axis=1).tolist()
-        won = np.array(usual.kernels)[:, [step for _, step in steps]].mean(axis=1).tolist()
-        if min(won) >= winner.least_seconds(target.threads) and beats(won, lost):
-            record = new_record(winner, target, trace, won, final=True)
-            # It competes with the other records as if it had been timed alone, as they were.
-            slowdown = max(median(lost) / best[loser.key].cost, 1)
-            evidence = Evidence(record.subject, (best[winner.key].subject,), 1.0, slowdown)
-            winners[winner] = replace(record, evidence=evidence)
-    if winners:
-        store.commit(list(winners), list(winners.values()))
-    return bool(winners)

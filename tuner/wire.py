@@ -35,20 +35,23 @@ def encode_binary(binary: Binary) -> Message:
         "symbol": code.symbol,
         "backend": code.backend,
         "scratch": [code.shared_scratch, code.thread_scratch],
-        "layouts": [[position, *astuple(layout)] for position, layout in binary.layouts.items()],
+        "layouts": encode_layouts(binary.layouts),
     }
 
 
 def decode_binary(
     payload: bytes, symbol: str, backend: str | None, scratch: list[int], layouts: list[Any]
 ) -> Binary:
-    return Binary(
-        KernelCode(symbol, payload, scratch[0], scratch[1], backend),
-        {
-            position: Layout(tuple(map(tuple, tiles)), tuple(order))
-            for position, tiles, order in sorted(layouts)
-        },
-    )
+    code = KernelCode(symbol, payload, scratch[0], scratch[1], backend)
+    return Binary(code, decode_layouts(layouts))
+
+
+def encode_layouts(layouts: Mapping[int, Layout]) -> list[Any]:
+    return [[position, *astuple(layout)] for position, layout in layouts.items()]
+
+
+def decode_layouts(rows: list[Any]) -> dict[int, Layout]:
+    return {n: Layout(tuple(map(tuple, tiles)), tuple(order)) for n, tiles, order in sorted(rows)}
 
 
 def encode_arrays(arrays: Iterable[Array]) -> bytes:

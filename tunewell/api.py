@@ -94,6 +94,7 @@ def plan_and_tune(
     from tunewell.compiler.pipeline import extract_tasks, for_target
     from tunewell.compiler.records.workload import Task
     from tunewell.progress import show_progress
+    from tunewell.tuner.settling import Snapshot
     from tunewell.tuner.tune import check_request, tune_tasks
     from tunewell.tuner.whole_run import measure_whole
 
@@ -115,10 +116,12 @@ def plan_and_tune(
         # The other precisions' kernels get a time too, by which they are chosen.
         others = [Task(workload, 0) for workload in study.levels.workloads] if study else []
         idle = dict.fromkeys((task.workload.key for task in others), (0, 0.0))
+        tasks = [*extract_tasks(own), *others]
+        earlier = Snapshot(store, [task.workload for task in tasks], chosen)
         closing = min(_CLOSING_SHARE * budget["seconds"], _CLOSING_SECONDS)
         with show_progress() if progress else nullcontext() as show:
             result = tune_tasks(
-                [*extract_tasks(own), *others],
+                tasks,
                 chosen,
                 store,
                 **{**budget, "seconds": budget["seconds"] - closing},
@@ -128,7 +131,7 @@ def plan_and_tune(
             )
         if study:
             plan, _ = request.within_budget(study)
-        measured = measure_whole(plan, chosen, store, request.samples, closing)
+        measured = measure_whole(plan, chosen, store, request.samples, closing, earlier)
     result = replace(result, measured=measured, seconds=time.monotonic() - started)
     if result.untuned:
         warnings.warn(

@@ -45,37 +45,46 @@ class BuildRequest:
     scheduled: Scheduled
     record: Record | None = None
 
-    @property
-    def symbol(self) -> str:
-        return f"kernel_{self.workload.hash[:16]}"
+
+def code_key(workload: Workload, trace: Trace, target: Target) -> str:
+    """All that machine code depends on. A dynamic workload's sizes are not in it."""
+    return f"{workload.hash}\n{target.arch, target.cpu, target.features}\n{trace.to_text()}"
 
 
 def build_kernels(requests: Sequence[BuildRequest], target: Target) -> list[KernelCode]:
     """The same code, whether it comes from the cache, from a child or from this process."""
-    cache, machine = CodeCache(), (target.arch, target.cpu, target.features)
-    keys = {r: f"{r.workload.key}\n{machine}\n{r.scheduled.trace.to_text()}" for r in requests}
-    found = {request: code for request, key in keys.items() if (code := cache.get(key))}
-    needed, built = [r for r in requests if r not in found], dict[BuildRequest, bytes]()
+    cache, keys = (
+        CodeCache(),
+        {r: code_key(r.workload, r.scheduled.trace, target) for r in requests},
+    )
+    distinct = {key: request for request, key in keys.items()}
+    found = {key: code for key in distinct if (code := cache.get(key))}
+    needed, built = [r for k, r in distinct.items() if k not in found], dict[BuildRequest, bytes]()
     try:
         _build_unproven([r for r in needed if r.record and not r.record.evidence], target, built)
         _build([request for request in needed if request not in built], target, built)
     finally:  # After a bad record, the next try starts from here.
-        cache.put({keys[request]: code for request, code in built.items()})
-    every = {**found, **built}
-    return [decode_code(every[request], request.scheduled.function.symbols) for request in requests]
+        cache.put(new := {keys[request]: code for request, code in built.items()})
+    found |= new
+    return [decode_code(found[keys[r]], r.scheduled.function.symbols) for r in requests]
 
 
 def build_apart(
-    child: Child, workload: Workload, trace: Trace, target: Target, symbol: str, seconds: float
+    child: Child, workload: Workload, trace: Trace, target: Target, seconds: float, end: float = inf
 ) -> bytes:
-    """In a child of `CHILD_MODULE`. Raises `ChildFailure` if it fails or takes too long."""
+    """In a child that serves `child.build`. Raises `ChildFailure` if it fails or takes more than
+    `seconds`, and `OutOfTime` at the deadline `end`."""
     message = {
         "workload": encode_workload(workload),
         "trace": trace.to_text(),
         "target": target_to_json(target),
-        "symbol": symbol,
+        "symbol": _symbol(workload),
     }
-    return bytes(child.call("build", message, seconds, inf)["payload"])
+    return bytes(child.call("build", message, seconds, end)["payload"])
+
+
+def _symbol(workload: Workload) -> str:
+    return f"kernel_{workload.hash[:16]}"
 
 
 def _build_unproven(
@@ -85,7 +94,7 @@ def _build_unproven(
 
     def build_one(request: BuildRequest, child: Child) -> None:
         assert request.record
-        recipe = request.workload, request.scheduled.trace, target, request.symbol
+        recipe = request.workload, request.scheduled.trace, target
         try:
             built[request] = build_apart(child, *recipe, BUILD_SECONDS)
         except ChildFailure as failure:
@@ -113,7 +122,9 @@ def _build(
     def here(request: BuildRequest) -> bytes:
         function = request.scheduled.function
         try:
-            return encode_code(build_kernel(function, target, request.symbol), function.symbols)
+            return encode_code(
+                build_kernel(function, target, _symbol(request.workload)), function.symbols
+            )
         except Error as error:
             if request.record:
                 raise BadRecord(request.record, request.workload.name, error) from None
@@ -125,7 +136,7 @@ def _build(
         try:
             for request in taken():
                 if request.workload.tunable:  # No other can be read back.
-                    recipe = request.workload, request.scheduled.trace, target, request.symbol
+                    recipe = request.workload, request.scheduled.trace, target
                     built[request] = build_apart(child, *recipe, inf)
         finally:
             done.set_result(None)

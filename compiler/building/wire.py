@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.target.abi import KernelCode
 from tunewell.compiler.tir.deserialize import from_json, size_from_json
-from tunewell.compiler.tir.index import Symbol
+from tunewell.compiler.tir.index import Symbol, size_of
 from tunewell.compiler.tir.nodes import Function
 from tunewell.compiler.tir.serialize import size_to_json, to_json
 
@@ -28,13 +28,14 @@ def decode_workload(text: str) -> Function:
 
 def encode_code(code: KernelCode, symbols: Sequence[Symbol]) -> bytes:
     """A line of JSON, and then the object file. `symbols` are the kernel's."""
-    formulas = code.scratch and [size_to_json(size, symbols) for size in code.scratch]
-    fields = [code.symbol, code.shared_scratch, code.thread_scratch, formulas]
+    amounts = code.scratch or (code.shared_scratch, code.thread_scratch)
+    fields = [code.symbol, *(size_to_json(size, symbols) for size in amounts)]
     return json.dumps(fields).encode() + b"\n" + code.object_code
 
 
 def decode_code(data: bytes, symbols: Sequence[Symbol]) -> KernelCode:
     line, _, object_code = data.partition(b"\n")
-    symbol, shared, each, formulas = json.loads(line)
-    scratch = formulas and tuple(size_from_json(size, symbols) for size in formulas)
-    return KernelCode(symbol, object_code, shared, each, None, scratch)
+    symbol, *amounts = json.loads(line)
+    shared, each = (size_from_json(size, symbols) for size in amounts)
+    formulas = (shared, each) if symbols else None
+    return KernelCode(symbol, object_code, size_of(shared), size_of(each), None, formulas)

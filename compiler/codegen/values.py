@@ -24,11 +24,12 @@ from tunewell.compiler.target.target import Target
 from tunewell.compiler.tir import expr as ex
 from tunewell.compiler.tir.bounds import conditional_nodes, needed_either_way
 from tunewell.compiler.tir.expr import Buffer, Expr
-from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, atom_leaves, index
+from tunewell.compiler.tir.index import Dim, Index, Leaf, Var, atom_leaves, index, volume
 from tunewell.compiler.tir.nodes import Realize
 from tunewell.compiler.tir.verify import depth
 
 CONTEXT = Value("%context", "ptr")
+_NOMINAL_DIMENSION = 128
 _LONG_CHAIN = 18  # operations, each of which waits for the last
 
 
@@ -96,7 +97,14 @@ def _streamed(stmt: Realize, storage: Mapping[Buffer, Storage]) -> list[Buffer]:
     params = [b for b in stmt.block.reads + stmt.block.writes if not storage[b].allocation]
     if stmt.block.reducer and (weights := [buffer for buffer in params if buffer.constant]):
         return weights
-    return [buffer for buffer in params if buffer.size == max(each.size for each in params)]
+    most = max(map(_nominal_size, params), default=0)
+    return [buffer for buffer in params if _nominal_size(buffer) == most]
+
+
+def _nominal_size(buffer: Buffer) -> int:
+    """A trace gives the same code whatever sizes it was made for, so variants can share that."""
+    count = index(volume(buffer.shape))
+    return count.substitute(dict.fromkeys(count.leaves, index(_NOMINAL_DIMENSION))).const
 
 
 @dataclass(frozen=True, slots=True)

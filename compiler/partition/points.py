@@ -36,15 +36,17 @@ class Points:
 
     def shares(self, dims: Sequence[Index]) -> Shares:
         """For a kernel whose own symbols stand for these dimensions."""
-        guessed = {symbol: self.unset.get(symbol, _USUAL_SIZE) for symbol in symbols(dims)}
         found: Shares = defaultdict(float)
         names = list(self.every[0])
         for point, share in weighed(tuple(map(p.__getitem__, names)) for p in self.every).items():
-            known = dict(zip(names, point, strict=True))
-            values = {s: index(known.get(s.name, guess)) for s, guess in guessed.items()}
-            sizes = (min(max(size.substitute(values).const, 0), MAX_DIMENSION) for size in dims)
-            found[tuple(sizes)] += share
+            found[self.sizes_at(dims, dict(zip(names, point, strict=True)))] += share
         return found
+
+    def sizes_at(self, dims: Sequence[Index], point: Mapping[str, int]) -> tuple[int, ...]:
+        values = {
+            s: index(point.get(s.name, self.unset.get(s, _USUAL_SIZE))) for s in symbols(dims)
+        }
+        return tuple(min(max(size.substitute(values).const, 0), MAX_DIMENSION) for size in dims)
 
     def are_guessed(self, dims: Sequence[Index]) -> bool:
         return not self.unset.keys().isdisjoint(symbols(dims))

@@ -175,3 +175,13 @@ def _listed(fault: str, names: Sequence[object]) -> list[str]:
 
 def _describe(specs: Iterable[TensorSpec]) -> str:
     return ", ".join(f"{s.name!r} as {s.dtype}{list(s.shape)}" for s in specs) or "no inputs"
+
+
+def made_up_inputs(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> dict[str, Array]:
+    """Floats lie in [0, 1), so integers become 0, which is an index into anything."""
+    rng = np.random.default_rng(0)
+    shapes = {s.name: [sizes[n] if isinstance(n, str) else n for n in s.shape] for s in specs}
+    try:
+        return {s.name: rng.random(shapes[s.name]).astype(s.dtype) for s in specs}
+    except (MemoryError, ValueError):
+        raise Error(f"inputs of the shapes {shapes} do not fit in memory; give less") from None

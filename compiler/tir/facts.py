@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tunewell.compiler.tir.index import Dim, Div, Index, Mod, index
 from tunewell.compiler.tir.proof import proves, tightened
@@ -17,6 +17,8 @@ class Facts:
 
     known: tuple[Index, ...] = ()
     thorough: bool = True
+    # Unrolled code asks the same questions many times.
+    _lows: dict[Index, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def assume(self, condition: Index) -> Facts:
         """These facts, and `condition >= 0`."""
@@ -25,9 +27,14 @@ class Facts:
         return Facts((*self.known, tightened(condition)), self.thorough)
 
     def lowest(self, value: Index) -> int:
-        low = value.bounds[0]
         if not (self.known and value.terms):
-            return low
+            return value.bounds[0]
+        if (low := self._lows.get(value)) is None:
+            self._lows[value] = low = self._lowest(value)
+        return low
+
+    def _lowest(self, value: Index) -> int:
+        low = value.bounds[0]
         for fact in self.known:
             atom, scale = next(iter(fact.terms.items()))
             times = value.terms.get(atom, 0) // scale

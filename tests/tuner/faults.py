@@ -45,6 +45,9 @@ class FaultyBuilder:
     def build(self, candidates, deadline):
         return list(map(self._spoil, self._builder.build(candidates, deadline)))
 
+    def keep(self, builds):
+        """Faulty code must stay out of the cache."""
+
     def _spoil(self, build):
         if isinstance(build, Built):
             number = self._numbers.setdefault(build.trace, len(self._numbers))

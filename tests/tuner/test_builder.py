@@ -1,10 +1,16 @@
 import time
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 
+from tests.dynamic_models import Dynamic
+from tests.onnx_graphs import normal
 from tests.tuner.toys import TARGET, matmul
 from tunewell import Error
+from tunewell.compiler.codegen.kernel import kernel_text
+from tunewell.compiler.pipeline import prepare
+from tunewell.compiler.schedule.generate import generate, replay
 from tunewell.compiler.schedule.trace import Instruction, Trace
 from tunewell.compiler.system.process import Child
 from tunewell.tuner.builder import Broken, Built, Proposal, Rejected
@@ -43,3 +49,18 @@ def test_a_failure_in_llvm_keeps_the_trace():
 def test_a_child_that_cannot_start_is_an_error_and_no_candidates_crash():
     with pytest.raises(Error, match="No module named"):
         Child("tunewell.tuner.absent").call("check", {}, 1, time.monotonic() + 60)
+
+
+def test_a_trace_gives_the_same_code_at_any_size():
+    """So variants, and the cache, may share it."""
+    m = Dynamic()
+    x = m.Add(m.input("n", "k", 64), m.input("k", 64))
+    scores = m.Softmax(m.MatMul(x, m.Transpose(x, perm=[0, 2, 1])))
+    y = m.LayerNormalization(m.MatMul(m.MatMul(scores, x), normal(64, 96)), normal(96))
+    variants = defaultdict(list)
+    for workload in prepare(m.build(y), {"n": [1, 40], "k": [300]}).workloads:
+        variants[workload.hash].append(workload.function)
+    assert any(len(own) > 1 for own in variants.values())
+    for own in variants.values():
+        trace = generate(own[-1], TARGET).trace
+        assert len({kernel_text(replay(each, trace).function, TARGET) for each in own}) == 1

@@ -114,6 +114,9 @@ class Toy:
     def build(self, candidates, deadline):
         return [self._build(candidate.recipe) for candidate in candidates]
 
+    def keep(self, builds):
+        self.kept = list(builds)
+
     def _build(self, recipe):
         trace = recipe if isinstance(recipe, Trace) else toy_trace(following(recipe), self.width)
         if self.refuse(trace.decisions):

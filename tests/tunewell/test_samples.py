@@ -13,12 +13,15 @@ from tests.compiling import proven
 from tests.dynamic_models import Dynamic
 from tests.onnx_graphs import normal
 from tunewell import Error
-from tunewell.compiler.pipeline import extract_tasks, prepare
+from tunewell.compiler.building import kernels
+from tunewell.compiler.pipeline import compile_and_lock, for_target, prepare
+from tunewell.compiler.records.lookup import best_records
 from tunewell.compiler.records.record import new_record
-from tunewell.compiler.schedule.generate import unscheduled
+from tunewell.compiler.schedule.generate import generate, unscheduled
 from tunewell.compiler.target.host import host_target
 from tunewell.database import MemoryStore
 from tunewell.tuner import whole_run
+from tunewell.tuner.settling import Snapshot, Times, settle
 
 OPTIONS = {"db": ":memory:", "threads": 1}
 
@@ -191,33 +194,94 @@ def test_the_commands(tmp_path):
     assert report["precision"]["name"] == "mixed"
 
 
-def slow_incumbent():
-    """A plan, and a store whose best record claims too much of a scalar schedule."""
+def slow_incumbent(rows=64, **dims):
+    """A plan, and a store whose best records claim too much of a scalar schedule."""
     m, store, target = Dynamic(), MemoryStore(), host_target(1)
-    plan = prepare(m.build(m.MatMul(m.input(64, 64), normal(64, 64))))
-    [workload] = (task.workload for task in extract_tasks(plan))
-    record = new_record(workload, target, unscheduled(workload.function).trace, [1e-5], final=True)
-    store.commit([workload], [proven(record)])
+    plan = prepare(m.build(m.MatMul(m.input(rows, 64), normal(64, 64))), dims, precision="strict")
+    for workload in plan.workloads:
+        trace = unscheduled(workload.function).trace
+        store.commit([workload], [proven(new_record(workload, target, trace, [1e-5], final=True))])
     return plan, target, store
 
 
-def test_a_kernel_that_loses_within_the_whole_run_is_replaced(tmp_path):
+def traces(plan, target, store):
+    return {
+        key: record.trace for key, record in best_records(plan.workloads, target, store).items()
+    }
+
+
+@pytest.mark.parametrize("sizes", [{}, {"rows": "n", "n": [24, 96]}])
+def test_a_kernel_that_loses_within_the_whole_run_is_replaced(tmp_path, sizes):
+    plan, target, store = slow_incumbent(**sizes)
+    before = traces(plan, target, store)
+    measured = whole_run.measure_whole(plan, target, store, [], 1, lock=tmp_path / "lock")
+    assert len(measured) == len(before) == len(sizes.get("n", [64]))
+    for key, after in best_records(plan.workloads, target, store).items():
+        assert after.final and after.from_tuner and after.trace != before[key]
+
+
+def raced(plan, target, store, seconds):
+    """Five equal rounds, in which each kernel takes so long."""
+    lock = compile_and_lock(plan, target, store, "default")[1]
+    return Times(lock, [seconds * len(lock.kernels)] * 5, [[seconds] * len(lock.kernels)] * 5)
+
+
+def test_an_earlier_program_that_wins_the_whole_run_comes_back():
     plan, target, store = slow_incumbent()
-    [workload] = plan.workloads
-    [[before]] = store.best([workload], target).values()
-    assert whole_run.measure_whole(plan, target, store, [], 1, tmp_path / "lock")
-    [[after]] = store.best([workload], target).values()
-    assert after.final and after.from_tuner and after.trace != before.trace
+    [workload], before = plan.workloads, traces(plan, target, store)
+    earlier = Snapshot(store, plan.workloads, target)
+    trace = generate(workload.function, target).trace
+    store.commit(
+        [workload], [proven(new_record(workload, target, trace, [9e-6], final=True), speedup=2.0)]
+    )
+    assert traces(plan, target, store) != before == traces(plan, target, earlier)
+
+    ours, slower, faster = (
+        raced(plan, target, *e) for e in ((store, 1), (earlier, 2), (earlier, 0.9))
+    )
+    assert not settle(plan, store, [{}], [(ours, slower)])
+    assert settle(plan, store, [{}], [(ours, faster)])
+    assert traces(plan, target, store) == before
+
+
+def test_another_partition_that_wins_the_whole_run_is_taken():
+    m, store, target = Dynamic(), MemoryStore(), host_target(1)
+    wide = m.Relu(m.Conv(m.input(1, 16, 56, 56), normal(96, 16, 1, 1)))
+    plan = prepare(m.build(m.Conv(wide, normal(96, 1, 3, 3), group=96, pads=[1] * 4)))
+    plan = for_target(plan, target)
+    usual = raced(plan, target, MemoryStore(), 1e-3)
+    for workload in plan.workloads:
+        seconds = 1 if workload.key in usual.lock.traces else 0.1
+        trace = generate(workload.function, target).trace
+        store.commit(
+            [workload], [proven(new_record(workload, target, trace, [seconds], final=True))]
+        )
+    ours = raced(plan, target, store, 1)
+    groups = [[kernel.groups for kernel in each.lock.kernels] for each in (ours, usual)]
+    assert groups[0] != groups[1]
+    assert settle(plan, store, [{}], [(ours, usual)])
+    assert [kernel.groups for kernel in raced(plan, target, store, 1).lock.kernels] == groups[1]
+
+
+def test_a_compile_after_a_tune_builds_no_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEWELL_CACHE", str(tmp_path))
+    monkeypatch.setenv("TUNEWELL_CACHE_LIMIT", str(2**30))
+    monkeypatch.setattr(kernels, "build_kernel", None)
+    m = Dynamic()
+    model = m.build(m.Softmax(m.MatMul(m.input("n", 64), normal(64, 64))))
+    options = {"db": MemoryStore(), "threads": 1, "dims": {"n": [8, 40]}, "precision": "strict"}
+    assert tunewell.tune(model, trials=12, **options).measured
+    assert tunewell.compile(model, missing="error", **options).report["kernels"]
 
 
 def test_outputs_that_differ_are_reported(tmp_path, monkeypatch):
     plan, target, store = slow_incumbent()
     m, real = Dynamic(), whole_run._build
-    other = prepare(m.build(m.MatMul(m.input(64, 64), normal(64, 64) * 1.01)))
+    other = prepare(m.build(m.MatMul(m.input(64, 64), normal(64, 64) * 1.01)), precision="strict")
 
     def build(plan, target, own):
         return real(other if own is store else plan, target, own)
 
     monkeypatch.setattr(whole_run, "_build", build)
     with pytest.warns(UserWarning, match="differ from the untuned one's by 1.0e-02"):
-        whole_run.measure_whole(plan, target, store, [], 0, tmp_path / "lock")
+        whole_run.measure_whole(plan, target, store, [], 0, lock=tmp_path / "lock")

@@ -21,8 +21,11 @@ def current() -> dict[Path, str]:
         page: _PART.sub(lambda m: f"{m[1]}\n{_part(*m[2].split())}\n\n{m[3]}", page.read_text())
         for page in pages
     }
-    measured = results.load().items()
-    return filled | {ROOT / "docs" / _chart(cpu): chart.chart(cpu, rows) for cpu, rows in measured}
+    for cpu, rows in results.load().items():
+        filled[ROOT / "docs" / _chart(cpu)] = chart.chart(cpu, rows)
+        for row in _trade_offs(rows):
+            filled[ROOT / "docs" / _chart(f"{cpu} {row['name']}")] = chart.trade_off(cpu, row)
+    return filled
 
 
 def write() -> None:
@@ -49,6 +52,9 @@ def _part(kind: str, name: str = "") -> str:
 def _figures(name: str, cpu: str, rows: list[results.Row]) -> str:
     if name == "headline":
         return f"On {cpu}:\n\n{tables.headline(rows)}"
+    if name == "trade-offs":
+        names = (row["name"] for row in _trade_offs(rows))
+        return "\n\n".join(f"![Speed against error for {n}]({_chart(f'{cpu} {n}')})" for n in names)
     if not (table := tables.table(name, rows)):
         return ""
     if name != "models":
@@ -58,5 +64,9 @@ def _figures(name: str, cpu: str, rows: list[results.Row]) -> str:
     return f"{picture}\n\nOn {cpu}, with {' and '.join(peers)}:\n\n{table}"
 
 
-def _chart(cpu: str) -> str:
-    return f"images/{results.slug(cpu)}.svg"
+def _trade_offs(rows: list[results.Row]) -> list[results.Row]:
+    return [row for row in rows if row["table"] == "trade-offs"]
+
+
+def _chart(subject: str) -> str:
+    return f"images/{results.slug(subject)}.svg"

@@ -125,20 +125,8 @@ def export(
 def _made_up_inputs(
     program: "tunewell.Program", dims: Mapping[str, int | list[int]]
 ) -> dict[str, Any]:
-    """Floats lie in [0, 1), so integers become 0, which is an index into anything."""
-    import numpy as np
+    from tunewell.compiler.runtime.inputs import made_up_inputs
 
-    rng = np.random.default_rng(0)
-    shapes = _input_shapes(program, dims)
-    try:
-        return {s.name: rng.random(shapes[s.name]).astype(s.dtype) for s in program.inputs}
-    except (MemoryError, ValueError):
-        raise Error(f"inputs of the shapes {shapes} do not fit in memory; give less") from None
-
-
-def _input_shapes(
-    program: "tunewell.Program", dims: Mapping[str, int | list[int]]
-) -> dict[str, list[int]]:
     names = [*dict.fromkeys(d for s in program.inputs for d in s.shape if isinstance(d, str))]
     sizes = {}
     for name, size in dims.items():
@@ -154,9 +142,7 @@ def _input_shapes(
             f"the program takes any size for {', '.join(map(repr, unset))}; "
             f"choose with {options}, or give --inputs"
         )
-    return {
-        s.name: [sizes[d] if isinstance(d, str) else d for d in s.shape] for s in program.inputs
-    }
+    return made_up_inputs(program.inputs, sizes)
 
 
 def _row(kernel: dict[str, Any]) -> dict[str, str]:

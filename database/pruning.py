@@ -115,7 +115,7 @@ def _is_usable(store: SqlStore, child: Child, id: str) -> bool:
     if impossibility(record, workload):
         return False
     try:
-        build_apart(child, workload, record.trace, record.target, "kernel", BUILD_SECONDS)
+        build_apart(child, workload, record.trace, record.target, BUILD_SECONDS)
     except ChildFailure:
         return False
     return True

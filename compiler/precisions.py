@@ -17,7 +17,7 @@ def check_budget(budget: object, samples: int, precision: object) -> None:
     """Of a `max_error`, which may be None."""
     if budget is None:
         return
-    if isinstance(budget, bool) or not (isinstance(budget, Real) and 0 < float(budget) < 1e9):
+    if isinstance(budget, bool) or not (isinstance(budget, Real) and 0 < budget < 1e9):  # type: ignore[operator]
         raise Error(f"max_error is {budget!r}; give a positive number, such as 0.05")
     if samples < HELD_BACK:
         raise Error(

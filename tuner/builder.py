@@ -90,9 +90,8 @@ class ProcessBuilder:
         outcomes = list(zip(candidates, self._scheduled(candidates, deadline), strict=True))
         pending = [self._start(each.workload, own, deadline) for each, own in outcomes]
         builds = [finish() for finish in pending]
-        for recent in self._schedules, self._code:
-            for key in list(recent)[:-_KEPT]:
-                recent.pop(key, None)
+        self._schedules = dict(list(self._schedules.items())[-_KEPT:])
+        self._code = dict(list(self._code.items())[-_KEPT:])
         return builds
 
     def keep(self, builds: Iterable[tuple[Workload, Built]]) -> None:

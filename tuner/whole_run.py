@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from tunewell.compiler.program import Program
 from tunewell.compiler.records.store import Store
 from tunewell.compiler.runtime.inputs import made_up_inputs
 from tunewell.compiler.samples.errors import relative_error
-from tunewell.compiler.samples.sizes import Sample, typical_samples
+from tunewell.compiler.samples.sizes import Sample
 from tunewell.compiler.system.process import OutOfTime
 from tunewell.compiler.target.target import Target
 from tunewell.database import MemoryStore
@@ -42,7 +43,7 @@ class _Built(NamedTuple):
 
 
 class _Case(NamedTuple):
-    """The `point` also has the sizes that data decides."""
+    """The `point` also has the sizes that data decides, if those are known."""
 
     dims: dict[str, int]
     point: Mapping[str, int]
@@ -61,8 +62,6 @@ def measure_whole(
     """The tuned program races that of the `earlier` records and then the untuned one, each for
     about `seconds`. Their kernels that win within those runs get final records, so that later
     compiles take them."""
-    if plan.bodies and not samples:  # On made-up inputs, a loop may never end.
-        return []
     tuned, own = _build(plan, target, store), for_target(plan, target)
     if not (cases := list(_cases(plan, tuned.program, samples))):
         return []
@@ -98,12 +97,15 @@ def _build(plan: Plan, target: Target, store: Store) -> _Built:
 def _cases(plan: Plan, program: Program, samples: Sequence[Sample]) -> Iterator[_Case]:
     """For each tuned size, a sample of that size, or else made-up inputs if those run."""
     names = {size for spec in program.inputs for size in spec.shape if isinstance(size, str)}
-    given = {_key(program._checker.check(each)[1]): each for each in typical_samples(samples)}
-    points = {_key({n: p[n] for n in p if n in names}): p for p in plan.points.every}
-    for key, point in points.items():
-        with suppress(Error, KeyError):
-            program._run(inputs := given.get(key) or made_up_inputs(program.inputs, dict(key)))
-            yield _Case(dict(key), point, inputs)
+    given = {_key(program._checker.check(each)[1]): each for each in samples}
+    points = defaultdict(list)
+    for point in plan.points.every:
+        points[_key({name: point[name] for name in point.keys() & names})].append(point)
+    for key, (point, *others) in points.items():
+        if key in given or not plan.bodies:  # On made-up inputs, a loop may never end.
+            with suppress(Error, KeyError):
+                program._run(inputs := given.get(key) or made_up_inputs(program.inputs, dict(key)))
+                yield _Case(dict(key), dict(key) if others else point, inputs)
 
 
 def _key(sizes: Mapping[str, int]) -> tuple[tuple[str, int], ...]:

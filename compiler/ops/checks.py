@@ -147,6 +147,6 @@ def check_numbers(**values: object) -> None:
             raise Error(f"{name} must be a number, not {value!r}")
 
 
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
-        raise Error(f"{name} {value!r} is not supported; use one of {', '.join(choices)}")
+        raise Error(f"{name} {value!r} is not supported; use one of {', '.join(map(str, choices))}")

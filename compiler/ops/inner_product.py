@@ -108,7 +108,7 @@ def _uneven_type(x: TensorType, steps: TensorType) -> TupleType:
 
 
 def _uneven(result: Shape, x: Tensor, steps: Tensor) -> Any:
-    """Those with a value that is huge or not finite. And those in which a few values outweigh the
+    """Those whose peak is tiny, huge or not finite. And those in which a few values outweigh the
     rest, as in a one-hot row: small weights for those would leave a result below the error."""
     rows, every, last = x.shape[:-1], range(len(x.shape) - 1), [len(x.shape) - 1]
 
@@ -119,7 +119,8 @@ def _uneven(result: Shape, x: Tensor, steps: Tensor) -> Any:
         return te.minimum(bits[*i], cap).view("float32") * factors[*i[:-1]] + spare[*i[:-1]]
 
     def bounded(*i: Value) -> Any:
-        return te.select(peak[i].view("float32") < _HUGE, peak[i].view("float32"), 0)
+        largest = peak[i].view("float32")
+        return te.select((largest >= _LEAST_PEAK) & (largest < _HUGE), largest, 0)
 
     # Only the sum reads the peaks, so that one loop over the rows takes both. Zeros are even.
     peak = reduced(te.max, lambda i: bits[*i], x.shape, last, "peak")

@@ -111,12 +111,12 @@ class OutsideKernel:
         sizes = [0, *(size for result in results for size in result.shape)]
         array_at(addresses(2 * count), [len(sizes)], "int64")[:] = sizes
         # One may be a view of an input, whose memory is free from here on.
-        vars(_kept)[addresses(2 * count)] = [np.require(x, requirements="O") for x in results]
+        vars(_kept)[hex(addresses(2 * count))] = [np.require(x, requirements="O") for x in results]
 
     def _fetch(self, addresses: _Addresses) -> None:
         """It takes what `_keep` gave, the shapes that it must fill, and as many empty tensors."""
         count = len(self._params)
-        for n, result in enumerate(vars(_kept).pop(addresses(0))):
+        for n, result in enumerate(vars(_kept).pop(hex(addresses(0)))):
             _, *shape = array_at(addresses(1 + n), [1 + result.ndim], "int64").tolist()
             if tuple(shape) != result.shape:
                 raise ValueError(f"its result has the shape {result.shape}, and not {shape}")

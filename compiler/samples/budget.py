@@ -112,6 +112,8 @@ class Study:
                     raise Error("max_error needs a model with an output of floats; leave it out")
                 if not all(np.isfinite(each).all() for each in floats):
                     raise Error("it gives an infinity or a NaN, so it has no error; leave it out")
+        if not any(x.any() for own in runs for x in filter(is_float, own[: len(outputs)])):
+            raise Error("the samples give nothing but zeros, so they show no error; give real ones")
         columns = zip(*(runs[n][len(outputs) :] for n in self._seen), strict=True)
         seen = (np.nan_to_num(each, posinf=0, neginf=0) for each in columns)
         forms = [in_bytes(c, *(getattr(np, k)(next(seen), axis=0) for k in kinds)) for c in layers]

@@ -13,6 +13,7 @@ from tunewell.compiler.ops import call
 from tunewell.compiler.partition.points import Sampled
 from tunewell.compiler.pipeline import Loaded, compile_and_lock
 from tunewell.compiler.program import Program
+from tunewell.compiler.records.ranking import spread
 from tunewell.compiler.records.store import Store
 from tunewell.compiler.runtime.inputs import input_arrays, input_sizes
 from tunewell.compiler.stages.link import specs
@@ -22,7 +23,7 @@ from tunewell.compiler.tir.index import Index, index, symbols
 Sample: TypeAlias = dict[str, Array]
 
 MAX_SAMPLES = 1024
-_MOST_POINTS = 3
+_MOST_POINTS, _MOST_PROBED = 3, 32
 
 
 def checked_samples(graph: Function, inputs: object) -> list[Sample]:
@@ -40,33 +41,29 @@ def checked_samples(graph: Function, inputs: object) -> list[Sample]:
     return samples
 
 
-def typical_samples(samples: Sequence[Sample]) -> list[Sample]:
-    """A few of different sizes that stand for them all, the smallest first."""
-    by_size = sorted(samples, key=lambda sample: sum(array.size for array in sample.values()))
-    shapes = [tuple(array.shape for array in sample.values()) for sample in by_size]
-    places: Sequence[int] = range(len(shapes))
-    if len(set(shapes)) > _MOST_POINTS:
-        places = [len(shapes) * (2 * n + 1) // (2 * _MOST_POINTS) for n in range(_MOST_POINTS)]
-    return list({shapes[place]: by_size[place] for place in places}.values())
-
-
-def sizes_of(graph: Function, sample: Sample) -> dict[str, int]:
-    """Those of the inputs' dimensions."""
-    return input_sizes(specs((p.name, p.type) for p in graph.params), list(sample.values()))
-
-
 def sampled_sizes(loaded: Loaded, samples: Sequence[Sample], here: Target, store: Store) -> Sampled:
-    """Of the typical samples. If data decides any sizes, the model runs on those samples."""
-    samples = typical_samples(samples)
-    points = [sizes_of(loaded.graph, sample) for sample in samples]
+    """A few that stand for them all. If data decides any sizes, the model runs on the samples."""
+    own = specs((param.name, param.type) for param in loaded.graph.params)
+    points = [input_sizes(own, list(sample.values())) for sample in samples]
     if found := _found_sizes(loaded.graph):
         shapes = [call("shape_of", node) for node, _ in found.values()]
-        probe = probing(replace(loaded, sampled=points), shapes, (), here, store)
-        for point, sample in zip(points, samples, strict=True):
+        probe = probing(replace(loaded, sampled=_typical(points)), shapes, (), here, store)
+        probed, points = spread(list(zip(points, samples, strict=True)), _MOST_PROBED), []
+        for point, sample in probed:
             with naming("a sample"):
                 results = zip(found.items(), probe.run(sample).values(), strict=True)
-            point |= {name: int(shape[axis]) for (name, (_, axis)), shape in results}
-    return sorted(points, key=lambda point: prod(point.values())) if points[0] else []
+            points.append(point | {name: int(shape[axis]) for (name, (_, axis)), shape in results})
+    return _typical(points) if points[0] else []
+
+
+def _typical(points: Sequence[dict[str, int]]) -> list[dict[str, int]]:
+    """A small, a middling and a large one, if there are more than those."""
+    rows = sorted(
+        (tuple(point.items()) for point in points), key=lambda row: prod(n for _, n in row)
+    )
+    if len(set(rows)) > _MOST_POINTS:
+        rows = [rows[len(rows) * (2 * n + 1) // (2 * _MOST_POINTS)] for n in range(_MOST_POINTS)]
+    return list(map(dict, dict.fromkeys(rows)))
 
 
 def probing(

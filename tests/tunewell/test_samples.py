@@ -285,3 +285,31 @@ def test_outputs_that_differ_are_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(whole_run, "_build", build)
     with pytest.warns(UserWarning, match="differ from the untuned one's by 1.0e-02"):
         whole_run.measure_whole(plan, target, store, [], 0, lock=tmp_path / "lock")
+
+
+def test_a_loop_never_runs_on_made_up_inputs():
+    m = Dynamic()
+    x, step = m.input("n", 8, name="x"), m.input(dtype="int64", name="step")
+
+    def body(number, _, value):
+        return m.Less(m.Mul(number, step), np.int64(4)), m.Sin(value)
+
+    model, sample = m.build(m.loop("", np.True_, [x], body, [2])), {"x": normal(4, 8), "step": 1}
+    result = tunewell.tune(model, **OPTIONS, inputs=sample, dims={"n": [4, 16]}, trials=2)
+    assert [each.dims for each in result.measured] == [{"n": 4}]
+
+
+def test_samples_of_one_shape_differ_in_what_their_data_decides():
+    m = Dynamic()
+    x, kept = m.input(40, 8, name="x"), m.input(40, dtype="bool", name="kept")
+    model = m.build(m.Softmax(m.Compress(x, kept, axis=0)))
+    samples = [{"x": normal(40, 8), "kept": np.arange(40) < n} for n in (30, 40, 35, 30, 35, 1)]
+    last = tunewell.compile(model, **OPTIONS, inputs=samples).report["kernels"][-1]
+    assert [list(each["sizes"]) for each in last["variants"]] == [[30], [35], [40]]
+
+
+def test_samples_that_show_no_error_and_a_budget_beyond_floats_are_refused():
+    with pytest.raises(Error, match="nothing but zeros"):
+        tunewell.compile(network(), **OPTIONS, inputs=rows(4, 0), max_error=0.1)
+    with pytest.raises(Error, match="max_error is"):
+        tunewell.compile(network(), **OPTIONS, inputs=rows(4), max_error=10**400)

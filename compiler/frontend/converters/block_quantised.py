@@ -54,6 +54,12 @@ def _rows(op: OnnxNode, position: int, name: str, rows: int, width: int) -> Arra
     return data.reshape(rows, width)
 
 
+def _bytes(op: OnnxNode, rows: int, width: int) -> Array:
+    if (data := _rows(op, 1, "B", rows, width)).dtype != "uint8":
+        raise Error(f"its weights must be uint8, not {data.dtype}; {_AGAIN}")
+    return data
+
+
 def _weights(op: OnnxNode, packed: Array, bits: int, size: int, depth: int) -> BlockWeights:
     """Both operators have their scales and their zero points as inputs 2 and 3."""
     rows, blocks = len(packed), -(-depth // size)
@@ -95,7 +101,7 @@ def _blob_matmul(op: OnnxNode) -> Node:
     check_choice("blk_quant_type", has_zeros := op.attr("blk_quant_type", 1), (0, 1))
     check_ints("B_shape", shape := tuple(op.ints(2, "B_shape") or ()), 2, 1)
     depth, columns = shape
-    blobs = _rows(op, 1, "B", columns * -(-depth // _BLOB_SIZE), 20 + has_zeros)
+    blobs = _bytes(op, columns * -(-depth // _BLOB_SIZE), 20 + has_zeros)
     scales = blobs[:, :4].copy().view("<f4").reshape(columns, -1)
     halves = unpacked(blobs[:, -16:], 4, _BLOB_SIZE).reshape(-1, 16, 2)
     codes = halves.swapaxes(1, 2).reshape(columns, -1)
@@ -113,9 +119,9 @@ def _code_book_matmul(op: OnnxNode) -> Node:
     check_choice("quant_type", kind := op.attr("quant_type"), range(len(_CODE_BOOKS)))
     check_ints("N and K", shape := (op.attr("N"), op.attr("K")), 2, 1)
     size, count = _format(op, None)[1], prod(shape)
-    pairs = unpacked(_rows(op, 1, "B", -(-count // 2), 1), 4, 2)
+    pairs = unpacked(_bytes(op, -(-count // 2), 1), 4, 2)
     scales = _rows(op, 2, "absmax", 1, -(-count // size))[0].repeat(min(size, count))[:count]
-    values = np.float32(_CODE_BOOKS[kind])[pairs[:, ::-1].reshape(-1)[:count]] * scales
+    values = np.array(_CODE_BOOKS[kind], "f")[pairs[:, ::-1].reshape(-1)[:count]] * scales
     return matrix_product(op[0], op.like(values.reshape(shape).T))
 
 

@@ -64,15 +64,15 @@ def _block_repeats(op: OnnxNode) -> Node:
     repeats = call("slice", repeats, axis=1, stop=length)
     tokens = table_rows(call("arange", count=vocabulary), call("where", repeats, op[0], op.like(0)))
     rows = call("add", with_number("multiply", positions(op.shape, 0), vocabulary), tokens)
-    limits = call("where", repeats, constant(-inf, "float32"), constant(inf, "float32"))
-    blocked = call(
+    marks = call(
         "scatter",
-        call("reshape", scores, shape=(batch * vocabulary, 1)),
+        call("broadcast_to", integer(0), shape=(batch * vocabulary, 1)),
         call("reshape", rows, shape=(batch * length,)),
-        call("reshape", limits, shape=(batch * length, 1)),
-        reduction="min",
+        call("reshape", _int64(repeats), shape=(batch * length, 1)),
+        reduction="max",
     )
-    return call("reshape", blocked, shape=(batch, vocabulary))
+    is_free = with_number("equal", call("reshape", marks, shape=(batch, vocabulary)), 0)
+    return call("where", is_free, scores, constant(-inf, "float32"))
 
 
 @converts(MICROSOFT + "BifurcationDetector")

@@ -158,6 +158,10 @@ def test_weights_in_the_code_books_of_bitsandbytes():
     x, sizes = m.input(2, "n", 35), {"K": 35, "N": 5, "block_size": 16}
     outputs = [m.MatMulBnb4(x, codes, normal(11), quant_type=n, **sizes, **MS) for n in (0, 1)]
     m.check(outputs, [{"n": 3}])
+    with pytest.raises(Error, match="quant_type"):
+        m.compile(m.MatMulBnb4(x, codes, normal(11), **sizes, **MS))
+    with pytest.raises(Error, match="must be uint8"):
+        m.compile(m.MatMulBnb4(x, normal(88), normal(11), quant_type=0, **sizes, **MS))
 
 
 @pytest.mark.parametrize("has_zeros", [0, 1])

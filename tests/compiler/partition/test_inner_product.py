@@ -64,6 +64,11 @@ def test_rows_of_any_size_and_kind(spare_adders, depth):
     assert_like_a_sum(product(weights)(x), x, weights)
 
 
+def test_subnormal_rows_keep_their_size(spare_adders):
+    x = np.float32(normal(128, 520) * np.logspace(-40, -36, 128)[:, None])
+    assert_like_a_sum(product(WEIGHTS)(x), x, WEIGHTS)
+
+
 def test_one_hot_rows_give_the_weights_themselves(spare_adders):
     np.testing.assert_array_equal(product(WEIGHTS)(np.eye(128, 520, dtype="f")), WEIGHTS[:128])
 

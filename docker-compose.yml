@@ -39,10 +39,13 @@ services:
     environment:
       <<: *database
       TUNEWELL_DATA: /data
+      TMPDIR: /var/tmp
     ports:
       - ${LISTEN:-127.0.0.1:8765}:8765
     volumes:
       - files:/data
+      # Preparing a model would disturb the workers' timings, so it takes a turn too.
+      - turns:/tmp
     depends_on:
       postgres: {condition: service_healthy}
     healthcheck:

@@ -26,6 +26,7 @@ nav:
       - guide/database.md
       - guide/service.md
       - guide/jobs.md
+      - guide/misses.md
       - guide/dashboard.md
       - guide/onnxruntime.md
       - guide/te.md

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import (
     budgets,
+    claims,
     database,
     dynamic,
     halves,
@@ -36,6 +37,7 @@ BENCHMARKS: dict[str, Callable[[str, Options], Iterator[Row]]] = {
     "scaling": scaling.measure,
     "start-up": start_up.measure,
     "database": database.measure,
+    "claims": claims.measure,
 }
 
 

@@ -169,6 +169,17 @@ def _start_up(row: Row) -> dict[str, str]:
     return {"A new process": row["name"], "Seconds": f"{row['seconds']:.2f}"}
 
 
+def _claims(row: Row) -> dict[str, str]:
+    return {
+        "Database": row["name"],
+        "Misses tuned": f"{row['tuned']:,}",
+        "Twice": str(row["twice"]),
+        "Claims": f"{row['claims']:,}",
+        "Median, ms": f"{row['median_ms']:.1f}",
+        "p95, ms": f"{row['p95_ms']:.1f}",
+    }
+
+
 def _database(row: Row) -> dict[str, str]:
     return {
         "Database": row["name"],
@@ -197,6 +208,7 @@ TABLES: dict[str, tuple[str, Callable[[Row], dict[str, str] | None]]] = {
     "scaling": ("scaling", _scaling),
     "start-up": ("start-up", _start_up),
     "database": ("database", _database),
+    "claims": ("claims", _claims),
 }
 
 

@@ -39,6 +39,7 @@ from tunewell.compiler.records.store import Store
 from tunewell.compiler.records.workload import Task
 from tunewell.compiler.runtime.executable import Executable
 from tunewell.compiler.stages.decisions import Decisions, decide
+from tunewell.compiler.stages.demand import Listener
 from tunewell.compiler.stages.dump import Dump
 from tunewell.compiler.stages.guards import guard_kernels
 from tunewell.compiler.stages.link import link
@@ -153,13 +154,13 @@ def compile_model(
 
 
 def compile_and_lock(
-    plan: Plan, target: Target, store: Store, missing: str
+    plan: Plan, target: Target, store: Store, missing: str, listener: Listener | None = None
 ) -> tuple[Executable, Lock]:
     """Also gives the lock that repeats this compile."""
     check_mode(missing)
     precision = plan.precision or (plan.exact and {"name": EXACT, "error": 0.0})
     plan = for_target(plan, target)
-    executable, lock = _build_from_store(plan, target, store, missing)
+    executable, lock = _build_from_store(plan, target, store, missing, listener)
     if not precision:
         return executable, lock
     if plan.exact:
@@ -182,13 +183,15 @@ def compile_from_lock(plan: Plan, lock: Lock) -> Executable:
 
 
 def _build_from_store(
-    plan: Plan, target: Target, store: Store, missing: str
+    plan: Plan, target: Target, store: Store, missing: str, listener: Listener | None
 ) -> tuple[Executable, Lock]:
     """Without a record that does not build, the partition and the layouts may be others too."""
     unusable: set[str] = set()
     while True:
         try:
-            return _build(partial(decide, plan, target, store, missing, unusable), target, store)
+            return _build(
+                partial(decide, plan, target, store, missing, unusable, listener), target, store
+            )
         except BadRecord as bad:
             warn_of_skipped(bad.record, bad.kernel, bad)
             unusable.add(bad.record.id)

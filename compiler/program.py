@@ -12,7 +12,7 @@ import numpy as np
 from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.runtime.executable import Executable
-from tunewell.compiler.runtime.file import read_executable, write_executable
+from tunewell.compiler.runtime.file import read_executables, write_executable
 from tunewell.compiler.runtime.inputs import Checker
 from tunewell.compiler.runtime.instance import Instance
 from tunewell.compiler.runtime.labels import labellers
@@ -132,6 +132,7 @@ def load(
 ) -> Program:
     """Load a .tw file or, of several, the best that this CPU runs.
 
+    A path may also be a zip archive of them, as a job for several targets gives.
     A file holds machine code, so load only those that you would trust as a shared library.
     It holds only the names of the Python functions that it calls: `externs` gives those.
     With `mmap`, processes share one copy of the weights, and nothing may write into the file.
@@ -141,10 +142,9 @@ def load(
         raise Error("there is no file to load; give the path of a .tw file")
     best = None
     refusals = []
-    for path in paths:
-        executable = read_executable(path, mmap)
+    for file, executable in (each for path in paths for each in read_executables(path, mmap)):
         if missing_features(executable.target):
-            refusals.append(f"{path} {_needs(executable.target)}")
+            refusals.append(f"{file} {_needs(executable.target)}")
         elif best is None or _merit(executable.target, host) > _merit(best.target, host):
             best = executable
     if best is None:

@@ -21,6 +21,7 @@ _SETTINGS = re.compile(rf"(?i)({_KEYWORDS})\s*=")
 _URL = re.compile(r"(?s)([\w+]+)(:/.*)")
 _LOGIN = re.compile(r"[\w+]+://([^:/]*(:[^@]*)?@)?")
 _QUERY = re.compile(rf"(?i)\?(\w+=[^&@]*&)*({_KEYWORDS})=")
+_LIBPQ_HOSTS = re.compile(r"(?i)%2F|[^/?]*,")  # a socket's folder, or a list of hosts
 # A scheme without its slashes or its colon, a host with a port, and a login with no scheme.
 _BROKEN_URL = re.compile(
     r"(?is).*://|(postgres\w*|https?|sqlite|jdbc)(\+\w+)?([:;]|//)"
@@ -70,6 +71,14 @@ def further_address(url: sa.URL) -> dict[str, str]:
     return {key: value for key, value in sorted(found.items()) if value}
 
 
+def names_database(url: sa.URL) -> bool:
+    """As opposed to leaving libpq to try the user's name."""
+    given = (
+        url.query.get(key) or os.environ.get(_LIBPQ_VARIABLES[key]) for key in ("dbname", "service")
+    )
+    return bool(url.database or any(given))
+
+
 def is_address(text: str) -> bool:
     """Whether it is meant as a URL or as libpq's settings, even if it is no valid one."""
     return any(p.match(text) for p in (_URL, _SETTINGS, _BROKEN_URL)) or holds_password(text)
@@ -102,6 +111,9 @@ def _from_url(text: str) -> sa.URL:
         raise _malformed("its scheme has only one slash after it")
     if text.startswith("postgresql") and "@" in text[login.end() :]:
         raise Error("the database URL has a second @; write it as %40 in a password")
+    if text.startswith("postgresql") and _LIBPQ_HOSTS.match(text, login.end()):
+        driver, _, rest = text.partition("://")
+        return _from_settings(f"postgresql://{rest}").set(drivername=driver)
     try:
         return sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
@@ -114,6 +126,8 @@ def _from_settings(text: str) -> sa.URL:
     try:
         given = {k: str(v) for k, v in psycopg.conninfo.conninfo_to_dict(text).items()}
     except (psycopg.Error, ValueError):
+        if text.startswith("postgresql://"):
+            raise _malformed("its hosts or its options cannot be read") from None
         raise Error(
             "the database's settings are not well formed; write libpq's keywords, as in "
             "host=HOST dbname=NAME user=USER password='IN QUOTES', with spaces between them"
@@ -127,6 +141,10 @@ def _from_settings(text: str) -> sa.URL:
 
 def _server(url: sa.URL) -> Server:
     """The driver and the server repeat all that they refuse, but for a password in its place."""
+    hosts, port = url.query.get("host"), url.query.get("port")
+    if isinstance(hosts, str) and isinstance(port, str) and "," not in port:
+        # libpq takes one port for all hosts, and SQLAlchemy does not.
+        url = url.update_query_dict({"port": ",".join([port] * len(hosts.split(",")))})
     options = list(url.normalized_query.items())
     secret = [name in ("password", "sslpassword") for name, _ in options]
     public = [url.username, url.host, url.database]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -39,6 +39,8 @@ _POSTGRES_DEFAULTS = {
     "application_name": "tunewell",
     "client_encoding": "utf8",
 }
+# Behind PgBouncer, each transaction may be in another session, so none keeps a prepared statement.
+POSTGRES_ARGUMENTS = {"prepare_threshold": None}
 
 
 class DatabaseError(Error):
@@ -72,6 +74,8 @@ class Connector:
             else:
                 level = "READ COMMITTED" if write else "REPEATABLE READ"
                 connection.execution_options(isolation_level=level).begin()
+                if not write:  # It would take longer to compile a large lookup than to run it.
+                    connection.exec_driver_sql("SET LOCAL jit = off")
             yield connection
             connection.commit()
 
@@ -130,19 +134,14 @@ def postgres_connector(url: sa.URL, location: str) -> Connector:
         url = url.set(drivername="postgresql+psycopg")
     url = url.set(query={**_POSTGRES_DEFAULTS, **url.query})
     try:
-        engine = sa.create_engine(url, pool_pre_ping=True, pool_timeout=BUSY_SECONDS)
+        engine = sa.create_engine(
+            url, pool_pre_ping=True, pool_timeout=BUSY_SECONDS, connect_args=POSTGRES_ARGUMENTS
+        )
     except (ImportError, sa.exc.ArgumentError) as error:
         raise Error(
             f"the database {location} has no usable driver: {error}; begin with postgresql://"
         ) from None
-    sa.event.listen(engine, "connect", _without_jit)
     return Connector(engine, location)
-
-
-def _without_jit(connection: Any, _: object) -> None:
-    """The server would spend longer compiling a large lookup than running it."""
-    connection.execute("SET jit = off")
-    connection.commit()
 
 
 def clock(connection: sa.Connection) -> float:

@@ -2,9 +2,11 @@
 
 import os
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from random import SystemRandom
 from typing import Any, TypeVar
 
 import httpx2
@@ -23,13 +25,23 @@ from tunewell.database.store import Hashed, SimilarWorkload, Stats, TargetStats,
 API_HEADER, API_VERSION = "Tunewell-Api", "1"
 
 _BATCH = 1000  # Half of what a service takes by default.
-_GATEWAY_FAILURES = (502, 503, 504)
+_PAUSES = (0.25, 0.5, 1, 2, 4)  # between the tries of a request
+_LONGEST_PAUSE = 10
 
 T = TypeVar("T")
 
 
 class Unavailable(Error):
     """The service, or its database, is down. The same request may succeed later."""
+
+
+class _Passing(Unavailable):
+    """It is likely to pass in seconds. The reply may have asked for a `pause`."""
+
+    def __init__(self, message: str, reply: httpx2.Response | None = None) -> None:
+        super().__init__(message)
+        asked = reply.headers.get("retry-after", "") if reply else ""
+        self.pause = min(int(asked), _LONGEST_PAUSE) if re.fullmatch("[0-9]{1,9}", asked) else 0
 
 
 class Refused(Error):
@@ -75,18 +87,40 @@ class Client:
                 yield reply
         except httpx2.RequestError as error:
             cause = str(error) or type(error).__name__
-            raise Unavailable(
+            was_cut = isinstance(
+                error, httpx2.ReadError | httpx2.WriteError | httpx2.RemoteProtocolError
+            )
+            raise (_Passing if was_cut else Unavailable)(
                 f"the service at {self.url} cannot be reached: {cause}; "
                 "check the address, and that `tunewell serve` runs there"
             ) from None
 
-    def call(self, method: str, path: str, body: object = None, **options: Any) -> Any:
-        """Send `body` as JSON. Gives the reply's JSON, or None if it has no body."""
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        repeatable: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Send `body` as JSON. Gives the reply's JSON, or None if it has no body.
+
+        A GET, or another request that is `repeatable`, is tried again after a passing failure.
+        """
         if body is not None:
             options["content"] = codec.json_text(body)
             options["headers"] = {"Content-Type": "application/json"}
-        with self.stream(method, path, **options) as reply:
-            return self._json(reply)
+        pauses = iter(_PAUSES if repeatable or method == "GET" else ())
+        while True:
+            try:
+                with self.stream(method, path, **options) as reply:
+                    return self._json(reply)
+            except _Passing as failure:
+                if (pause := next(pauses, None)) is None:
+                    raise
+                # Clients that failed together must not come back together.
+                time.sleep(max(failure.pause, pause * SystemRandom().uniform(0.5, 1)))
 
     def _json(self, reply: httpx2.Response) -> Any:
         try:
@@ -101,11 +135,13 @@ class Client:
                 return
             detail = (self._json(reply) or {}).get("detail", reply.reason_phrase)
             message = f"the service at {self.url} answered {status}: {detail}"
-            raise Unavailable(message) if status == 503 else Refused(message, status)
+            raise _Passing(message) if status == 503 else Refused(message, status)
         if version:
             raise Error(f"the service at {self.url} has another API version; use its release")
-        if status in _GATEWAY_FAILURES:
-            raise Unavailable(f"the service behind {self.url} is down ({status}); try again later")
+        if status == 429 or status >= 500:
+            state = "busy" if status == 429 else "down"
+            message = f"the service behind {self.url} is {state} ({status}); try again later"
+            raise _Passing(message, reply)
         if status == 413:
             raise Refused(f"a proxy at {self.url} refused the request's size; raise its limit", 413)
         moved = f", pointing to {reply.headers['location']!r}" if reply.next_request else ""
@@ -206,6 +242,11 @@ class HttpStore:
         stored = {(entry.derived_from, entry.workload): entry for entry in found}
         return {key: entry for key in keys if (entry := stored.get(key, self._unstored.get(key)))}
 
+    def report_misses(self, misses: Sequence[object], target: Target) -> None:
+        self._post(
+            "/v1/misses", misses, lambda part: {"misses": part, "target": target_to_json(target)}
+        )
+
     def targets(self) -> list[Target]:
         pages = [self._client.call("GET", "/v1/targets", params={"limit": _BATCH})]
         while cursor := pages[-1]["next"]:
@@ -234,7 +275,7 @@ class HttpStore:
         replies, start, size = [], 0, _BATCH
         while part := items[start : start + size]:
             try:
-                replies.append(self._client.call("POST", path, body(part)))
+                replies.append(self._client.call("POST", path, body(part), repeatable=True))
                 start += len(part)
             except Refused as refusal:
                 if refusal.status != 413 or len(part) == 1:

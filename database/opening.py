@@ -21,7 +21,7 @@ from tunewell.database.read_only import has_log
 from tunewell.database.schema import migrate, read_as_current, stored_revision
 from tunewell.database.sql import SqlStore
 from tunewell.database.store import Database
-from tunewell.database.tables import OLDEST_READABLE, REVISION
+from tunewell.database.tables import OLDEST_READABLE, RECORDS_REVISION, REVISION
 from tunewell.database.unions import UnionPolicy, UnionStore
 
 DatabaseSpec: TypeAlias = (
@@ -97,6 +97,16 @@ def open_sql(
         yield SqlStore(connector)
 
 
+def service_of(db: DatabaseSpec) -> str | None:
+    """The address of the service that `db` writes to, if it is one."""
+    if isinstance(db, list | tuple):
+        db = union(*db)
+    if isinstance(db, Union):
+        return service_of(db.members[0])
+    place = None if isinstance(db, Database) else locate(db)
+    return place.address if isinstance(place, Service) else None
+
+
 def upgrade(db: str | os.PathLike[str] | None = None) -> Upgrade:
     """Create a database's tables, or bring them up to date."""
     with _up_to_date(_tables_of(db), REVISION, create=True) as (connector, before):
@@ -154,7 +164,8 @@ def _up_to_date(
             except ReadOnlyError:
                 if before is None or before < oldest:
                     raise
-                read_as_current(connector)
+                if before < RECORDS_REVISION:
+                    read_as_current(connector)
         yield connector, before
 
 

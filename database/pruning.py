@@ -41,7 +41,8 @@ def prune(
     """Of the records that are at least this old, drop the failed and the slow ones.
 
     Among those that rank against each other, the incumbent and the `keep` fastest stay. A record
-    that no tuner made, or that no compile could use, counts as slower than any other.
+    that no tuner made, or that no compile could use, counts as slower than any other. The default
+    schedule's record stays too, if the best one's gain is known only from that.
     """
     if not 1 <= keep < 2**31:
         raise Error(f"keep is {keep}; give from 1 to {2**31 - 1}, as the best record always stays")
@@ -98,6 +99,10 @@ def _surplus(
             ids = [row["id"] for row in ranked]
             usable = list(islice(filter(is_usable, ids), count))
             kept.update(list(dict.fromkeys([*usable, *ids]))[:count])
+        first = min(worked, key=itemgetter("created"))["id"]
+        found = store.records([first, best := (incumbents or by_time)[0]["id"]])
+        if {first, best} <= found.keys() and found[first].is_default and not found[best].gain:
+            kept.add(first)
     return [row["id"] for row in group if row["id"] not in kept and row["date"] <= newest]
 
 

@@ -5,7 +5,12 @@ import sqlalchemy as sa
 from tunewell.database.tables import metadata
 
 # One row. A data folder is marked with the id of the database whose files it holds.
-identity = sa.Table("identity", metadata, sa.Column("id", sa.String(32), primary_key=True))
+identity = sa.Table(
+    "identity",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("checked", sa.Double),  # The health check writes here.
+)
 
 tokens = sa.Table(
     "tokens",
@@ -77,6 +82,10 @@ jobs = sa.Table(
     sa.Column("last_event", sa.Integer, nullable=False, default=0),
     # True once it has ended and none of its workflows can run any more.
     sa.Column("settled", sa.Boolean, nullable=False, default=False),
+    sa.Column("parent", sa.String(16)),  # the job for several targets that it is a part of
+    sa.Column("sizes", sa.Text),  # each size's dims and kernels, as `jobs/figures.py` reads them
+    sa.Column("measured", sa.Text),
+    sa.Index("jobs_by_parent", "parent"),
     sa.Index("jobs_by_id", "id", unique=True),
     sa.Index("jobs_by_state", "state"),
     sa.Index("jobs_by_model", "model"),
@@ -131,4 +140,37 @@ processes = sa.Table(
     sa.Column("started", sa.Double, nullable=False),
     sa.Column("heartbeat", sa.Double, nullable=False),
     sa.Column("expires", sa.Double, nullable=False),
+)
+
+# Workloads that compiles found no record for, each at some sizes on one target. A row goes once
+# it has been tuned. The long columns are last, so that SQLite reads the others without them.
+misses = sa.Table(
+    "misses",
+    metadata,
+    sa.Column("id", sa.String(64), primary_key=True),
+    sa.Column("state", sa.String(8), nullable=False),
+    sa.Column("target_id", sa.Text, nullable=False),
+    sa.Column("wanted", sa.Double, nullable=False),  # the sum of its wishes' shares
+    sa.Column("batch", sa.String(32)),  # the workflow that is tuning it
+    sa.Column("failures", sa.Integer, nullable=False),
+    sa.Column("reported", sa.Double, nullable=False),  # the last time, or when it last failed
+    sa.Column("workload", sa.String(64), nullable=False),
+    sa.Column("sizes", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("function", sa.Text, nullable=False),
+    sa.Index("misses_in_line", "state", "target_id", "wanted"),
+    sa.Index("misses_by_batch", "batch"),
+)
+
+# Who wants a miss, and the largest share that it has had in one of their models.
+wishes = sa.Table(
+    "wishes",
+    metadata,
+    sa.Column(
+        "miss", sa.String(64), sa.ForeignKey("misses.id", ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("author", sa.Text, primary_key=True),
+    sa.Column("share", sa.Double, nullable=False),
 )

@@ -3,18 +3,20 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
-from tunewell.compiler.records.record import TIMING_VERSION, storable
+from tunewell.compiler.records.record import TIMING_VERSION, Record, storable
 from tunewell.compiler.records.workload import SymbolSizes
 from tunewell.compiler.target.target import Target
+from tunewell.database import queries
 from tunewell.database.codec import json_text
-from tunewell.database.rows import read_dims, stored_targets
+from tunewell.database.queries import select_in
+from tunewell.database.rows import read_dims, read_record, stored_targets
 from tunewell.database.sql import SqlStore
 from tunewell.database.tables import records, targets, workloads
 
@@ -27,8 +29,7 @@ _MEASURED = records.c.derived_from.is_(None) & (records.c.timing_version == TIMI
 class Summary:
     """Of the records that rank against each other: one workload's, on one target, at one size.
 
-    `best` is the id of the one that a compile takes. `first_seconds` is the time of the oldest
-    that worked, which a tune gives to the default schedule.
+    `best` is the id of the one that a compile takes, and `gain` is that one's, as `gains` has it.
     """
 
     target: Target
@@ -37,31 +38,32 @@ class Summary:
     failed: int
     best: str | None
     seconds: float | None
-    first_seconds: float | None
-    best_is_first: bool | None
+    gain: float | None
 
     @property
-    def gain(self) -> float | None:
-        if self.best_is_first:  # Two timings of one trace differ only by noise.
-            return 1.0
-        return self.first_seconds / self.seconds if self.first_seconds and self.seconds else None
+    def default_seconds(self) -> float | None:
+        return self.seconds and self.gain and self.seconds * self.gain
 
 
 @dataclass(frozen=True, slots=True)
 class WorkloadResults:
-    """A workload, with its summaries from the most tried to the least."""
+    """A workload, with its summaries from the most tried to the least.
+
+    A `rewritten` one takes packed weights, and has only dummy entries.
+    """
 
     hash: str
     name: str
     flops: float
     extents: list[Any]
     summaries: list[Summary]
+    rewritten: bool
 
 
 @dataclass(frozen=True, slots=True)
 class WorkloadFilter:
     """`text` is part of a name or the start of a hash. `untried` admits workloads with no
-    measurement. The order "time" needs a target, and puts those timed at `dims` last."""
+    measurement. The order "time" needs a target, and takes each one's most tried sizes."""
 
     text: str = ""
     target: Target | None = None
@@ -83,8 +85,8 @@ def search(
 ) -> tuple[list[WorkloadResults], int]:
     """Some of the workloads that fit, and how many fit in all.
 
-    No index has the records by age, so a gain reads every row of its summary. Without
-    `all_gains`, only each workload's most tried summary has one.
+    A gain takes reading a trace. Without `all_gains`, only each workload's most tried summary has
+    one.
     """
     own = _MEASURED & (records.c.workload_key == workloads.c.key)
     if wanted.target:
@@ -129,20 +131,60 @@ def trials(store: SqlStore, hash: str, target: Target, dims: SymbolSizes) -> lis
     return sorted(map(Trial._make, found), key=attrgetter("created", "id"))
 
 
+def gains(store: SqlStore, ids: Iterable[str]) -> dict[str, float | None]:
+    """How many times faster than the default schedule each of these records is.
+
+    That is `Record.gain`. For one that was never timed in turns with the default schedule, it is
+    the ratio of their records' times. Records that are not stored are left out.
+    """
+    with store.connector.transaction() as connection:
+        return _gains(connection, ids)
+
+
 def record_id(store: SqlStore, start: str) -> str | None:
     """The id of the one record whose id starts like this."""
-    if not re.fullmatch("[0-9a-f]{8,64}", start):
-        return None
-    fitting = records.c.id.between(start.ljust(64, "0"), start.ljust(64, "f"))
-    with store.connector.transaction() as connection:
-        found: list[str] = list(connection.scalars(sa.select(records.c.id).where(fitting).limit(2)))
-    return found[0] if len(found) == 1 else None
+    return _completed(store, records.c.id, start)
+
+
+def workload_hash(store: SqlStore, start: str) -> str | None:
+    """Likewise."""
+    return _completed(store, workloads.c.hash, start)
 
 
 def dummy_ids(store: SqlStore, source: str) -> list[str]:
     query = sa.select(records.c.id).where(records.c.derived_from == source).order_by(records.c.id)
     with store.connector.transaction() as connection:
         return list(connection.scalars(query))
+
+
+def _completed(store: SqlStore, column: sa.Column[str], start: str) -> str | None:
+    if not re.fullmatch("[0-9a-f]{8,64}", start):
+        return None
+    fitting = column.between(start.ljust(64, "0"), start.ljust(64, "f"))
+    with store.connector.transaction() as connection:
+        found: list[str] = list(connection.scalars(sa.select(column).where(fitting).limit(2)))
+    return found[0] if len(found) == 1 else None
+
+
+def _gains(connection: sa.Connection, ids: Iterable[str]) -> dict[str, float | None]:
+    known = stored_targets(connection)
+
+    def read(row: sa.RowMapping) -> Record | None:
+        return read_record(row, row["hash"], known[row["target_key"]], "the database")
+
+    def gain(row: sa.RowMapping) -> float | None:
+        if not (record := read(row)) or record.gain:
+            return record.gain if record else None
+        group = (records.c[name] == row[name] for name in ("workload_key", "target_key", "dims"))
+        worked = sa.select(records.c.id).where(_MEASURED, *group, records.c.seconds >= 0)
+        # A tune tries the default schedule first.
+        oldest = connection.scalars(worked.order_by(records.c.created).limit(1))
+        for first in filter(None, map(read, select_in(connection, queries.by_id, oldest))):
+            if first.is_default and record.seconds:
+                return first.seconds / record.seconds
+        return None
+
+    return {row["id"]: gain(row) for row in select_in(connection, queries.by_id, ids)}
 
 
 def _target_key(target: Target) -> sa.ColumnElement[Any]:
@@ -155,7 +197,16 @@ def _sort_key(order: SortKey, own: sa.ColumnElement[bool]) -> sa.ColumnElement[A
         case "trials":
             return sa.select(sa.func.count()).select_from(records).where(own).scalar_subquery()
         case "time":
-            return _of_best(records.c.seconds, own & (records.c.dims == json_text(())))
+            most_tried = sa.select(records.c.dims).where(own).group_by(records.c.dims)
+            most_tried = most_tried.order_by(sa.func.count().desc(), records.c.dims).limit(1)
+            dims = most_tried.correlate(workloads).scalar_subquery()
+            # Most workloads have no sizes, and those need no count.
+            return sa.func.coalesce(
+                *(
+                    _of_best(records.c.seconds, own & (records.c.dims == each))
+                    for each in (json_text(()), dims)
+                )
+            )
         case _:
             return workloads.c["key" if order == "added" else order]
 
@@ -180,9 +231,17 @@ def _entries(
 ) -> list[WorkloadResults]:
     query = sa.select(*workloads.c["key", "hash", "name", "flops", "extents"])
     summaries = _summaries(connection, keys, target, all_gains)
+    untried = records.c.workload_key.in_([key for key in keys if not summaries[key]])
+    derived = sa.select(records.c.workload_key).where(untried, records.c.derived_from.is_not(None))
+    rewritten = set(connection.scalars(derived.distinct()))
     found = {
         row.key: WorkloadResults(
-            row.hash, row.name, row.flops, json.loads(row.extents), summaries[row.key]
+            row.hash,
+            row.name,
+            row.flops,
+            json.loads(row.extents),
+            summaries[row.key],
+            row.key in rewritten,
         )
         for row in connection.execute(query.where(workloads.c.key.in_(keys)))
     }
@@ -208,22 +267,17 @@ def _summaries(
     )
     groups = chosen.add_columns(place.label("place")).group_by(*grouped).subquery()
     comparable = sa.and_(_MEASURED, *(records.c[name] == groups.c[name] for name in names))
-    oldest = _first(records.c.id, comparable & (records.c.seconds >= 0), records.c.created)
-    if not all_gains:
-        oldest = sa.case((groups.c.place == 1, oldest))
-    ends = sa.select(
-        groups, _of_best(records.c.id, comparable).label("best"), oldest.label("first")
-    )
-    found, best, first = ends.subquery(), records.alias(), records.alias()
+    found = sa.select(groups, _of_best(records.c.id, comparable).label("best")).subquery()
+    best = records.alias()
     query = (
-        sa.select(*found.c[*names, "trials", "worked", "best"])
-        .add_columns(best.c.seconds, first.c.seconds, best.c.trace == first.c.trace)
+        sa.select(found, best.c.seconds)
         .outerjoin_from(found, best, best.c.id == found.c.best)
-        .outerjoin(first, first.c.id == found.c.first)
         .order_by(found.c.place)
     )
+    rows = connection.execute(query).all()
     known, summaries = stored_targets(connection), defaultdict(list)
-    for workload, key, text, count, worked, *results in connection.execute(query):
-        dims = read_dims(text)
-        summaries[workload].append(Summary(known[key], dims, count, count - worked, *results))
+    gain = _gains(connection, (r.best for r in rows if r.best and (all_gains or r.place == 1)))
+    for row in rows:
+        own = known[row.target_key], read_dims(row.dims), row.trials, row.trials - row.worked
+        summaries[row.workload_key].append(Summary(*own, row.best, row.seconds, gain.get(row.best)))
     return summaries

@@ -6,10 +6,11 @@ JSON is kept as text, so that one damaged row cannot fail a whole query.
 
 import sqlalchemy as sa
 
-REVISION = "0003"
+REVISION = "0004"
 OLDEST_READABLE = "0001"
-# A database that may not be written cannot migrate. Before revision 0003, reading it takes these in
+# A database that may not be written cannot migrate. Before this revision, reading it takes these in
 # place of the columns that the records gained then.
+RECORDS_REVISION = "0003"
 EARLIER_COLUMNS = {
     "dated": "{records}.created",
     "promoted": "CASE WHEN {records}.final THEN {records}.created END",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime, tzinfo
 
 import sqlalchemy as sa
 
@@ -25,7 +26,7 @@ def withdraw(
 ) -> int:
     """Move the records that fit every filter, and count them. An id may be just its start."""
     if not ids and author is None and since is None:
-        raise Error("say which records, with --id, --author or --since")
+        raise Error("say which records: give an id, an author, or a date since which")
     source, sink = (withdrawn_records, records) if undo else (records, withdrawn_records)
     with store.connector.transaction(write=not dry_run) as connection:
         take_lock(connection, "promotion")
@@ -44,6 +45,25 @@ def withdraw(
             connection.execute(sink.insert().from_select(sink.c.keys(), missing))
             connection.execute(source.delete().where(some))
     return len(found)
+
+
+def read_date(text: str, zone: tzinfo | None = None) -> float:
+    """Its Unix time. One that names no zone is in this `zone`, or else in local time."""
+    try:
+        date = datetime.fromisoformat(text.strip())
+        return date.replace(tzinfo=date.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise Error(f"{text!r:.80} is no date; write 2026-03-02 or 2026-03-02T14:00") from None
+
+
+def withdrawn_by_author(store: SqlStore) -> list[tuple[str, int, float, float]]:
+    """Each author's count, and the dates of the oldest and the newest."""
+    column = withdrawn_records.c
+    date = sa.func.coalesce(column.dated, column.created)
+    query = sa.select(column.author, sa.func.count(), sa.func.min(date), sa.func.max(date))
+    with store.connector.transaction() as connection:
+        rows = connection.execute(query.group_by(column.author).order_by(column.author))
+        return [(author, count, oldest, newest) for author, count, oldest, newest in rows]
 
 
 def _whole_id(connection: sa.Connection, start: str) -> str:

@@ -11,8 +11,9 @@ from tunewell.database.sql import SqlStore
 from tunewell.service.api import schemas
 from tunewell.service.api.access import Gate
 from tunewell.service.api.metrics import Metrics, observed
+from tunewell.service.api.prefix import under_prefix
 from tunewell.service.api.replies import Json, explain_failures
-from tunewell.service.api.routes import jobs, models, records, status
+from tunewell.service.api.routes import jobs, misses, models, records, status
 from tunewell.service.api.routing import ServiceState
 from tunewell.service.dashboard.mount import add_dashboard
 from tunewell.service.settings import Settings
@@ -60,9 +61,12 @@ def create_app(
     blobs, parsers = Blobs(settings.data), anyio.CapacityLimiter(_PARSERS)
     stopping = stopping or threading.Event()
     app.state.parts = ServiceState(settings, store, blobs, gate, metrics, parsers, stopping)
-    for routes in (models, jobs, records, status):
+    for routes in (models, jobs, misses, records, status):
         app.include_router(routes.router)
     explain_failures(app)
     add_dashboard(app, store)
     app.add_middleware(observed, metrics)
+    if settings.prefix:
+        app.servers = [{"url": settings.prefix}]
+        app.add_middleware(under_prefix, settings.prefix)
     return app

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from tunewell.compiler.errors import Error
 from tunewell.database import keyring, open_sql
 from tunewell.service.app import create_app
+from tunewell.service.connections import impatient_protocol
 from tunewell.service.jobs.coordinator import coordinator
 from tunewell.service.local_workers import local_workers
 from tunewell.service.settings import Settings
@@ -53,7 +54,9 @@ def running_server(settings: Settings, host: str, port: int, workers: int) -> It
         if own:
             stack.enter_context(keyring.announced(host, port, own.id))
         # uvicorn closes the socket that it gets, and the port must outlast its announcement.
-        stack.enter_context(_answering(app, stack.enter_context(listener.dup()), stopping))
+        stack.enter_context(
+            _answering(app, stack.enter_context(listener.dup()), stopping, settings)
+        )
         stack.enter_context(local_workers(workers, settings, url, token))
         # Otherwise each full collection walks all that was imported, and stalls a request 100 ms.
         gc.freeze()
@@ -61,7 +64,7 @@ def running_server(settings: Settings, host: str, port: int, workers: int) -> It
             "serving",
             extra={"url": url, "database": store.connector.location, "data": settings.data},
         )
-        yield Running(url, own)
+        yield Running(url + settings.prefix, own)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -81,9 +84,16 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _answering(app: FastAPI, listener: socket.socket, stopping: Event) -> Iterator[None]:
+def _answering(
+    app: FastAPI, listener: socket.socket, stopping: Event, settings: Settings
+) -> Iterator[None]:
     """uvicorn has a thread of its own, so that it leaves the signals to the process."""
-    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS)
+    config = uvicorn.Config(
+        app,
+        http=impatient_protocol(settings.stall_seconds),
+        log_config=None,
+        timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS,
+    )
     server = uvicorn.Server(config)
     thread = Thread(target=server.run, args=([listener],), name="http")
     thread.start()

@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from tunewell.compiler.errors import Error
 from tunewell.compiler.system.confinement import limit_memory
 from tunewell.compiler.tir.hashing import digest
-from tunewell.database.address import further_address
+from tunewell.database.address import further_address, names_database
 from tunewell.database.location import File, Server, locate
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -46,14 +46,25 @@ class Settings(BaseSettings):
     wave_seconds: _Limit = 300  # the longest that a tune goes on before it shares out time again
     dead_seconds: _Limit = 20  # the silence after which a process's work is taken over
     worker_wait_seconds: _Limit = 600  # a job's wait for a worker, and a worker's for the server
+    max_misses: _Limit = 20_000
+    miss_seconds: _Limit = 4  # of tuning for each
+    history_seconds: _Limit = 30 * 24 * 3600  # for which finished workflows and events are kept
+    stall_seconds: _Limit = 60
+    prefix: str = ""
 
 
-def load_settings(db: str | None = None, data: Path | None = None) -> Settings:
+def load_settings(
+    db: str | None = None, data: Path | None = None, prefix: str | None = None
+) -> Settings:
     """Arguments win over the environment, and that over the defaults."""
     match place := locate(db):
         case File(path):
             db, folder = str(path), Path(f"{path}.files")
         case Server(url):
+            if not names_database(url):
+                raise Error(
+                    "the database's URL has no name; end it with /NAME, as in postgresql://HOST/tunewell"
+                )
             db = url.render_as_string(hide_password=False)
             further = further_address(url)
             name = digest([url.host, url.port, url.database, *map(list, further.items())])[:12]
@@ -63,8 +74,11 @@ def load_settings(db: str | None = None, data: Path | None = None) -> Settings:
     if isinstance(place, File) and not place.writable:
         raise Error(f"the database {db} is read-only; give the service one that it may write")
     folder = Path(data or os.environ.get(variable("data")) or folder)
+    given = (prefix or os.environ.get(variable("prefix"), "")).strip().strip("/")
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix := given and f"/{given}", re.ASCII):
+        raise Error(f"the prefix {prefix!r} is no plain path; give one such as /tunewell")
     try:
-        return Settings(db=db, data=folder.expanduser().absolute())
+        return Settings(db=db, data=folder.expanduser().absolute(), prefix=prefix)
     except ValidationError as error:
         first = error.errors()[0]
         name = variable(str(first["loc"][0]))

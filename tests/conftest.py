@@ -31,6 +31,8 @@ def _session_database(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("TUNEWELL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TUNEWELL_REPORT_MISSES", "0")  # Else workers would tune behind a test's back.
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         yield
 
 
@@ -64,4 +66,5 @@ def limited_cgroup(request, tmp_path):
 def pytest_collection_modifyitems(items):
     """The files that take longest go first, so that the processes end together."""
     first = "test_node_cases.py", "test_workflows.py", "test_in_chromium.py", "test_fuzzer.py"
+    first += "test_idle_workers.py", "test_operations.py"
     items.sort(key=lambda item: item.path.name not in first)

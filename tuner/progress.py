@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from tunewell.compiler.records.workload import key_of
+
 # "waiting": another tune is measuring on this machine.
 Phase: TypeAlias = Literal["search", "race", "waiting"]
 
@@ -12,8 +14,10 @@ Phase: TypeAlias = Literal["search", "race", "waiting"]
 class KernelProgress:
     """A kernel that runs `count` times in the model, or 0 if an alternative is faster.
 
-    Times are of one call, where known. The hardware needs at least `limit_seconds`. A kernel with
-    symbolic dimensions is listed once for each of the `sizes` that it is tuned at.
+    Times are of one call, where known. `default_seconds` is `seconds` times the gain over the
+    default schedule, so both are at one speed of the machine. The hardware needs at least
+    `limit_seconds`. A kernel with symbolic dimensions is listed once for each of the `sizes` that
+    it is tuned at.
     """
 
     name: str
@@ -28,8 +32,7 @@ class KernelProgress:
 
     @property
     def key(self) -> str:
-        """As `Workload.key`."""
-        return "@".join((self.workload, *map(str, self.sizes)))
+        return key_of(self.workload, self.sizes)
 
     @property
     def label(self) -> str:
@@ -51,7 +54,7 @@ class Progress:
     def latency(self) -> float | None:
         """The model's estimated seconds a run, once every kernel has a time."""
         untimed = any(k.count and k.seconds is None for k in self.kernels)
-        return None if untimed else sum(self.costs.values())
+        return None if untimed or not self.kernels else sum(self.costs.values())
 
     @property
     def costs(self) -> dict[str, float]:
@@ -66,12 +69,16 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class Measured:
-    """The median seconds of a whole run at these sizes: tuned, and with default schedules."""
+    """The median seconds of a whole run at these sizes: tuned, and with default schedules.
+
+    A job also runs ONNX Runtime, and gives the outputs' distance from its own, by their norms.
+    """
 
     dims: dict[str, int]
     seconds: float
     default_seconds: float
     onnxruntime_seconds: float | None = None
+    onnxruntime_error: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

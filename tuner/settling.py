@@ -77,7 +77,10 @@ def settle(
             for (workload, trace), seconds in zip(kernels, won.T, strict=True):
                 record = new_record(workload, target, trace, seconds, final=True)
                 met = (best[workload.key].subject,) if workload.key in best else ()
-                evidence = Evidence(record.subject, met, None, slowdown)
+                # It took the place of the same kernel's trace, whose own gain is known.
+                before = best[workload.key].gain if [workload] == [w for w, _ in losers] else None
+                speedup = before / ratio(*sums) if before and len(kernels) == 1 else None
+                evidence = Evidence(record.subject, met, speedup, slowdown)
                 winners.setdefault(workload, replace(record, evidence=evidence))
     if winners:
         store.commit(list({w.hash: w for w in winners}.values()), list(winners.values()))

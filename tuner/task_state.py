@@ -34,7 +34,8 @@ class Measured:
     """A schedule that worked. `score` is its time with the machine's drift taken out.
 
     One from the database has no machine code until it is needed. It has the `cost` that its record
-    gives it, which is `proven` if a tuner measured that.
+    gives it, which is `proven` if a tuner measured that. Its `speedup` over the default schedule is
+    that of the last comparison that it won.
     """
 
     trace: Trace
@@ -43,11 +44,12 @@ class Measured:
     built: Built | None = None
     cost: float | None = None
     proven: bool = False
+    speedup: float | None = None
 
     @classmethod
     def of(cls, record: Record) -> "Measured":
-        proven = record.evidence is not None
-        return cls(record.trace, record.run_secs, record.seconds, None, record.cost, proven)
+        proof = (True, record.evidence.speedup) if record.evidence else (False, None)
+        return cls(record.trace, record.run_secs, record.seconds, None, record.cost, *proof)
 
     @property
     def seconds(self) -> float:
@@ -121,9 +123,19 @@ class TaskState:
             flops=self.workload.flops,
             trials=self.trials,
             seconds=self.seconds if self.best else None,
-            default_seconds=self.default.seconds if self.default else None,
+            default_seconds=self.seconds * gain if (gain := self._gain) else None,
             limit_seconds=self.limit or None,
         )
+
+    @property
+    def _gain(self) -> float | None:
+        if not (self.best and self.default):
+            return None
+        if (best := self.best[0]).trace == self.default.trace:
+            return 1.0  # Two timings of one trace differ only by noise.
+        # Scores come from timings in turns. A default that shares another's code has none.
+        usual = self.default.score if self.default.score < inf else self.default.seconds
+        return best.speedup or usual / best.score
 
     @property
     def incumbents(self) -> list[Measured]:

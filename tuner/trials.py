@@ -163,6 +163,7 @@ class Trials:
             )
             trusted = Measurement(Status.OK, best.run_secs, calm_secs=best.run_secs)
             records.append(self._record(state, best.trace, trusted, comparison))
+            best.speedup = comparison.speedup
             state.promote(best)
 
     def _trial(self, state: TaskState, build: Built | Broken, deadline: float) -> Record:

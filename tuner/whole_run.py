@@ -1,13 +1,14 @@
 """The end of a tune: the whole tuned program, in turns with the untuned one."""
 
+import sys
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,11 +31,26 @@ from tunewell.tuner.measuring_lock import MACHINE_LOCK, take_turn
 from tunewell.tuner.progress import Measured
 from tunewell.tuner.settling import Times, settle
 
+T = TypeVar("T")
+
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 20
 _RUNS, _TURN_SECONDS = 5, 0.03  # A turn ends after either.
 _WAIT_SECONDS = 3
+_SHARE, _MOST_SECONDS = 0.05, 4.0
 # Once values are rounded to 8 or 16 bits, one other rounding grows from layer to layer.
 _TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 0.3
+
+
+# Another runtime's outputs for some inputs, in the model's order.
+Peer: TypeAlias = Callable[[Sample], Sequence[Any]]
+
+
+class WholeRuns(NamedTuple):
+    """For each size in `measured`, the seconds that the kernels of `report` took in those runs."""
+
+    measured: list[Measured]
+    report: Mapping[str, Any]
+    kernel_seconds: list[list[float]]
 
 
 class _Built(NamedTuple):
@@ -50,6 +66,15 @@ class _Case(NamedTuple):
     inputs: Sample
 
 
+def closing_seconds(tune_seconds: float) -> float:
+    """How long the whole program is timed after such a tune."""
+    return min(_SHARE * tune_seconds, _MOST_SECONDS)
+
+
+def _machine() -> AbstractContextManager[object]:
+    return take_turn(MACHINE_LOCK, time.monotonic() + _WAIT_SECONDS, lambda: None)
+
+
 def measure_whole(
     plan: Plan,
     target: Target,
@@ -57,17 +82,18 @@ def measure_whole(
     samples: Sequence[Sample],
     seconds: float,
     earlier: Store | None = None,
-    lock: Path = MACHINE_LOCK,
-) -> list[Measured]:
+    turn: Callable[[], AbstractContextManager[object]] = _machine,
+    peer: Peer | None = None,
+) -> WholeRuns:
     """The tuned program races that of the `earlier` records and then the untuned one, each for
     about `seconds`. Their kernels that win within those runs get final records, so that later
-    compiles take them."""
+    compiles take them. Each race is within a `turn`."""
     tuned, own = _build(plan, target, store), for_target(plan, target)
     if not (cases := list(_cases(plan, tuned.program, samples))):
-        return []
+        return WholeRuns([], {}, [])
 
     def raced(rival: _Built, share: float) -> list[tuple[Times, Times]]:
-        with take_turn(lock, time.monotonic() + _WAIT_SECONDS, lambda: None):
+        with turn():
             return [_race(tuned, rival, c.inputs, seconds * share / len(cases)) for c in cases]
 
     try:
@@ -78,14 +104,38 @@ def measure_whole(
                 tuned, times = _build(plan, target, store), []
         times = times or raced(rival, 1 / 2)
     except OutOfTime:  # Another tune kept the machine.
-        return []
-    for case in cases:
+        return WholeRuns([], {}, [])
+    measured = []
+    for case, (ours, usual) in zip(cases, times, strict=True):
         _check(tuned.program, rival.program, case.inputs)
-    return [
-        # Both are taken at one speed of the machine.
-        Measured(case.dims, median(ours.whole), median(ours.whole) * ratio(usual.whole, ours.whole))
-        for case, (ours, usual) in zip(cases, times, strict=True)
-    ]
+        # All are taken at one speed of the machine. Two timings of one program differ by noise.
+        gain = 1 if tuned.lock.code == rival.lock.code else ratio(usual.whole, ours.whole)
+        measured.append(Measured(case.dims, latency := median(ours.whole), latency * gain))
+        if peer:
+            with turn():
+                share = seconds / 2 / len(cases)
+                measured[-1] = _beside(measured[-1], tuned.program, peer, case.inputs, share)
+    kernels = [np.median(ours.kernels, axis=0).tolist() for ours, _ in times]
+    return WholeRuns(measured, tuned.program.report, kernels)
+
+
+def _beside(own: Measured, tuned: Program, peer: Peer, inputs: Sample, seconds: float) -> Measured:
+    try:
+        expected = peer(inputs)
+    except Error:
+        return own
+    ours, theirs = list[float](), list[float]()
+    for run, times in _turns([(tuned.run, ours), (peer, theirs)], seconds):
+        run(inputs)
+        times.append(_timed(run, inputs))
+    got = list(tuned.run(inputs).values())
+    pairs = [pair for pair in zip(got, expected, strict=False) if isinstance(pair[1], np.ndarray)]
+    error = relative_error([a for a, _ in pairs], [b for _, b in pairs])
+    return replace(
+        own,
+        onnxruntime_seconds=own.seconds * ratio(theirs, ours),
+        onnxruntime_error=min(error, sys.float_info.max),  # JSON has no infinity.
+    )
 
 
 def _build(plan: Plan, target: Target, store: Store) -> _Built:
@@ -130,16 +180,24 @@ def _check(tuned: Program, default: Program, inputs: Sample) -> None:
 
 
 def _race(tuned: _Built, rival: _Built, inputs: Sample, seconds: float) -> tuple[Times, Times]:
-    end, both = time.monotonic() + seconds, (Times(tuned.lock, [], []), Times(rival.lock, [], []))
-    contenders = list(zip((tuned.program, rival.program), both, strict=True))
+    both = Times(tuned.lock, [], []), Times(rival.lock, [], [])
+    for program, times in _turns([(tuned.program, both[0]), (rival.program, both[1])], seconds):
+        times.kernels.append(program.profile(inputs, 1))  # This warms the caches too.
+        times.whole.append(_timed(program.run, inputs))
+    return both
+
+
+def _turns(contenders: Sequence[T], seconds: float) -> Iterator[T]:
+    end = time.monotonic() + seconds
     for count in range(_MOST_ROUNDS):
         if count >= _LEAST_ROUNDS and time.monotonic() > end:
             break
-        for program, times in contenders[:: -1 if count % 2 else 1]:
-            times.kernels.append(program.profile(inputs, 1))  # This warms the caches too.
-            stamps = [time.perf_counter()]
-            while len(stamps) <= _RUNS and stamps[-1] - stamps[0] < _TURN_SECONDS:
-                program.run(inputs)
-                stamps.append(time.perf_counter())
-            times.whole.append(float(np.median(np.diff(stamps))))
-    return both
+        yield from contenders[:: -1 if count % 2 else 1]
+
+
+def _timed(run: Callable[[Sample], object], inputs: Sample) -> float:
+    stamps = [time.perf_counter()]
+    while len(stamps) <= _RUNS and stamps[-1] - stamps[0] < _TURN_SECONDS:
+        run(inputs)
+        stamps.append(time.perf_counter())
+    return float(np.median(np.diff(stamps)))

@@ -24,18 +24,17 @@ from tunewell.compiler.system.forks import no_fork
 from tunewell.compiler.system.garbage import collecting_rarely
 from tunewell.compiler.target.host import host_target, resolve_target, thread_count
 from tunewell.database import DatabaseSpec, MemoryStore, open_store
+from tunewell.reporting import Demand, recipient
 
 if TYPE_CHECKING:
     from tunewell.compiler.lockfile.file import Lock
     from tunewell.compiler.partition.plan import Plan
     from tunewell.compiler.pipeline import Dims, Model, Shapes
     from tunewell.compiler.samples.request import Request
+    from tunewell.compiler.target.target import Target
     from tunewell.tuner.progress import TuneResult
 
     Inputs: TypeAlias = Mapping[str, object] | Sequence[Mapping[str, object]] | None
-
-# The whole program is timed for this share of a tune, up to these seconds.
-_CLOSING_SHARE, _CLOSING_SECONDS = 0.05, 4.0
 
 
 def tune(
@@ -96,7 +95,7 @@ def plan_and_tune(
     from tunewell.progress import show_progress
     from tunewell.tuner.settling import Snapshot
     from tunewell.tuner.tune import check_request, tune_tasks
-    from tunewell.tuner.whole_run import measure_whole
+    from tunewell.tuner.whole_run import closing_seconds, measure_whole
 
     wants_backend(options["external"])  # A wrong name must not wait for a download.
     check_request(host_target(threads), **budget)
@@ -118,7 +117,7 @@ def plan_and_tune(
         idle = dict.fromkeys((task.workload.key for task in others), (0, 0.0))
         tasks = [*extract_tasks(own), *others]
         earlier = Snapshot(store, [task.workload for task in tasks], chosen)
-        closing = min(_CLOSING_SHARE * budget["seconds"], _CLOSING_SECONDS)
+        closing = closing_seconds(budget["seconds"])
         with show_progress() if progress else nullcontext() as show:
             result = tune_tasks(
                 tasks,
@@ -131,7 +130,7 @@ def plan_and_tune(
             )
         if study:
             plan, _ = request.within_budget(study)
-        measured = measure_whole(plan, chosen, store, request.samples, closing, earlier)
+        measured = measure_whole(plan, chosen, store, request.samples, closing, earlier).measured
     result = replace(result, measured=measured, seconds=time.monotonic() - started)
     if result.untuned:
         warnings.warn(
@@ -142,7 +141,6 @@ def plan_and_tune(
     return plan, result
 
 
-@collecting_rarely()
 def compile(
     model: Model,
     *,
@@ -161,6 +159,8 @@ def compile(
     max_error: float | None = None,
 ) -> Program:
     """Compile the model with the best schedules in `db`. Nothing is timed.
+
+    If `db` is a service, its idle workers then tune the kernels that had no record.
 
     Args:
         model: A path, "hf://owner/repo/file.onnx", a file's bytes, an `onnx.ModelProto`, or a
@@ -193,8 +193,6 @@ def compile(
             output of each sample stays within this share of the float32 one, by its norm.
             `report["precision"]` gives the measured error.
     """
-    check_mode(missing)
-    thread_count(threads)
     given = {
         "dims": dims,
         "shapes": shapes,
@@ -204,40 +202,77 @@ def compile(
         "inputs": inputs,
         "max_error": max_error,
     }
+    return compile_and_report(model, db, given, threads, target, missing, lock, write_lock)[0]
+
+
+@collecting_rarely()
+def compile_and_report(
+    model: Model,
+    db: DatabaseSpec,
+    given: Mapping[str, Any],
+    threads: int | None,
+    target: str = "host",
+    missing: str = "default",
+    lock: str | PathLike[str] | None = None,
+    write_lock: str | PathLike[str] | None = None,
+    *,
+    dynamic: bool = True,
+) -> tuple[Program, Demand | None]:
+    """A service hears of the kernels that it has no record for. Without `dynamic`, the caller
+    reports the dynamic ones itself, once it knows their sizes."""
+    check_mode(missing)
+    thread_count(threads)
     options = {name: value for name, value in given.items() if not _is_default(value)}
-    options |= {name: given[name] for name in ("inputs", "max_error") if given[name] is not None}
+    options |= {
+        name: given[name] for name in ("inputs", "max_error") if given.get(name) is not None
+    }
     if lock is not None:
         if write_lock is not None:
             raise Error("a lock cannot be both read and written; give only one of the two")
         from tunewell.compiler.lockfile.read import read_lock  # pydantic is slow to load.
 
-        return _from_lock(model, read_lock(lock), options, target, threads)
-    entry = None
-    is_repeatable = write_lock is None and precision != BF16 and inputs is None
+        return _from_lock(model, read_lock(lock), options, target, threads), None
+
+    entry, service, wants = None, recipient(db), None
+
+    def report(chosen: Target, data: Mapping[str, Any]) -> None:
+        nonlocal wants
+        if service:
+            wants = Demand(service, chosen, data)
+            wants.report(dynamic=dynamic)
+
+    is_repeatable = (
+        write_lock is None and given.get("precision") != BF16 and "inputs" not in options
+    )
     if isinstance(model, str | PathLike | bytes) and is_repeatable:
-        wants_backend(external)
+        wants_backend(given.get("external"))
         source = model if isinstance(model, bytes) else hub.local_path(model)
-        entry = entry_for(source, {**options, "missing": missing}, target, threads)
+        modes = {"missing": missing, "reports": bool(service)}
+        entry = entry_for(source, options | modes, target, threads)
         if entry and (cached := entry.load(db)):
-            return Program(cached)
+            report(cached.target, entry.demand)
+            return Program(cached), wants
         entry = entry if entry and entry.survey() else None
     request, plan = _prepare(model, options)
     from tunewell.compiler.lockfile.file import write_lock as write
     from tunewell.compiler.pipeline import compile_and_lock
+    from tunewell.compiler.stages.demand import demand
 
     with open_store(db, create=False) as store:
         chosen, locked = resolve_target(target, threads, store.targets()), request.options
         if request.max_error:
             plan, locked = request.within_budget(request.study(chosen, store))
+        listener = (lambda *decided: report(chosen, demand(*decided))) if service else None
         with entry.recording(store) if entry else nullcontext(store) as asked:
-            executable, made = compile_and_lock(plan, chosen, asked, missing)
+            executable, made = compile_and_lock(plan, chosen, asked, missing, listener)
     del plan, request  # They hold the weights as they came.
     program = Program(executable)
     if entry:
+        entry.demand = wants.data if wants else {}
         entry.save(executable)
     if write_lock is not None:  # Last, so that there is no lock without its program.
         write(replace(made, options=locked), write_lock)
-    return program
+    return program, wants
 
 
 def _is_default(option: object) -> bool:

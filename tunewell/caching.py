@@ -42,11 +42,13 @@ class Entry:
         self._states = {model: file_state(model)} if isinstance(model, Path) else {}
         self._cache, self._key = CodeCache(), f"{_digest(model)}\n{request}"
         self._manifest: dict[str, Any] = {"files": {}, "questions": []}
+        self.demand: Mapping[str, Any] = {}  # What it wants of a service is kept with it.
 
     def load(self, db: DatabaseSpec) -> Executable | None:
         if not (text := self._cache.get(self._key)):
             return None
         manifest = json.loads(text)
+        self.demand = manifest["demand"]
         with suppress(OSError):
             if all(self._data_digest(name) == own for name, own in manifest["files"].items()):
                 executable = self._cache.get_program(self._key + text.decode())
@@ -83,7 +85,7 @@ class Entry:
 
     def save(self, executable: Executable) -> None:
         if all(file_state(path) == state for path, state in self._states.items()):
-            text = json.dumps(self._manifest)
+            text = json.dumps(self._manifest | {"demand": self.demand})
             self._cache.put_program(self._key + text, executable)
             self._cache.put({self._key: text.encode()})
 

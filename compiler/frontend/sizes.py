@@ -96,16 +96,29 @@ def refuse_unset(names: Sequence[str]) -> None:
 
 def check_tunable(inputs: Sequence[Mapping[str, Any]], dims: object, shapes: object) -> None:
     """By the `name` and `shape` of each input alone. Its import finds any other fault."""
-    declared = {
-        each["name"]: each["shape"] and [None if _is_negative(n) else n for n in each["shape"]]
-        for each in inputs
-    }
     try:
-        found, listed = input_shapes(declared, dims, shapes), tuned_sizes(dims)
+        found, listed = input_shapes(_declared(inputs), dims, shapes), tuned_sizes(dims)
     except Error:
         return
     every = symbols(size for shape in found.values() for size in shape)
     refuse_unset([symbol.name for symbol in every if symbol.name not in listed])
+
+
+def open_dimensions(inputs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The names that `dims` can set, of the inputs whose rank is known."""
+    ranked = {name: shape for name, shape in _declared(inputs).items() if shape is not None}
+    try:
+        found = input_shapes(ranked, None, None)
+    except Error:  # Its import will say why.
+        return []
+    return [symbol.name for symbol in symbols(size for shape in found.values() for size in shape)]
+
+
+def _declared(inputs: Sequence[Mapping[str, Any]]) -> dict[str, Declared]:
+    return {
+        each["name"]: each["shape"] and [None if _is_negative(n) else n for n in each["shape"]]
+        for each in inputs
+    }
 
 
 def _is_negative(size: object) -> bool:

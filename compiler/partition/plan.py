@@ -66,6 +66,11 @@ class Plan:
         timings = {key: Timing(time) for key, time in seconds.items()}
         return total_task_weights(self.components, timings)
 
+    def cheapest(self, seconds: Mapping[str, float]) -> list[Selection]:
+        """The kernels that these times, by key, would choose."""
+        timings = {key: Timing(time) for key, time in seconds.items()}
+        return [selection for each in self.components for selection in each.decide(timings)]
+
 
 def make_plan(
     function: Function,

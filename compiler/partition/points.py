@@ -22,11 +22,13 @@ _USUAL_SIZE = 128
 @dataclass(frozen=True, slots=True)
 class Points:
     """Every combination of the `given` sizes with those of each sample, which go by name and
-    include the sizes that data decides. A dimension that is `unset` has a guess."""
+    include the sizes that data decides. A dimension that is `unset` has a guess. Those of the
+    model's inputs are `named`."""
 
     given: Mapping[Symbol, Sequence[int]] = field(default_factory=dict)
     unset: Mapping[Symbol, int] = field(default_factory=dict)
     sampled: Sampled = ()
+    named: frozenset[str] = frozenset()
 
     @property
     def every(self) -> list[dict[str, int]]:
@@ -64,6 +66,7 @@ def points_for(
         {symbol: given[symbol.name] for symbol in every if symbol.name in given},
         {s: 1 if s in batches else _USUAL_SIZE for s in every if s.name not in known},
         sampled,
+        frozenset(symbol.name for symbol in every),
     )
 
 

@@ -8,6 +8,7 @@ import os
 import platform
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, lru_cache
@@ -16,7 +17,7 @@ from importlib.metadata import version
 from statistics import median
 from typing import TypeAlias
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.records.workload import ArgType, SymbolSizes, Workload
 from tunewell.compiler.schedule.trace import TRACE_VERSION, Trace
 from tunewell.compiler.target.target import Target
@@ -120,6 +121,18 @@ class Record:
     def from_tuner(self) -> bool:
         """As opposed to written or edited by hand."""
         return self.evidence is not None or self.compiler_version == BEFORE_EVIDENCE
+
+    @property
+    def is_default(self) -> bool:
+        """Whether its trace is the default schedule's. One that was written by hand may be any."""
+        with suppress(ScheduleError):
+            return self.from_tuner and self.trace.is_default
+        return False
+
+    @property
+    def gain(self) -> float | None:
+        """How many times faster than the default schedule it is, if the two were timed in turns."""
+        return 1.0 if self.is_default else (self.evidence and self.evidence.speedup) or None
 
     @property
     def cost(self) -> float:

@@ -48,7 +48,7 @@ class Workload:
     @cached_property
     def key(self) -> str:
         """Its hash, which all its sizes share, and then those sizes if it has any."""
-        return "@".join((self.hash, *map(str, self.sizes)))
+        return key_of(self.hash, self.sizes)
 
     @cached_property
     def anchor(self) -> str:
@@ -77,6 +77,10 @@ class Workload:
     def least_seconds(self, threads: int) -> float:
         written = sum(buffer.nbytes for buffer in self.function.outputs)
         return max(max(self.flops / _MOST_FLOPS, written / _MOST_BYTES) / threads, _LEAST_SECONDS)
+
+
+def key_of(hash: str, sizes: Sequence[int]) -> str:
+    return "@".join((hash, *map(str, sizes)))
 
 
 def dims_of(sizes: Sequence[int]) -> SymbolSizes:

@@ -5,11 +5,13 @@ import json
 import os
 import struct
 import sys
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from tunewell.compiler.dtypes import Array, canonical
 from tunewell.compiler.errors import Error
@@ -27,6 +29,7 @@ _MAGIC = b"\x89TWL\r\n\x1a\n"
 # Magic, the SHA-256 of all that follows it, the file's size, the version and the header's size.
 # This much is the same in every version, so that a newer file is not mistaken for a damaged one.
 _PREAMBLE = struct.Struct("<8s32sQQQ")
+_ZIP_MAGIC = b"PK\x03\x04"
 _HASHED_FROM = 40
 _PAGE = 4096
 
@@ -48,13 +51,56 @@ def write_executable(
 
 
 def read_executable(path: str | os.PathLike[str], mapped: bool = False) -> Executable:
+    with _opened(path) as (file, stream):
+        if _is_archive(stream):
+            raise Error(f"{file} is a zip archive; unpack it, and give one of its .tw files")
+        return _read(file, stream, os.fstat(stream.fileno()).st_size, mapped)
+
+
+def read_executables(
+    path: str | os.PathLike[str], mapped: bool
+) -> Iterator[tuple[Path, Executable]]:
+    """That of a .tw file, or those in a zip archive of such files, each with its name."""
+    with _opened(path) as (file, stream):
+        if not _is_archive(stream):
+            yield file, _read(file, stream, os.fstat(stream.fileno()).st_size, mapped)
+            return
+        if mapped:
+            raise Error(f"{file} is a zip archive, which cannot be mapped; unpack it first")
+        import zipfile  # It is slow to load.
+
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                if not (members := [m for m in archive.infolist() if m.filename.endswith(".tw")]):
+                    raise Error(f"{file} is not a Tunewell program, nor an archive of .tw files")
+                for member in members:
+                    with archive.open(member) as part:
+                        name = Path(f"{file}/{member.filename}")
+                        yield name, _read(name, cast(BinaryIO, part), member.file_size, False)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise Error(f"{file} is a damaged archive ({error}); download it again") from None
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryIO]]:
     file = checked_path(path, ".tw file")
     try:
-        content, header_size, source = _verified(file, mapped)
+        with file.open("rb") as stream:
+            yield file, stream
     except FileNotFoundError:
         raise Error(f"{file} does not exist; make it with `tunewell compile -o`") from None
     except OSError as error:
         raise Error(f"cannot read {file}: {error.strerror}; give a readable .tw file") from error
+
+
+def _is_archive(stream: BinaryIO) -> bool:
+    start = stream.read(len(_ZIP_MAGIC))
+    stream.seek(0)
+    return start == _ZIP_MAGIC
+
+
+def _read(file: Path, stream: BinaryIO, size: int, mapped: bool) -> Executable:
+    content, header_size, source = _verified(file, stream, size, mapped)
     header_end = _PREAMBLE.size + header_size
     try:
         header = json.loads(content[_PREAMBLE.size : header_end].tobytes())
@@ -169,26 +215,26 @@ def _text(data: object) -> str:
     return data
 
 
-def _verified(file: Path, mapped: bool) -> tuple[Array, int, MappedFile | None]:
+def _verified(
+    file: Path, stream: BinaryIO, actual: int, mapped: bool
+) -> tuple[Array, int, MappedFile | None]:
     """The whole file, in memory that the weights can stay in, and the size of its header."""
     again = "copy it again, or compile the model again"
-    with file.open("rb") as stream:
-        preamble = stream.read(_PREAMBLE.size)
-        if not _MAGIC.startswith(preamble[: len(_MAGIC)]):
-            raise Error(f"{file} is not a Tunewell program; make one with `tunewell compile -o`")
-        if len(preamble) < _PREAMBLE.size:
-            raise Error(f"{file} is cut short: it has only {len(preamble)} bytes; {again}")
-        _, checksum, size, version, header_size = _PREAMBLE.unpack(preamble)
-        actual = stream.seek(0, os.SEEK_END)
-        if actual < size:
-            raise Error(f"{file} is cut short: it has {actual:,} of {size:,} bytes; {again}")
-        check_fits(actual, str(file))
-        if source := MappedFile(file, stream.fileno()) if mapped else None:
-            content = source.content
-        else:
-            content = aligned_empty((actual,), "uint8")
-            stream.seek(0)
-            stream.readinto(content.data)
+    preamble = stream.read(_PREAMBLE.size)
+    if not _MAGIC.startswith(preamble[: len(_MAGIC)]):
+        raise Error(f"{file} is not a Tunewell program; make one with `tunewell compile -o`")
+    if len(preamble) < _PREAMBLE.size:
+        raise Error(f"{file} is cut short: it has only {len(preamble)} bytes; {again}")
+    _, checksum, size, version, header_size = _PREAMBLE.unpack(preamble)
+    if actual < size:
+        raise Error(f"{file} is cut short: it has {actual:,} of {size:,} bytes; {again}")
+    check_fits(actual, str(file))
+    if source := MappedFile(file, stream.fileno()) if mapped else None:
+        content = source.content
+    else:
+        content = aligned_empty((actual,), "uint8")
+        stream.seek(0)
+        stream.readinto(content.data)  # type: ignore[attr-defined]
     # A file that was overwritten since its preamble was read fails here.
     if hashlib.sha256(content[_HASHED_FROM:].data).digest() != checksum:
         raise Error(f"{file} is damaged: its checksum does not match; {again}")

@@ -1,7 +1,7 @@
 """Checks a caller's inputs, and converts those that kernels cannot read in place."""
 
 import operator
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +25,7 @@ class Checker:
     def __init__(self, specs: Sequence[TensorSpec], state: Container[str]) -> None:
         self._specs, self._state, self._names = specs, state, [spec.name for spec in specs]
         self._passed: dict[tuple[object, ...], dict[str, int]] = {}
+        self.on_new_sizes: Callable[[Mapping[str, int]], None] | None = None
 
     def check(self, inputs: Mapping[str, Any]) -> tuple[list[Array], dict[str, int]]:
         arrays: list[Array] = []
@@ -40,6 +41,8 @@ class Checker:
                     return arrays, sizes
         checked = input_arrays(self._specs, inputs, self._state)
         sizes = input_sizes(self._specs, checked)
+        if self.on_new_sizes:
+            self.on_new_sizes(sizes)
         if len(arrays) == len(checked) and all(map(operator.is_, arrays, checked)):
             if len(self._passed) >= _MOST_REMEMBERED:
                 self._passed.clear()

@@ -6,6 +6,7 @@ import ctypes
 import json
 import threading
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -48,14 +49,15 @@ def real_classes() -> tuple[Any, Any]:
     return InferenceSession, SessionOptions
 
 
-def open_session(model: ModelProto, threads: int) -> Any:
+def open_session(model: ModelProto | Path, threads: int) -> Any:
     session_class, options_class = real_classes()
     options = options_class()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     # Each session has threads of its own, which must not spin while other kernels run.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
-        return session_class(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        source = model if isinstance(model, Path) else model.SerializeToString()
+        return session_class(source, options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no other base class.
         raise Error(f"ONNX Runtime cannot run it either: {error}") from None
 

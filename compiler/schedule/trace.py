@@ -66,6 +66,11 @@ class Trace:
         """What each sampling instruction could choose from, the most promising first."""
         return {name: choices for name, choices, _ in self._samples()}
 
+    @property
+    def is_default(self) -> bool:
+        """Whether it left every decision to the hardware model."""
+        return all(choices[:1] == (taken,) for _, choices, taken in self._samples())
+
     def to_json(self) -> dict[str, Any]:
         return {"version": TRACE_VERSION, "instructions": json.loads(self.steps_text)}
 

@@ -10,6 +10,7 @@ from tunewell.compiler.records.lookup import Match, lookup
 from tunewell.compiler.records.missing import announce_missing
 from tunewell.compiler.records.store import Store
 from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.stages.demand import Listener
 from tunewell.compiler.stages.dump import Dump
 from tunewell.compiler.stages.repacking import sharing_layouts
 from tunewell.compiler.target.target import Target
@@ -26,7 +27,14 @@ class Decisions:
     matches: Mapping[str, Match]
 
 
-def decide(plan: Plan, target: Target, store: Store, missing: str, unusable: Set[str]) -> Decisions:
+def decide(
+    plan: Plan,
+    target: Target,
+    store: Store,
+    missing: str,
+    unusable: Set[str],
+    listener: Listener | None,
+) -> Decisions:
     """By the store's records, but for those whose ids are `unusable`."""
     dump = Dump()
     plan = at_stored_sizes(plan, target, store)
@@ -37,6 +45,8 @@ def decide(plan: Plan, target: Target, store: Store, missing: str, unusable: Set
         dict.fromkeys(w for selection in selections.values() for w in selection.candidate.variants)
     )
     matches = lookup(workloads, target, store, unusable)
+    if listener:
+        listener(list(selections.values()), matches)
     untuned = [w for w in workloads if w.tunable and matches[w.key].kind == "default"]
     announce_missing(untuned, plan.workloads, missing, target, store)
     dump.stage("lookup")

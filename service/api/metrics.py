@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tunewell.database.sql import SqlStore
 from tunewell.service.api.replies import HEADERS
-from tunewell.service.jobs import presence
+from tunewell.service.jobs import misses, presence
 from tunewell.service.jobs import store as job_store
 
 
@@ -44,9 +44,18 @@ class Metrics:
         for state, count in counts.items():
             by_state.add_metric([state], count)
         live = GaugeMetricFamily("tunewell_workers", "Live workers", labels=["machine"])
-        for machine, count in Tally(worker.target.machine for worker in workers).items():
-            live.add_metric([machine], count)
-        yield from (by_state, live)
+        machines = Tally(worker.target.machine for worker in workers)
+        # An alert on too few workers needs a 0 to see.
+        known = {
+            target.machine
+            for target in (*self._store.targets(), *misses.waiting_targets(self._store))
+        }
+        for machine in sorted({*known, *machines}) or [""]:
+            live.add_metric([machine], machines[machine])
+        queued = GaugeMetricFamily("tunewell_misses", "Misses in each state", labels=["state"])
+        for name, count in misses.count_misses(self._store).items():
+            queued.add_metric([name], count)
+        yield from (by_state, live, queued)
 
 
 def observed(app: ASGIApp, metrics: Metrics) -> ASGIApp:

@@ -11,6 +11,8 @@ from tunewell.compiler.tir.deserialize import MAX_BUFFERS
 from tunewell.compiler.tir.index import MAX_DIMENSION
 from tunewell.database import decoding
 from tunewell.service.api import examples
+from tunewell.service.jobs.fleet import MAX_PARTS
+from tunewell.service.jobs.misses import MissState
 from tunewell.service.jobs.types import State
 from tunewell.service.storage.tokens import Role
 
@@ -29,6 +31,7 @@ TunedSizes = Annotated[
 ]
 Threads = Annotated[int, Field(strict=True, ge=1, le=MAX_THREADS)]
 Seconds = Annotated[float, Field(strict=True, ge=0)]
+_PARTS = Field(min_length=1, max_length=MAX_PARTS)
 
 
 def _example(**fields: Any) -> ConfigDict:
@@ -137,6 +140,57 @@ class Batch(_Request):
 class Committed(BaseModel):
     ids: list[Digest] = Field(description="Of the records as they are stored, in the order sent")
     added: int = Field(description="How many were new")
+
+
+class RecordFilter(_Request):
+    """A record must fit all that are given, and at least one must be."""
+
+    model_config = _example(author="ada", since="2026-03-02T14:00:00Z", dry_run=True)
+
+    ids: list[Text] = Field([], description="Each may be cut to its first 8 digits")
+    author: Text | None = None
+    since: Text | Annotated[float, Field(strict=True)] | None = Field(
+        None, description="A Unix time, or a date as text, which is in UTC unless it says"
+    )
+    dry_run: bool = Field(False, strict=True, description="Only count them")
+
+
+class Moved(BaseModel):
+    records: int
+    dry_run: bool
+
+
+class ReportedMiss(_Request):
+    workload: Workload
+    sizes: TunedSizes = Field([], description="Of its symbols, d0, d1 and so on")
+    share: float = Field(strict=True, ge=0, le=1, description="Its estimated part of a run's time")
+
+
+class MissReport(_Request):
+    model_config = _example(
+        target=examples.TARGET, misses=[{"workload": examples.WORKLOAD, "share": 0.25}]
+    )
+
+    target: Target
+    misses: list[ReportedMiss]
+
+
+class Queued(BaseModel):
+    queued: int = Field(description="How many of them are now in the queue, or set aside")
+
+
+class Miss(BaseModel):
+    id: Digest
+    state: MissState
+    workload: Digest
+    name: str
+    sizes: list[int]
+    target: Target
+    wanted: float = Field(description="The sum of the shares in `wanted_by`")
+    wanted_by: dict[str, float] = Field(description="Each token's name, and its largest share")
+    reported: float = Field(description="When it was last reported, or last failed")
+    failures: int
+    error: str | None = Field(description="Why it last failed")
 
 
 class WorkloadKey(_Request):
@@ -292,8 +346,13 @@ class JobOptions(BaseModel):
         None, max_length=1000, description="A size fixes a dimension; a list keeps it dynamic"
     )
     shapes: dict[Text, Sizes] | None = Field(None, max_length=1000)
-    threads: Threads | None = None
+    threads: Threads | Annotated[list[Threads], _PARTS] | None = Field(
+        None, description="With a list, the job makes a program for each"
+    )
     target: Text | None = Field(None, description="Required when the workers' CPUs differ")
+    targets: Annotated[list[Text], _PARTS] | Literal["all"] | None = Field(
+        None, description='Makes a program for each. "all" is each machine with a live worker'
+    )
     seconds: float = Field(60, strict=True, gt=0)
     seed: Count = 0
     missing: Literal["default", "warn", "error"] = "default"
@@ -317,6 +376,17 @@ class JobRequest(JobOptions, _Request):
     trials: Annotated[int, Field(strict=True, ge=1, le=2**53)] | None = None
 
 
+class Measured(BaseModel):
+    """The median seconds of the whole program, at one size."""
+
+    dims: dict[str, int]
+    seconds: float
+    default_seconds: float = Field(description="With the default schedules")
+    onnxruntime_seconds: float | None
+    onnxruntime_error: float | None = Field(description="The outputs' distance, by their norms")
+    target: str
+
+
 class Job(JobOptions):
     id: str = Field(examples=["5f0c2a9be1d34c77"])
     state: State
@@ -332,7 +402,10 @@ class Job(JobOptions):
     failed: int = Field(description="How many of them failed")
     error: str | None
     report: dict[str, Any] | None = Field(description="The program's. Null in a list")
-    artifact: Digest | None = Field(description="The program's SHA-256")
+    artifact: Digest | None = Field(description="The SHA-256 of its program, or of their archive")
+    measured: list[Measured] = Field(description="For each tuned size, once a tune has ended")
+    parts: list[str] = Field(description="If it is for several targets, the job for each")
+    parent: str | None = Field(description="The job that it is a part of")
 
 
 class Worker(BaseModel):

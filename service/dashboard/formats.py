@@ -1,6 +1,7 @@
 """Numbers with their units, as the templates' filters. What is not known shows as a dash."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from tunewell.compiler.target.target import Target
+from tunewell.service.jobs.types import Job
 
 _DASH, _TIMES, _SPACE = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}", "\N{NO-BREAK SPACE}"
 _SECONDS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
@@ -61,6 +63,33 @@ def dims_text(dims: Mapping[str, object] | Iterable[tuple[str, object]]) -> str:
     return ", ".join(f"{name} = {size}" for name, size in dict(dims).items())
 
 
+def _job_sizes(job: Job, dynamic: Mapping[str, int] | None = None) -> str:
+    """As it was asked for or, with `dynamic`, at one of its sizes."""
+    given = {**job.request.dims, **(dynamic or {})}
+    dims = {
+        n: ",".join(map(str, own)) if isinstance(own, list) else own for n, own in given.items()
+    }
+    return dims_text(dims | {name: _shape(own) for name, own in job.request.shapes.items()})
+
+
+def _span(times: Sequence[float]) -> str:
+    ends = (_scaled(each, _SECONDS) for each in (min(times), max(times))) if times else [_DASH]
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _result_shapes(kernel: Mapping[str, Any]) -> str:
+    """Those in a report's kernel, with the model's dimensions in place of the kernel's symbols."""
+    dims = {f"d{n}": own for n, own in enumerate(kernel.get("dims", ()))}
+
+    def spelled(size: object) -> object:
+        if not isinstance(size, str):
+            return size
+        parts = {name: own if own.isidentifier() else f"({own})" for name, own in dims.items()}
+        return dims.get(size) or re.sub(r"\bd[0-9]+\b", lambda m: parts.get(m[0], m[0]), size)
+
+    return ", ".join(_shape(list(map(spelled, shape))) for shape in kernel["shapes"])
+
+
 def _target(target: Target) -> str:
     return f"{target.cpu}, {_counted(target.threads, 'thread')}"
 
@@ -92,6 +121,10 @@ _FORMATS: dict[str, Callable[..., str]] = {
     "rate": _rate,
     "shape": _shape,
     "sizes": dims_text,
+    "job_sizes": _job_sizes,
+    "result_shapes": _result_shapes,
+    "span": _span,
+    "error": lambda value: f"{value:.1e}" if value < 1e9 else "their shapes",
     "target": _target,
 }
 FILTERS: dict[str, Any] = {name: _or_dash(format) for name, format in _FORMATS.items()}

@@ -2,8 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import zip_longest
 
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.records.record import TIMING_VERSION, Record, Status
@@ -47,7 +45,7 @@ def find_record(store: SqlStore, id: str) -> Record:
     """The record whose id starts like this."""
     whole = summaries.record_id(store, id)
     if not (whole and (record := store.records([whole]).get(whole))):
-        raise NotFound(f"no record has the id {id[:64]!r}; it may have been pruned")
+        raise NotFound(f"no record has the id {id[:64]!r}; it may have been pruned or withdrawn")
     return record
 
 
@@ -70,16 +68,6 @@ def comparable(left: Record, right: Record) -> bool:
     """Whether their times rank against each other."""
     fields = ("workload", "target", "dims", "timing_version")
     return all(getattr(left, name) == getattr(right, name) for name in fields)
-
-
-def side_by_side(left: str, right: str) -> list[tuple[str, str, bool]]:
-    """Pairs of lines, and whether they differ. A line with no partner stands beside a blank."""
-    ours, theirs = left.splitlines(), right.splitlines()
-    return [
-        (one, other, change != "equal")
-        for change, a, b, c, d in SequenceMatcher(None, ours, theirs).get_opcodes()
-        for one, other in zip_longest(ours[a:b], theirs[c:d], fillvalue="")
-    ]
 
 
 def _packed(name: str, packing: Packing) -> PackedWeight:

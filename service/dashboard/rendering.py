@@ -9,10 +9,12 @@ from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
+from tunewell.compiler.records.workload import dims_of
 from tunewell.service.api.replies import HEADERS
 from tunewell.service.dashboard.assets import asset_url
 from tunewell.service.dashboard.formats import FILTERS
 from tunewell.service.dashboard.syntax import highlight
+from tunewell.service.storage.tokens import is_last_admin
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -29,6 +31,7 @@ _HEADERS = HEADERS | {
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
     html = _TEMPLATES.get_template(f"{template}.html").render(
         request=request,
+        root=request.app.state.parts.settings.prefix,
         user=getattr(request.state, "caller", None),
         csrf=request.app.state.parts.gate.csrf_token(request.headers),
         status=HTTPStatus(status),
@@ -55,4 +58,4 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters.update(FILTERS, highlight=highlight)
-_TEMPLATES.globals.update(asset=asset_url, here=_here)
+_TEMPLATES.globals.update(asset=asset_url, here=_here, dims_of=dims_of, is_last_admin=is_last_admin)

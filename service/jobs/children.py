@@ -4,11 +4,14 @@ import asyncio
 import math
 import time
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
+from tunewell.compiler.records.record import Record
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.system.process import Child, Message
 from tunewell.database.connection import DatabaseError, ReadOnlyError
 from tunewell.database.http import Unavailable
@@ -39,6 +42,19 @@ def job_child(module: str, doing: str) -> Iterator[ChildCall]:
         finally:
             child.retire()
             thread.submit(child.close)
+
+
+class SigningStore(SqlStore):
+    """Commits in an author's name, and keeps a batch until the database is back."""
+
+    def __init__(self, store: SqlStore, settings: Settings, author: str) -> None:
+        super().__init__(store.connector)
+        self._settings, self._author = settings, author
+
+    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
+        signed = [replace(record, author=self._author or record.author) for record in records]
+        commit = super().commit
+        patiently(self._settings, lambda: commit(workloads, signed))
 
 
 def patiently(settings: Settings, action: Callable[[], T]) -> T:

@@ -17,11 +17,20 @@ from tunewell.compiler.tir.hashing import digest
 from tunewell.database.connection import DatabaseError
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.executor import executor, repeating
+from tunewell.service.jobs.idling import IDLE_POLL_SECONDS, IdleWork
 from tunewell.service.jobs.placement import Unserved, check_served, choose_target
 from tunewell.service.jobs.presence import Identity, list_workers, now
-from tunewell.service.jobs.store import Ended, changing, fail, settle, unsettled_jobs
+from tunewell.service.jobs.store import (
+    Ended,
+    cancel,
+    changing,
+    fail,
+    parts_of,
+    settle,
+    unsettled_jobs,
+)
 from tunewell.service.jobs.types import Job, State, Worker
-from tunewell.service.jobs.waves import measuring_jobs
+from tunewell.service.jobs.upkeep import UPKEEP_SECONDS, prune_history
 from tunewell.service.jobs.workflows import (
     COMPILE_QUEUE,
     POLL_SECONDS,
@@ -41,6 +50,12 @@ def coordinator(settings: Settings, store: SqlStore) -> Iterator[None]:
     with (
         executor(settings, store, Identity(id, platform.node(), None), {TUNE_QUEUE: None}) as flows,
         repeating(_Dispatcher(settings, store, flows).tick, POLL_SECONDS),
+        repeating(IdleWork(store, flows).tick, IDLE_POLL_SECONDS),
+        repeating(
+            lambda: prune_history(settings, store),
+            min(UPKEEP_SECONDS, settings.history_seconds),
+            at_once=True,
+        ),
     ):
         yield
 
@@ -56,17 +71,20 @@ class _Dispatcher:
         jobs = unsettled_jobs(self.store)
         if not jobs:
             return
-        workers, measuring = list_workers(self.store), measuring_jobs(self.store)
+        workers = list_workers(self.store)
         # Each running tune keeps its model in a child of the server.
-        tunes = sum(j.state == State.RUNNING and j.request.kind == "tune" for j in jobs)
+        tunes = sum(j.state == State.RUNNING and j.request.kind == "tune" for j in jobs if j.target)
         for job in jobs:
+            if job.request.is_fleet and not job.state.ended:  # Its parts do the waiting.
+                self._launch(job)
+                continue
             with suppress(Ended), self._watching(job):
                 if job.state.ended:
                     self._settle(job)
                 elif job.state == State.RUNNING:
                     self._launch(job)
                     assert job.target
-                    check_served(job.target, workers, measures=job.id in measuring)
+                    check_served(job.target, workers, measures=job.request.kind == "tune")
                 else:
                     tunes += self._admit(job, workers, tunes < self.settings.max_running_tunes)
 
@@ -87,7 +105,9 @@ class _Dispatcher:
         """DBOS starts a workflow of one id only once, so a restarted server may repeat this."""
         if job.id in self.launched:
             return
-        if job.request.kind == "tune":
+        if job.request.is_fleet:
+            id, queue, workflow = job.id, TUNE_QUEUE, self.workflows.fleet
+        elif job.request.kind == "tune":
             id, queue, workflow = job.id, TUNE_QUEUE, self.workflows.tune
         else:
             id, queue, workflow = compile_id(job.id), COMPILE_QUEUE, self.workflows.compile
@@ -98,6 +118,9 @@ class _Dispatcher:
     def _settle(self, job: Job) -> None:
         if job.state != State.SUCCEEDED:
             DBOS.cancel_workflows([job.id, compile_id(job.id)], cancel_children=True)
+            for part in parts_of(self.store, job.id):
+                with suppress(Ended):
+                    cancel(self.store, part.id)
         settle(self.store, job.id)
         self.launched.discard(job.id)
         logger.info("job ended", extra={"job": job.id, "state": job.state, "error": job.error})

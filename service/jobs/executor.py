@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_errors
 
-from tunewell.database.connection import DatabaseError
+from tunewell.compiler.errors import Error
+from tunewell.database.connection import POSTGRES_ARGUMENTS, DatabaseError
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.presence import Identity, beat, leave, live_ids
 from tunewell.service.jobs.workflows import POLL_SECONDS, VERSION, Link, Workflows
@@ -20,6 +21,10 @@ from tunewell.service.settings import Settings
 _BEATS = 10  # in the time that it takes to count as dead
 _CONNECTIONS = 4
 _JOIN_SECONDS = 5
+_MAY_HAVE_SCHEMA = """SELECT current_database(), current_user, coalesce(
+    (SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = 'dbos'),
+    has_database_privilege(current_database(), 'CREATE')
+)"""
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +45,13 @@ def executor(
         "name": "tunewell",
         "application_version": VERSION,
         "executor_id": me.id,
-        "system_database_url": store.connector.engine.url.render_as_string(hide_password=False),
+        "system_database_url": _prepared_url(store),
         "sys_db_pool_size": _CONNECTIONS,
         "serializer": DBOSPortableJSONSerializer(),
         "use_listen_notify": False,
     }
+    if store.connector.engine.name == "postgresql":
+        config["db_engine_kwargs"] = {"connect_args": POSTGRES_ARGUMENTS}
 
     def depart() -> None:
         with suppress(DatabaseError):  # Its heartbeat then runs out instead.
@@ -73,13 +80,16 @@ def executor(
 
 
 @contextmanager
-def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+def repeating(
+    action: Callable[[], None], seconds: float, *, at_once: bool = False
+) -> Iterator[None]:
     """Call `action` in a thread of its own, again and again, whatever it raises."""
     stop = threading.Event()
 
     def run() -> None:
-        last = ""
-        while not stop.wait(seconds):
+        last, pause = "", 0 if at_once else seconds
+        while not stop.wait(pause):
+            pause = seconds
             try:
                 action()
                 last = ""
@@ -95,6 +105,21 @@ def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
     finally:
         stop.set()
         thread.join(_JOIN_SECONDS)
+
+
+def _prepared_url(store: SqlStore) -> str:
+    """On PostgreSQL, DBOS needs the database's name in its URL, and a schema of its own."""
+    url = store.connector.engine.url
+    if store.connector.engine.name == "postgresql":
+        with store.connector.transaction() as connection:
+            name, user, is_allowed = connection.exec_driver_sql(_MAY_HAVE_SCHEMA).one()
+        if not is_allowed:
+            raise Error(
+                f"the role {user!r} cannot create or use the schema dbos in {name!r}, where jobs "
+                f'are queued; have an admin run CREATE SCHEMA dbos AUTHORIZATION "{user}"'
+            )
+        url = url.set(database=url.database or name)
+    return url.render_as_string(hide_password=False)
 
 
 def _stop_dbos() -> None:

@@ -48,13 +48,12 @@ def check_served(target: Target, workers: Sequence[Worker], *, measures: bool) -
 
 
 def tuners(target: Target, workers: Sequence[Worker]) -> list[Worker]:
-    return [
-        worker
-        for worker in workers
-        if worker.target.cpu_model == target.cpu_model
-        and set(target.features) <= set(worker.target.features)
-        and worker.target.threads >= target.threads
-    ]
+    return [worker for worker in workers if can_measure(worker.target, target)]
+
+
+def can_measure(worker: Target, target: Target) -> bool:
+    is_alike = worker.cpu_model == target.cpu_model and set(target.features) <= set(worker.features)
+    return is_alike and worker.threads >= target.threads
 
 
 def _only_machine(workers: Sequence[Worker]) -> Target:

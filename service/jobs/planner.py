@@ -4,9 +4,10 @@ from asyncio import to_thread
 from dataclasses import asdict, dataclass
 
 from tunewell.compiler.target.codec import target_to_json
+from tunewell.database.codec import json_text
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.children import ChildCall
-from tunewell.service.jobs.store import get_job, model_of
+from tunewell.service.jobs.store import changing, get_job, model_of
 from tunewell.service.jobs.types import Job
 from tunewell.service.jobs.waves import Kernel, WeightedKernel, best_seconds
 from tunewell.service.settings import Settings
@@ -30,10 +31,15 @@ class Planner:
             self.kernels = await self._load(job)
         best = await to_thread(best_seconds, self.store, self.kernels, job.target)
         reply = await self.call("weights", {"best": best, "seconds": self.settings.compile_seconds})
+        await to_thread(self._note_sizes, reply["sizes"])
         return {
             kernel.key: WeightedKernel(kernel, best.get(kernel.key), *reply["weights"][kernel.key])
             for kernel in self.kernels
         }
+
+    def _note_sizes(self, sizes: object) -> None:
+        with changing(self.store, self.job) as change:
+            change.update(sizes=json_text(sizes))
 
     async def _load(self, job: Job) -> list[Kernel]:
         assert job.target

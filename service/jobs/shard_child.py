@@ -1,34 +1,18 @@
 """The child that runs a shard: a tune of some of a job's workloads. It never sees the model."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
 
-from tunewell.compiler.records.record import Record
-from tunewell.compiler.records.workload import Task, Workload
+from tunewell.compiler.records.workload import Task
 from tunewell.compiler.system.confinement import time_limit
 from tunewell.compiler.system.process import Message, serve
 from tunewell.database import open_sql
 from tunewell.database.decoding import workload_from_json
 from tunewell.database.sql import SqlStore
-from tunewell.service.jobs.children import patiently, warnings_as_events
+from tunewell.service.jobs.children import SigningStore, patiently, warnings_as_events
 from tunewell.service.jobs.shards import Attempt, Superseded, begin_attempt, finish_shard, report
 from tunewell.service.settings import Settings, confine
 from tunewell.tuner.progress import Progress
 from tunewell.tuner.tune import tune_tasks
-
-
-class _JobStore(SqlStore):
-    """Commits in the name of a job's author, and keeps a batch until the database is back."""
-
-    def __init__(self, store: SqlStore, settings: Settings, author: str) -> None:
-        super().__init__(store.connector)
-        self._settings, self._author = settings, author
-
-    def commit(self, workloads: Sequence[Workload], records: Sequence[Record]) -> None:
-        signed = [replace(record, author=self._author or record.author) for record in records]
-        commit = super().commit
-        patiently(self._settings, lambda: commit(workloads, signed))
 
 
 def run_shard(settings: Message, job: str, shard: str) -> Message:
@@ -61,7 +45,7 @@ def _tune(store: SqlStore, settings: Settings, attempt: Attempt) -> None:
     result = tune_tasks(
         [Task(workload_from_json(data, data["sizes"]), weight) for data, weight in attempt.tasks],
         job.target,
-        _JobStore(store, settings, job.author),
+        SigningStore(store, settings, job.author),
         seconds=attempt.seconds_left,
         trials=attempt.trials_left,
         seed=job.request.seed + attempt.row["wave"] - 1,

@@ -10,6 +10,7 @@ from tunewell.compiler.tir.hashing import digest
 from tunewell.database.codec import json_text
 from tunewell.database.service_tables import claims, jobs, shards
 from tunewell.database.sql import SqlStore
+from tunewell.service.jobs.figures import while_tuning
 from tunewell.service.jobs.store import Change, changing, read_job
 from tunewell.service.jobs.types import Job
 from tunewell.tuner.progress import KernelProgress, Phase, Progress
@@ -76,11 +77,10 @@ def report(store: SqlStore, attempt: Attempt, progress: Progress) -> None:
         kernels = json.loads(change.row["kernels"])
         for kernel in progress.kernels:
             before = attempt.kernels[kernel.key]
-            kernels[kernel.key] |= {
+            kernels[kernel.key] = with_seconds(kernels[kernel.key], kernel.seconds) | {
                 "trials": before["trials"] + kernel.trials,
-                "seconds": kernel.seconds,
-                "default_seconds": kernel.default_seconds or before["default_seconds"],
-                "limit_seconds": kernel.limit_seconds,
+                "limit_seconds": kernel.limit_seconds or before["limit_seconds"],
+                **({"default_seconds": kernel.default_seconds} if kernel.default_seconds else {}),
             }
         announce_progress(change, progress.stage, kernels)
 
@@ -94,6 +94,17 @@ def finish_shard(store: SqlStore, attempt: Attempt) -> None:
         change.connection.execute(claims.delete().where(*held, claims.c.workload.in_(names)))
 
 
+def with_seconds(kernel: dict[str, Any], seconds: float | None) -> dict[str, Any]:
+    """A kernel's progress with another timing, which leaves its gain as it was."""
+    known = seconds and kernel["seconds"] and kernel["default_seconds"]
+    usual = seconds * (kernel["default_seconds"] / kernel["seconds"]) if seconds and known else None
+    return (
+        kernel
+        if seconds == kernel["seconds"]
+        else kernel | {"seconds": seconds, "default_seconds": usual}
+    )
+
+
 def announce_progress(change: Change, stage: Phase, kernels: dict[str, dict[str, Any]]) -> None:
     """Store the job's kernels, and tell of those that changed."""
     known = json.loads(change.row["kernels"])
@@ -101,12 +112,16 @@ def announce_progress(change: Change, stage: Phase, kernels: dict[str, dict[str,
     if not changed:
         return
     change.update(kernels=json_text(kernels))
-    query = sa.select(*jobs.c["elapsed", "trials", "failed"]).where(jobs.c.id == change.row["id"])
+    query = sa.select(*jobs.c["elapsed", "trials", "failed", "sizes"]).where(
+        jobs.c.id == change.row["id"]
+    )
     totals = dict(change.connection.execute(query).mappings().one())
+    sizes = json.loads(totals.pop("sizes") or "[]") or [None]
+    gains = [gain and gain.value for size in sizes for gain in [while_tuning(kernels, size).gain]]
     totals |= {"stage": stage, "budget": read_job(change.row).request.seconds}
     running = tuple(KernelProgress(**kernel) for kernel in kernels.values() if kernel["count"])
     latency = Progress(**totals, kernels=running).latency
-    change.announce("progress", {**totals, "latency": latency, "kernels": changed})
+    change.announce("progress", {**totals, "latency": latency, "gains": gains, "kernels": changed})
 
 
 def _update(change: Change, attempt: Attempt, **values: object) -> None:

@@ -24,7 +24,8 @@ from tunewell.service.jobs.presence import now
 from tunewell.service.jobs.types import Event, Job, JobRequest, State
 from tunewell.service.storage.models import Model, get_model
 
-_BRIEF = [column for column in jobs.c if column.name not in ("kernels", "report")]
+_BRIEF = [column for column in jobs.c if column.name not in ("kernels", "report", "sizes")]
+_WARNINGS = 20
 _LAST_EVENT_ID = 2**31 - 1
 
 
@@ -105,9 +106,13 @@ def get_job(store: SqlStore, id: str) -> Job:
         return read_job(_find(connection, id, sa.select(*_BRIEF, jobs.c.report)))
 
 
-def list_jobs(store: SqlStore, limit: int, cursor: str | None = None) -> Page[Job]:
+def list_jobs(
+    store: SqlStore, limit: int, cursor: str | None = None, model: str | None = None
+) -> Page[Job]:
     """The newest first, without their reports."""
     query = sa.select(*_BRIEF).order_by(jobs.c.key.desc()).limit(limit + 1)
+    if model:
+        query = query.where(jobs.c.model == model)
     if cursor is not None:
         if not re.fullmatch("[0-9]{1,18}", cursor):
             raise CursorError
@@ -121,6 +126,13 @@ def list_jobs(store: SqlStore, limit: int, cursor: str | None = None) -> Page[Jo
 def unsettled_jobs(store: SqlStore) -> list[Job]:
     """Those that the coordinator has to attend to, the oldest first."""
     query = sa.select(*_BRIEF).where(jobs.c.settled == sa.false()).order_by(jobs.c.key)
+    with store.connector.transaction() as connection:
+        return [read_job(row) for row in connection.execute(query).mappings()]
+
+
+def parts_of(store: SqlStore, id: str) -> list[Job]:
+    """Those of a job for several targets."""
+    query = sa.select(*_BRIEF).where(jobs.c.parent == id).order_by(jobs.c.key)
     with store.connector.transaction() as connection:
         return [read_job(row) for row in connection.execute(query).mappings()]
 
@@ -147,6 +159,13 @@ def events_after(store: SqlStore, id: str, after: int, limit: int = 500) -> list
         return [Event(row.id, row.kind, row.created, json.loads(row.data)) for row in found]
 
 
+def warnings_of(store: SqlStore, id: str) -> list[str]:
+    own = job_events.c.job == id, job_events.c.kind == "warning"
+    query = sa.select(job_events.c.data).where(*own).order_by(job_events.c.id).limit(_WARNINGS)
+    with store.connector.transaction() as connection:
+        return [json.loads(data)["message"] for data in connection.scalars(query)]
+
+
 def artifact(store: SqlStore, id: str) -> str:
     """The digest of the blob that holds the job's program."""
     job = get_job(store, id)
@@ -167,11 +186,12 @@ def model_of(store: SqlStore, job: Job) -> Model:
 
 def read_job(row: sa.RowMapping) -> Job:
     times = ("waiting_since", "created", "started", "finished", "elapsed")
-    plain = ("id", "author", "waiting", "trials", "failed", "error", "artifact", *times)
+    plain = ("id", "author", "waiting", "trials", "failed", "error", "artifact", "parent", *times)
     return Job(
         request=JobRequest(**json.loads(row["request"])),
         state=State(row["state"]),
         target=row["target"] and target_from_text(row["target"]),
+        measured=json.loads(row["measured"] or "[]"),
         report=json.loads(row.get("report") or "null"),
         **{name: row[name] for name in plain},
     )

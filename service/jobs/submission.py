@@ -16,6 +16,7 @@ from tunewell.database.connection import take_lock
 from tunewell.database.service_tables import jobs, models
 from tunewell.database.sql import SqlStore
 from tunewell.service.errors import NotFound, Overloaded
+from tunewell.service.jobs.fleet import split_request
 from tunewell.service.jobs.placement import Unserved, choose_target
 from tunewell.service.jobs.presence import list_workers, now
 from tunewell.service.jobs.store import Change, get_job
@@ -37,15 +38,16 @@ def submit(
     check_budget(request.max_error, len(request.inputs), request.precision)
     if request.kind == "tune" and not (request.generate or request.inputs):
         check_tunable(require_model(store, request.model).inputs, request.dims, request.shapes)
-    host = host_target(request.threads)
-    check_request(host, seconds=request.seconds, trials=request.trials, seed=request.seed)
-    waiting = None
-    try:
-        choose_target(request, list_workers(store), store.targets())
-    except Unserved as reason:
-        waiting = str(reason)
+    workers, stored = list_workers(store), store.targets()
+    waiting: dict[object, tuple[JobRequest, str | None]] = {}
+    for part in split_request(request, workers):
+        host = host_target(part.threads)
+        check_request(host, seconds=part.seconds, trials=part.trials, seed=part.seed)
+        try:  # Two names may stand for one target.
+            waiting.setdefault(choose_target(part, workers, stored), (part, None))
+        except Unserved as reason:
+            waiting[part.target, part.threads] = part, str(reason)
 
-    id = secrets.token_hex(8)
     with (
         blobs.lock() if request.inputs else nullcontext(),
         store.connector.transaction(write=True) as connection,
@@ -57,15 +59,28 @@ def submit(
         take_lock(connection, "submit")
         unfinished = jobs.c.state.in_([str(state) for state in State if not state.ended])
         count = connection.execute(sa.select(sa.func.count()).where(unfinished)).scalar_one()
-        if count >= settings.max_queued_jobs:
+        if count + len(waiting) + request.is_fleet > settings.max_queued_jobs:
             raise Overloaded(
                 f"{count} jobs are queued or running; wait for one to end, or raise "
                 + variable("max_queued_jobs")
             )
-        row = {"id": id, "kind": request.kind, "model": request.model, "author": author}
-        row |= {"request": json_text(asdict(request)), "state": str(State.QUEUED)}
-        insert = jobs.insert().values(**row, created=now(connection)).returning(jobs)
-        change = Change(connection, connection.execute(insert).mappings().one())
-        change.enter(State.QUEUED)
-        change.wait(waiting)
-    return get_job(store, id)
+        parent = _insert(connection, request, author, None, None) if request.is_fleet else None
+        ids = [_insert(connection, part, author, parent, why) for part, why in waiting.values()]
+    return get_job(store, parent or ids[0])
+
+
+def _insert(
+    connection: sa.Connection,
+    request: JobRequest,
+    author: str,
+    parent: str | None,
+    waiting: str | None,
+) -> str:
+    id = secrets.token_hex(8)
+    row = {"id": id, "kind": request.kind, "model": request.model, "author": author}
+    row |= {"request": json_text(asdict(request)), "state": str(State.QUEUED)}
+    insert = jobs.insert().values(**row, parent=parent, created=now(connection)).returning(jobs)
+    change = Change(connection, connection.execute(insert).mappings().one())
+    change.enter(State.QUEUED)
+    change.wait(waiting)
+    return id

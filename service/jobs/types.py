@@ -37,6 +37,13 @@ class JobRequest:
     generate: bool = False
     inputs: list[str] = field(default_factory=list)  # The blobs of its samples
     max_error: float | None = None
+    targets: list[str] | Literal["all"] | None = None
+    thread_counts: list[int] = field(default_factory=list)
+
+    @property
+    def is_fleet(self) -> bool:
+        """Whether it asks for several programs, each of which is a job of its own."""
+        return bool(self.targets or self.thread_counts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +70,12 @@ class Job:
     error: str | None
     report: dict[str, Any] | None
     artifact: str | None
+    parent: str | None
+    measured: list[dict[str, Any]]
+
+    @property
+    def target_name(self) -> str | None:
+        return self.target.id if self.target else self.request.target
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,12 +15,12 @@ from tunewell.compiler.records.workload import dims_of
 from tunewell.compiler.target.target import Target
 from tunewell.database.codec import json_text
 from tunewell.database.connection import take_lock
-from tunewell.database.service_tables import claims, jobs, shards
+from tunewell.database.service_tables import claims, shards
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.budget import deal, split_trials
 from tunewell.service.jobs.placement import tuners
 from tunewell.service.jobs.presence import live_workers
-from tunewell.service.jobs.shards import announce_progress, claim_name
+from tunewell.service.jobs.shards import announce_progress, claim_name, with_seconds
 from tunewell.service.jobs.store import Change, changing, read_job
 from tunewell.tuner.progress import KernelProgress
 
@@ -135,13 +135,6 @@ def finish_tuning(store: SqlStore, job: str, weights: Mapping[str, WeightedKerne
             change.announce("warning", {"message": f"{message}; tune again, or for longer"})
 
 
-def measuring_jobs(store: SqlStore) -> set[str]:
-    """Those with a shard that is not done."""
-    query = sa.select(jobs.c.id).join(shards, shards.c.job == jobs.c.id)
-    with store.connector.transaction() as connection:
-        return set(connection.scalars(query.where(jobs.c.settled == sa.false(), ~shards.c.done)))
-
-
 def _add_shards(
     change: Change, target: Target, number: int, weights: Mapping[str, WeightedKernel], reach: float
 ) -> list[str]:
@@ -180,7 +173,7 @@ def _note_weights(change: Change, weights: Mapping[str, WeightedKernel]) -> None
     kernels = {}
     for key, weighted in weights.items():
         before = known.get(key) or asdict(weighted.kernel.progress)
-        kernels[key] = before | {"count": weighted.count, "seconds": weighted.seconds}
+        kernels[key] = with_seconds(before, weighted.seconds) | {"count": weighted.count}
     announce_progress(change, "search", kernels)
 
 

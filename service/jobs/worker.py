@@ -1,4 +1,4 @@
-"""A worker's part: it runs one shard and one compile at a time, each in a child."""
+"""A worker's part: it runs one workflow of each of its queues at a time, each in a child."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from tunewell.database.http import Client, Unavailable
 from tunewell.database.sql import SqlStore
 from tunewell.service.jobs.executor import executor
 from tunewell.service.jobs.presence import Identity, beat, leave
-from tunewell.service.jobs.workflows import COMPILE_QUEUE, Link, shard_queue
+from tunewell.service.jobs.workflows import COMPILE_QUEUE, Link, measuring_queue, shard_queue
 from tunewell.service.settings import Settings, variable
 from tunewell.service.storage.data_folder import check_folder
 
@@ -30,7 +30,7 @@ def worker(settings: Settings, store: SqlStore, server: str) -> Iterator[Identit
         # An empty batch stores nothing, and takes the role that sending a program does.
         client.call("POST", "/v1/records", {"workloads": [], "records": []})
         _check_database(store, client, me)
-    queues = {shard_queue(target): 1, COMPILE_QUEUE: 1}
+    queues = {(own := shard_queue(target)): 1, measuring_queue(own): 1, COMPILE_QUEUE: 1}
     with executor(settings, store, me, queues, Link(me.id, server)):
         yield me
 

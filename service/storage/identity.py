@@ -1,5 +1,6 @@
-"""What tells one database from another."""
+"""What tells one database from another, and whether it is well."""
 
+import time
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ from tunewell.database.address import further_address
 from tunewell.database.location import File, Server, locate
 from tunewell.database.service_tables import identity
 from tunewell.database.sql import SqlStore
+from tunewell.database.tables import records
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,3 +29,11 @@ def identify_database(store: SqlStore, db: str) -> DatabaseIdentity:
     url = place.url
     address = sa.URL.create("postgresql", None, None, url.host, url.port, url.database)
     return DatabaseIdentity(id, str(address.set(query=further_address(url))))
+
+
+def check_commits(store: SqlStore) -> None:
+    """Raises a `DatabaseError` unless records could be stored now."""
+    with store.connector.transaction(write=True) as connection:
+        nothing = sa.select(records).where(sa.false())
+        connection.execute(records.insert().from_select(records.c.keys(), nothing))
+        connection.execute(identity.update().values(checked=time.time()))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -38,6 +39,12 @@ class Model:
     blobs: tuple[str, ...]
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
+
+    @property
+    def stem(self) -> str:
+        """What its programs' files are called."""
+        plain = re.sub(r"[^\w.+-]+", "_", re.sub(r"(?i)\.onnx$", "", self.name))
+        return plain[:60].strip("._") or "model"
 
 
 @dataclass(frozen=True, slots=True)

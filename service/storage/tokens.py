@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.record import storable
 from tunewell.compiler.system.passwords import TOKEN_SECRET
+from tunewell.database.connection import take_lock
 from tunewell.database.service_tables import sessions, tokens
 from tunewell.database.sql import SqlStore
 from tunewell.service.errors import Conflict, NotFound
@@ -22,6 +24,7 @@ MAX_NAME = 100
 class Role(StrEnum):
     """Each may do all that those before it may."""
 
+    RECORDS = "records"
     READ = "read"
     WRITE = "write"
     ADMIN = "admin"
@@ -70,7 +73,7 @@ def list_tokens(store: SqlStore) -> list[Token]:
         return select_tokens(connection, sa.true())
 
 
-def revoke_token(store: SqlStore, key: str) -> Token:
+def revoke_token(store: SqlStore, key: str, *, keep_an_admin: bool = False) -> Token:
     """Revoke the token with this id or secret, or the one live token with this name.
 
     No message repeats a `key` that may be a secret that is mistyped or of another service.
@@ -78,6 +81,7 @@ def revoke_token(store: SqlStore, key: str) -> Token:
     key = storable(key)
     exact = (tokens.c.id == key) | (tokens.c.hash == hash_secret(key.strip()))
     with store.connector.transaction(write=True) as connection:
+        take_lock(connection, "revocation")
         found = select_tokens(connection, exact) or select_tokens(connection, tokens.c.name == key)
         if not found:
             is_safe = len(key) <= _SHORTER_THAN_A_SECRET and "tw_" not in key
@@ -87,10 +91,16 @@ def revoke_token(store: SqlStore, key: str) -> Token:
             case []:
                 return found[-1]
             case [token]:
+                if keep_an_admin and is_last_admin(token, select_tokens(connection, sa.true())):
+                    raise Conflict("that is the last admin's token; make another admin first")
                 return replace(token, revoked=end_token(connection, token.id))
             case several:
                 ids = ", ".join(token.id for token in several)
                 raise Conflict(f"several tokens have that name; give one of their ids: {ids}")
+
+
+def is_last_admin(token: Token, every: Iterable[Token]) -> bool:
+    return [each for each in every if each.role == Role.ADMIN and not each.revoked] == [token]
 
 
 def end_token(connection: sa.Connection, id: str) -> float:

@@ -47,7 +47,7 @@ def load_server(revision, url, tmp_path):
     """The dump's rows, in the tables that its revision makes on PostgreSQL."""
     with pytest.MonkeyPatch.context() as patch:
         for module in (tables, opening):
-            patch.setattr(module, "REVISION", revision)
+            patch.setattr(module, "REVISION", revision[:4])
         with open_sql(url) as store, store.connector.transaction(write=True) as connection:
             load_file(revision, tmp_path / "dump.db")
             dump = sa.create_engine(f"sqlite:///{tmp_path}/dump.db", poolclass=sa.NullPool)

@@ -3,11 +3,14 @@ from dataclasses import replace
 import pytest
 
 from tests.database.samples import HERE, matmul, packed_matmul, record, threads
-from tunewell.compiler.records.record import Status
+from tunewell.compiler.records.record import BEFORE_EVIDENCE, Evidence, Status
 from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.schedule.generate import generate
+from tunewell.compiler.schedule.trace import Trace
 from tunewell.database import open_sql, summaries
 from tunewell.database.summaries import Summary, WorkloadFilter
 
+TUNED = {"compiler_version": BEFORE_EVIDENCE}
 BATCH = (("batch", 8),)
 
 
@@ -25,11 +28,11 @@ def test_only_records_that_rank_together_stand_together(store):
     workload, (trace, _) = matmul(), packed_matmul()
     records = [
         record(workload, None, status=Status.CRASH, created=1),
-        record(workload, 8, created=2),
+        record(workload, 8, created=2, trace=trace, **TUNED),
         record(workload, 2, created=3),
         record(workload, 3, created=4, final=True),
-        winner := record(workload, 4, created=5, final=True, trace=trace),
-        sized := record(workload, 0.5, dims=BATCH, created=6, trace=trace),
+        winner := record(workload, 4, created=5, final=True),
+        sized := record(workload, 0.5, dims=BATCH, created=6, trace=trace, **TUNED),
         record(workload, 1.5, dims=BATCH, created=0),
         record(workload, None, threads(1), status=Status.TIMEOUT),
         record(workload, 0.1, timing_version=0),
@@ -38,23 +41,30 @@ def test_only_records_that_rank_together_stand_together(store):
 
     found = summaries.entry(store, workload.hash).summaries
     assert found == [
-        Summary(HERE, (), 5, 1, winner.id, 4, 8, False),
-        Summary(HERE, BATCH, 2, 0, sized.id, 0.5, 1.5, False),
-        Summary(threads(1), (), 1, 1, None, None, None, None),
+        Summary(HERE, (), 5, 1, winner.id, 4, 2),
+        Summary(HERE, BATCH, 2, 0, sized.id, 0.5, 1),
+        Summary(threads(1), (), 1, 1, None, None, None),
     ]
     assert store.best([workload], HERE)[workload.hash] == [winner]
-    assert [summary.gain for summary in found] == [2, 3, None]
     [brief], _ = summaries.search(store, WorkloadFilter(), 1, all_gains=False)
     assert [(each.trials, each.gain) for each in brief.summaries] == [(5, 2), (2, None), (1, None)]
     tried = summaries.trials(store, workload.hash, HERE, ())
     assert [trial.id for trial in tried] == [each.id for each in records[:5]]
 
 
-def test_timing_the_first_trace_again_is_no_gain(store):
-    workload = matmul()
-    store.commit([workload], [record(workload, 3), record(workload, 2, final=True)])
-    [summary] = summaries.entry(store, workload.hash).summaries
-    assert (summary.first_seconds, summary.seconds, summary.gain) == (3, 2, 1)
+def test_a_gain_is_only_ever_over_the_default_schedule(store):
+    one, two, three = map(matmul, (1, 2, 3))
+    default = generate(one.function, HERE).trace
+    won = record(two, 2, final=True)
+    records = [record(one, 3, trace=default), record(one, 2, trace=default, final=True, **TUNED)]
+    records += [replace(won, evidence=Evidence(won.subject, speedup=1.25))]
+    store.commit([one, two, three], [*records, record(three, 3), record(three, 2, trace=Trace())])
+    found = [summaries.entry(store, each.hash).summaries[0] for each in (one, two, three)]
+    assert [(each.gain, each.default_seconds) for each in found] == [
+        (1, 2),
+        (1.25, 2.5),
+        (None, None),
+    ]
 
 
 def test_search_filters_sorts_and_pages(store):

@@ -2,7 +2,9 @@
 
 import hashlib
 
+from tests.database.samples import HERE
 from tests.onnx_graphs import Model, normal
+from tunewell.compiler.target.codec import target_to_json
 from tunewell.database import codec
 
 
@@ -43,6 +45,17 @@ def batch(workloads, records):
         "workloads": list(map(codec.workload_to_json, workloads)),
         "records": list(map(codec.record_to_json, records)),
     }
+
+
+def report(live, shares, target=HERE, headers=None, **changes):
+    """Of misses, which `shares` has by workload."""
+    misses = [
+        {"workload": codec.workload_to_json(w), "sizes": w.sizes, "share": share, **changes}
+        for w, share in shares.items()
+    ]
+    return post(
+        live, "/v1/misses", {"target": target_to_json(target), "misses": misses}, **headers or {}
+    )
 
 
 def post(live, path, body, **headers):

@@ -13,6 +13,7 @@ from tests.services import wait_for
 from tunewell.database import open_sql
 from tunewell.database.keyring import announced
 from tunewell.service.app import create_app
+from tunewell.service.connections import impatient_protocol
 from tunewell.service.settings import load_settings
 from tunewell.service.storage.data_folder import claiming_folder
 from tunewell.service.storage.own_token import own_token
@@ -41,10 +42,10 @@ def bearer(secret):
 
 
 @contextmanager
-def listening(app):
+def listening(app, **options):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", **options))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -65,12 +66,14 @@ def running(folder, db=None, *, worker_token=None, **limits):
     with open_sql(settings.db) as store, ExitStack() as stack:
         with claiming_folder(settings, store):
             app = create_app(settings, store, stopping=stopping, worker_token=worker_token)
-        url, own = stack.enter_context(listening(app)), own_token(store)
-        stack.enter_context(announced("127.0.0.1", httpx2.URL(url).port, own.id))
+        protocol = impatient_protocol(settings.stall_seconds)
+        url, own = stack.enter_context(listening(app, http=protocol)), own_token(store)
+        if secret := own and own.secret:  # A database that has tokens gets none.
+            stack.enter_context(announced("127.0.0.1", httpx2.URL(url).port, own.id))
         client = partial(httpx2.Client, base_url=url, timeout=120, trust_env=False)
-        http, stranger = map(stack.enter_context, (client(headers=bearer(own.secret)), client()))
+        http, stranger = map(stack.enter_context, (client(headers=bearer(secret)), client()))
         stack.callback(stopping.set)
-        yield Live(url, app, store, settings, own.secret, http, stranger)
+        yield Live(url, app, store, settings, secret, http, stranger)
 
 
 @contextmanager

@@ -3,6 +3,8 @@ import re
 import pytest
 from fastapi.routing import iter_route_contexts
 
+import tunewell
+from tests.compiling import dense, noise, record_all
 from tests.database.samples import HERE, matmul, record
 from tests.service.bodies import batch, post, refused, submit, upload
 from tests.service.live import bearer, running
@@ -18,6 +20,7 @@ QUESTIONS = {
 QUESTIONS |= {"dummies/query", "workloads/measured"}
 SIGNING = {"POST /sign-in", "POST /sign-out"}
 ADMINS = {"GET /tokens", "POST /tokens", "POST /tokens/{id}/revoke"}
+ADMINS |= {"GET /records", "POST /v1/records/withdraw", "POST /v1/records/restore"}
 
 
 def statuses(live, headers):
@@ -70,6 +73,34 @@ def test_every_route_that_changes_something_wants_the_role_write(live):
     assert those(found, 401, 403) == changing - harmless | ADMINS
     for role, refusals in (("write", ADMINS), ("admin", set())):
         assert those(statuses(live, bearer(live.token(role))), 401, 403, 500) == refusals
+
+
+def test_the_role_records_compiles_and_sees_no_model(live, monkeypatch):
+    found = statuses(live, bearer(secret := live.token("records")))
+    lists = ("workloads", "workloads/{hash}", "workloads/{hash}/records", "misses", "targets")
+    allowed = {f"GET /v1/{path}" for path in (*lists, "stats", "me")} | {"GET /metrics"}
+    allowed |= {f"POST /v1/{path}" for path in QUESTIONS} | PUBLIC - {"GET /"}
+    assert found.keys() - those(found, 403) == allowed
+
+    monkeypatch.setenv("TUNEWELL_TOKEN", secret)
+    record_all(model := dense(noise(32, 48)), live.store)
+    assert tunewell.compile(model, db=live.url, threads=1, missing="error").report
+
+
+def test_an_admin_withdraws_and_restores(sql_live):
+    workload = matmul()
+    old, new = (record(workload, 1, author="eve", created=created) for created in (1e9, 1.7e9))
+    sql_live.store.commit([workload], [old, new, record(workload, 2)])
+    for verb, body, count, left in [
+        ("withdraw", {"author": "eve", "dry_run": True}, 2, 3),
+        ("withdraw", {"author": "eve", "since": "20200101"}, 1, 2),
+        ("withdraw", {"ids": [old.id[:8]]}, 1, 1),
+        ("restore", {"since": 1.5e9}, 1, 2),
+        ("restore", {"author": "eve"}, 1, 3),
+    ]:
+        assert post(sql_live, f"/v1/records/{verb}", body).json()["records"] == count
+        assert sql_live.store.stats().records == left
+    refused(post(sql_live, "/v1/records/withdraw", {}), 422, "say which records")
 
 
 def test_a_body_is_not_read_for_a_stranger(live):

@@ -116,7 +116,9 @@ def test_a_failure_with_no_message_is_named_by_its_kind(monkeypatch):
         (200, {"Tunewell-Api": "1"}, "not JSON"),
     ],
 )
-def test_another_server_is_an_error(status, headers, cause):
+def test_another_server_is_an_error(status, headers, cause, monkeypatch):
+    monkeypatch.setattr("tunewell.database.http._PAUSES", ())
+
     async def other(scope, receive, send):
         await PlainTextResponse("hello", status, headers)(scope, receive, send)
 

@@ -17,3 +17,9 @@ def blocks(page, language):
 def shell_blocks(page, heading):
     section = (ROOT / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"(?ms)^```sh\n(.*?)^```", section)
+
+
+def nginx_location(port):
+    """The manual's, for a server on this port."""
+    [block] = re.findall(r"(?s)```nginx\n(.*?)```", (ROOT / "docs/guide/service.md").read_text())
+    return block.replace("8765", str(port))

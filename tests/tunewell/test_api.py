@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import warnings
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -227,3 +228,23 @@ def test_a_lock_refuses_its_machine_at_other_threads(tmp_path):
         assert tunewell.compile(models.dense(), lock=lock, target=name).target == own
     with pytest.raises(tunewell.Error, match="the lock is for"):
         tunewell.compile(models.dense(), lock=lock, target=f"{own.machine}.t3")
+
+
+def test_load_picks_among_the_programs_of_an_archive(tmp_path):
+    model, path = models.dense(), tmp_path / "all.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for threads in 1, 3:
+            tunewell.compile(model, db=":memory:", threads=threads).save(tmp_path / "one.tw")
+            archive.write(tmp_path / "one.tw", f"{threads}.tw")
+    assert [tunewell.load(path, threads=n).target.threads for n in (1, 4)] == [1, 3]
+    with pytest.raises(tunewell.Error, match="cannot be mapped"):
+        tunewell.load(path, mmap=True)
+
+    whole = path.read_bytes()
+    for damaged in whole[:-40], whole[:200] + bytes(100) + whole[300:]:
+        path.write_bytes(damaged)
+        with pytest.raises(tunewell.Error, match=r"damaged|cut short"):
+            tunewell.load(path)
+    zipfile.ZipFile(path, "w").writestr("notes.txt", "")
+    with pytest.raises(tunewell.Error, match="not a Tunewell program"):
+        tunewell.load(path)

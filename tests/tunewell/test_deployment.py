@@ -37,6 +37,7 @@ def test_compose_has_no_default_secret_no_root_and_only_loopback(tmp_path):
         assert service.get("user", image_user if "build" in service else "0") not in ("0", "root")
         assert service["healthcheck"] and service["volumes"]
         assert ("ports" in service) == (name == "server")
+    assert all("turns" in str(services[name]["volumes"]) for name in ("server", "worker"))
     assert "127.0.0.1" in str(services["server"]["ports"])
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -211,10 +212,10 @@ def traces(plan, target, store):
 
 
 @pytest.mark.parametrize("sizes", [{}, {"rows": "n", "n": [24, 96]}])
-def test_a_kernel_that_loses_within_the_whole_run_is_replaced(tmp_path, sizes):
+def test_a_kernel_that_loses_within_the_whole_run_is_replaced(sizes):
     plan, target, store = slow_incumbent(**sizes)
     before = traces(plan, target, store)
-    measured = whole_run.measure_whole(plan, target, store, [], 1, lock=tmp_path / "lock")
+    measured = whole_run.measure_whole(plan, target, store, [], 1, turn=nullcontext).measured
     assert len(measured) == len(before) == len(sizes.get("n", [64]))
     for key, after in best_records(plan.workloads, target, store).items():
         assert after.final and after.from_tuner and after.trace != before[key]
@@ -274,7 +275,7 @@ def test_a_compile_after_a_tune_builds_no_kernel(tmp_path, monkeypatch):
     assert tunewell.compile(model, missing="error", **options).report["kernels"]
 
 
-def test_outputs_that_differ_are_reported(tmp_path, monkeypatch):
+def test_outputs_that_differ_are_reported(monkeypatch):
     plan, target, store = slow_incumbent()
     m, real = Dynamic(), whole_run._build
     other = prepare(m.build(m.MatMul(m.input(64, 64), normal(64, 64) * 1.01)), precision="strict")
@@ -284,7 +285,7 @@ def test_outputs_that_differ_are_reported(tmp_path, monkeypatch):
 
     monkeypatch.setattr(whole_run, "_build", build)
     with pytest.warns(UserWarning, match="differ from the untuned one's by 1.0e-02"):
-        whole_run.measure_whole(plan, target, store, [], 0, lock=tmp_path / "lock")
+        whole_run.measure_whole(plan, target, store, [], 0, turn=nullcontext)
 
 
 def test_a_loop_never_runs_on_made_up_inputs():

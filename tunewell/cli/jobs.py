@@ -27,7 +27,7 @@ from tunewell.cli.options import (
     parse_shapes,
     user_path,
 )
-from tunewell.cli.output import print_json, print_precision, schedule_counts
+from tunewell.cli.output import measured_line, print_json, print_precision, schedule_counts
 from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.precisions import check_budget
 
@@ -40,9 +40,12 @@ def submit(
     server: Server,
     dims: Dims = None,
     shapes: Shapes = None,
-    threads: Annotated[int | None, Option(metavar="N", help="Default: a worker's cores")] = None,
+    threads: Annotated[
+        list[int] | None, Option(metavar="N", help="Repeatable. Default: a worker's cores")
+    ] = None,
     target: Annotated[
-        str | None, Option(metavar="T", help="An id or a CPU name. Default: the workers' own")
+        list[str] | None,
+        Option(metavar="T", help="An id, a CPU name or all; repeatable. Default: the workers' own"),
     ] = None,
     precision: Precision = "fp32",
     generate: Generate = False,
@@ -72,7 +75,15 @@ def submit(
     from tunewell.service.client import download_artifact, submit_job, upload_blob, upload_model
 
     request: dict[str, Any] = {"dims": parse_dims(dims), "shapes": parse_shapes(shapes)}
-    request |= {"kind": kind, "threads": threads, "target": target, "precision": precision}
+    request |= {"kind": kind, "precision": precision}
+    request["threads"] = threads[0] if threads and len(threads) == 1 else threads or None
+    match target:
+        case ["all"]:
+            request["targets"] = "all"
+        case [one]:
+            request["target"] = one
+        case [*several]:
+            request["targets"] = several
     request |= {"seconds": seconds, "trials": trials, "seed": seed}
     if generate:  # An older service refuses the field.
         request["generate"] = True
@@ -146,8 +157,13 @@ def _show(events: Iterable[dict[str, Any]]) -> None:
 
 
 def _summary(job: dict[str, Any], output: Path | None) -> str:
-    done = f"Job {job['id']} tried {job['trials']} candidates; {schedule_counts(job['report'])}"
-    return done + (f"\nWrote {output}" if output else "")
+    parts = len(job["parts"])
+    made = (
+        f"it made {parts} program{'s' * (parts > 1)}" if parts else schedule_counts(job["report"])
+    )
+    lines = [f"Job {job['id']} tried {job['trials']} candidates; {made}"]
+    lines += [measured_line(each, on_target=bool(parts)) for each in job["measured"]]
+    return "\n".join(lines + ([f"Wrote {output}"] if output else []))
 
 
 def _say(text: str) -> None:

@@ -26,7 +26,7 @@ from tunewell.cli.options import (
     parse_shapes,
     user_path,
 )
-from tunewell.cli.output import print_json, print_precision, schedule_counts
+from tunewell.cli.output import measured_line, print_json, print_precision, schedule_counts
 from tunewell.compiler.system.saving import together
 
 
@@ -70,9 +70,7 @@ def tune(
     if not as_json:
         print(f"Tried {result.trials} candidates in {result.seconds:.1f} s; {result.failed} failed")
         for each in result.measured:
-            at = "".join(f" {name}={size}" for name, size in each.dims.items())
-            times = f"{each.seconds * 1e3:.3g} ms, and {each.default_seconds * 1e3:.3g} ms untuned"
-            print(f"A run{at and ' at'}{at} takes {times}")
+            print(measured_line(asdict(each)))
     if output:
         program = compile_plan(plan, db, threads, target)
         program.save(output)

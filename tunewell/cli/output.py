@@ -50,3 +50,12 @@ def print_precision(report: Mapping[str, Any]) -> None:
             )
             layers = ", ".join(f"{number} in {kind}" for kind, number in kinds.most_common())
             print(f"Its layers are {layers}. The largest error on {count} samples is {error:.2g}")
+
+
+def measured_line(measured: Mapping[str, Any], *, on_target: bool = False) -> str:
+    sizes = "".join(f" {name}={size}" for name, size in measured["dims"].items())
+    where = (sizes and f" at{sizes}") + (f" on {measured['target']}" if on_target else "")
+    ours, usual = measured["seconds"] * 1e3, measured["default_seconds"] * 1e3
+    line = f"A run{where} takes {ours:.3g} ms, and {usual:.3g} ms untuned"
+    peer = measured["onnxruntime_seconds"]
+    return line + (f"; ONNX Runtime takes {peer * 1e3:.3g} ms" if peer else "")

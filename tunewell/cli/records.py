@@ -1,7 +1,6 @@
 """The commands that move records between databases, thin them out and withdraw them."""
 
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -98,11 +97,9 @@ def withdraw(
 ) -> None:
     """Take records out of use. They stay stored, and --undo restores them."""
     from tunewell import database
+    from tunewell.database.withdrawal import read_date
 
-    try:
-        start = None if since is None else datetime.fromisoformat(since.strip()).timestamp()
-    except (ValueError, OverflowError):
-        raise Error(f"--since {since!r} is no date; write 2026-03-02 or 2026-03-02T14:00") from None
+    start = None if since is None else read_date(since)
     with database.open_sql(db, create=False) as store:
         count = database.withdraw(
             store, ids=ids or (), author=author, since=start, undo=undo, dry_run=dry_run

@@ -28,6 +28,9 @@ def serve(
             help="Keeps models and programs. Default: $TUNEWELL_DATA, else DB.files",
         ),
     ] = None,
+    prefix: Annotated[
+        str | None, Option(metavar="PATH", help="Serve under this path. Default: $TUNEWELL_PREFIX")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run the service: jobs over HTTP, and one database for a team."""
@@ -39,7 +42,7 @@ def serve(
         from tunewell.service.serve import running_server
         from tunewell.service.settings import load_settings
 
-        with running_server(load_settings(db, data), host, port, workers) as running:
+        with running_server(load_settings(db, data, prefix), host, port, workers) as running:
             _greet(running, as_json)
             wait_for_signal()
 

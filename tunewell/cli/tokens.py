@@ -14,7 +14,7 @@ from tunewell.cli.output import answer, print_json, print_table
 def create(
     name: Annotated[str, Argument(metavar="NAME", help="The author of its jobs and records")],
     role: Annotated[
-        Literal["read", "write", "admin"], Option(help="Jobs and workers need write")
+        Literal["records", "read", "write", "admin"], Option(help="Jobs and workers need write")
     ] = "write",
     db: SqlDb = None,
     as_json: Json = False,

@@ -27,6 +27,9 @@ from tunewell.onnxruntime.capi.onnxruntime_pybind11_state import (
 )
 from tunewell.onnxruntime.options import CPU, SessionOptions
 from tunewell.onnxruntime.values import IOBinding, OrtValue, type_name
+from tunewell.reporting import scale_of
+
+_MOST_SCALES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,7 +246,7 @@ class InferenceSession:
                 is_plain = variant == _Variant() and self._tied and not self._edits
                 try:
                     model = self._source if is_plain else self._edited(variant)
-                    self._programs[variant] = api.compile(model, threads=self._threads)
+                    self._programs[variant] = _compiled(model, self._threads)
                 except (RankNeeded, Fail):
                     raise
                 except Error as error:
@@ -286,6 +289,21 @@ class InferenceSession:
         warnings.warn(
             f"ONNX Runtime runs this model, as Tunewell refused it: {refusal}", stacklevel=4
         )
+
+
+def _compiled(model: Any, threads: int | None) -> Program:
+    """A service hears of its dynamic kernels as runs meet them, once for each scale of sizes."""
+    program, wants = api.compile_and_report(model, None, {}, threads, dynamic=False)
+    met: set[tuple[int, ...]] = set()
+
+    def report(sizes: Mapping[str, int]) -> None:
+        if wants and (scale := scale_of(sizes.values())) not in met and len(met) < _MOST_SCALES:
+            met.add(scale)
+            wants.report_run(sizes)
+
+    if wants:
+        program._checker.on_new_sizes = report
+    return program
 
 
 def _source(model: object) -> Path | bytes:

@@ -61,23 +61,24 @@ def submit_job(service: Service, caller: Who, body: schemas.JobRequest) -> objec
             f"seconds is {body.seconds:g}, and the limit is {limit}; submit several jobs, each of "
             f"which goes on from the last, or raise {variable('max_job_seconds')}"
         )
-    request = JobRequest(**body.model_dump(exclude_none=True))
-    return _flat(
-        submission.submit(service.store, service.blobs, service.settings, request, caller.name)
-    )
+    fields = body.model_dump(exclude_none=True)
+    if isinstance(body.threads, list):
+        fields["thread_counts"] = fields.pop("threads")
+    arguments = service.store, service.blobs, service.settings, JobRequest(**fields), caller.name
+    return _flat(service, submission.submit(*arguments))
 
 
 @router.get("/v1/jobs", response_model=schemas.Page[schemas.Job], **needs(Role.READ))
 def list_jobs(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
     """The newest first."""
     page = job_store.list_jobs(service.store, limit, cursor)
-    return Page(list(map(_flat, page.items)), page.next)
+    return Page([_flat(service, job) for job in page.items], page.next)
 
 
 @router.get("/v1/jobs/{id}", response_model=schemas.Job, **needs(Role.READ, 404))
 def get_job(service: Service, id: str) -> object:
     """With its report, once it has succeeded."""
-    return _flat(job_store.get_job(service.store, id))
+    return _flat(service, job_store.get_job(service.store, id))
 
 
 @router.get(
@@ -101,7 +102,7 @@ def job_events(
 def cancel_job(service: Service, caller: Who, id: str) -> object:
     """Stop it. Its records stay. Only its author or an admin may."""
     caller.require_own(job_store.get_job(service.store, id).author, "the job")
-    return _flat(job_store.cancel(service.store, id))
+    return _flat(service, job_store.cancel(service.store, id))
 
 
 @router.get(
@@ -110,9 +111,10 @@ def cancel_job(service: Service, caller: Who, id: str) -> object:
     **needs(Role.READ, 404, 409, responses=FILE_REPLY),
 )
 def get_artifact(service: Service, id: str) -> Response:
-    """The `.tw` file of a job that has succeeded."""
-    digest = job_store.artifact(service.store, id)
-    return blob_response(service.blobs, digest, f"{id}.tw")
+    """The `.tw` file of a job that has succeeded. For several targets, a zip archive of them."""
+    digest, job = job_store.artifact(service.store, id), job_store.get_job(service.store, id)
+    name = job_store.model_of(service.store, job).stem + (".zip" if job.request.is_fleet else ".tw")
+    return blob_response(service.blobs, digest, name)
 
 
 @router.get("/v1/workers", response_model=schemas.Page[schemas.Worker], **needs(Role.READ))
@@ -122,10 +124,20 @@ def list_workers(service: Service, limit: Limit = 100, cursor: Cursor = None) ->
     return Page([asdict(w) | {"target": target_to_json(w.target)} for w in page.items], page.next)
 
 
-def _flat(job: Job) -> dict[str, object]:
+def _flat(service: ServiceState, job: Job) -> dict[str, object]:
     request = job.request
-    target = job.target.id if job.target else request.target
-    return asdict(request) | asdict(job) | {"target": target, "max_trials": request.trials}
+    parts = job_store.parts_of(service.store, job.id) if request.is_fleet else []
+    return (
+        asdict(request)
+        | asdict(job)
+        | {
+            "target": job.target_name,
+            "threads": request.thread_counts or request.threads,
+            "max_trials": request.trials,
+            "measured": [{"target": job.target_name, **each} for each in job.measured],
+            "parts": [part.id for part in parts],
+        }
+    )
 
 
 async def _events(

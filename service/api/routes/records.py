@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from datetime import UTC
 from typing import Any, TypeVar
 
 from fastapi.responses import Response
@@ -13,9 +14,10 @@ from tunewell.compiler.records.workload import SymbolSizes
 from tunewell.compiler.target.codec import target_from_json, target_to_json
 from tunewell.compiler.target.host import resolve_target
 from tunewell.compiler.target.target import Target
-from tunewell.database import browse, codec, decoding
+from tunewell.database import browse, codec, decoding, withdraw
 from tunewell.database.similar import FamilyKey
 from tunewell.database.store import WorkloadKey
+from tunewell.database.withdrawal import read_date
 from tunewell.service.api import schemas
 from tunewell.service.api.bodies import check_batch_size
 from tunewell.service.api.routing import (
@@ -38,13 +40,13 @@ router = new_router("records")
 T = TypeVar("T")
 
 
-def _listing(path: str, item: Any, role: Role = Role.READ) -> Callable[..., Any]:
+def _listing(path: str, item: Any, role: Role = Role.RECORDS) -> Callable[..., Any]:
     """A route that takes a JSON body, and answers with a list of `item`."""
     return router.post(path, response_model=schemas.Items[item], **needs(role, *JSON_BODY))
 
 
 @router.get(
-    "/v1/workloads", response_model=schemas.Page[schemas.WorkloadSummary], **needs(Role.READ)
+    "/v1/workloads", response_model=schemas.Page[schemas.WorkloadSummary], **needs(Role.RECORDS)
 )
 def list_workloads(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
     """By hash. Rewritten workloads are listed too."""
@@ -110,7 +112,9 @@ def similar_workloads(service: Service, body: schemas.KinQuestion) -> Response:
     return _text_reply(f'{{"items":[{",".join(items)}]}}')
 
 
-@router.get("/v1/workloads/{hash}", response_model=schemas.StoredWorkload, **needs(Role.READ, 404))
+@router.get(
+    "/v1/workloads/{hash}", response_model=schemas.StoredWorkload, **needs(Role.RECORDS, 404)
+)
 def get_workload(service: Service, hash: str) -> object:
     """With its function."""
     if (found := browse.workload(service.store, hash)) is None:
@@ -121,7 +125,7 @@ def get_workload(service: Service, hash: str) -> object:
 @router.get(
     "/v1/workloads/{hash}/records",
     response_model=schemas.Page[schemas.Record],
-    **needs(Role.READ, 404),
+    **needs(Role.RECORDS, 404),
 )
 def list_records(
     service: Service, hash: str, limit: Limit = 100, cursor: Cursor = None
@@ -141,6 +145,18 @@ def commit_records(service: Service, caller: Who, body: schemas.Batch) -> schema
     ids, added = intake.commit(service.store, workloads, records, caller.name)
     service.metrics.records.inc(added)
     return schemas.Committed(ids=ids, added=added)
+
+
+@router.post("/v1/records/withdraw", **needs(Role.ADMIN, *JSON_BODY))
+def withdraw_records(service: Service, body: schemas.RecordFilter) -> schemas.Moved:
+    """Take the records that fit every filter out of use. They stay stored."""
+    return _moved(service, body, undo=False)
+
+
+@router.post("/v1/records/restore", **needs(Role.ADMIN, *JSON_BODY))
+def restore_records(service: Service, body: schemas.RecordFilter) -> schemas.Moved:
+    """Put back the withdrawn records that fit every filter."""
+    return _moved(service, body, undo=True)
 
 
 @_listing("/v1/dummies", schemas.DummyKey, Role.WRITE)
@@ -166,19 +182,33 @@ def find_dummies(service: Service, body: schemas.DummyKeys) -> Response:
     return _text_reply(f'{{"items":{_text(found.values())}}}')
 
 
-@router.get("/v1/targets", response_model=schemas.Page[schemas.Target], **needs(Role.READ))
+@router.get("/v1/targets", response_model=schemas.Page[schemas.Target], **needs(Role.RECORDS))
 def list_targets(service: Service, limit: Limit = 100, cursor: Cursor = None) -> object:
     """Those that have records, by id."""
     page = page_of(service.store.targets(), lambda target: target.id, limit, cursor)
     return browse.Page(list(map(target_to_json, page.items)), page.next)
 
 
-@router.get("/v1/stats", response_model=schemas.Stats, **needs(Role.READ))
+@router.get("/v1/stats", response_model=schemas.Stats, **needs(Role.RECORDS))
 def get_stats(service: Service) -> object:
     """What is stored, in all and for each target."""
     stats = service.store.stats()
     each = [asdict(t) | {"target": target_to_json(t.target)} for t in stats.targets]
     return asdict(stats) | {"targets": each}
+
+
+def _moved(service: ServiceState, body: schemas.RecordFilter, *, undo: bool) -> schemas.Moved:
+    check_batch_size(service.settings, body.ids)
+    since = read_date(body.since, UTC) if isinstance(body.since, str) else body.since
+    count = withdraw(
+        service.store,
+        ids=body.ids,
+        author=body.author,
+        since=since,
+        undo=undo,
+        dry_run=body.dry_run,
+    )
+    return schemas.Moved(records=count, dry_run=body.dry_run)
 
 
 def _question(

@@ -56,7 +56,7 @@ def add_token(service: Service, body: _NewToken) -> Response:
 
 @router.post("/tokens/{id}/revoke", status_code=204, **needs(Role.ADMIN))
 def revoke(service: Service, id: str) -> None:
-    revoke_token(service.store, id)
+    revoke_token(service.store, id, keep_an_admin=True)
 
 
 def _replace_session(request: Request, service: Service, id: str) -> Response:
@@ -66,7 +66,15 @@ def _replace_session(request: Request, service: Service, id: str) -> Response:
     # Behind a TLS proxy, only the browser knows the scheme.
     secure = request.headers.get("origin", request.url.scheme).startswith("https")
     reply, seconds = Response(status_code=204), SESSION_SECONDS if id else 0
-    reply.set_cookie(service.gate.cookie, id, seconds, secure=secure, httponly=True, samesite="lax")
+    reply.set_cookie(
+        service.gate.cookie,
+        id,
+        seconds,
+        path=service.settings.prefix or "/",
+        secure=secure,
+        httponly=True,
+        samesite="lax",
+    )
     if _TOKEN_COOKIE in request.cookies:
         reply.delete_cookie(_TOKEN_COOKIE, secure=secure)
     return reply

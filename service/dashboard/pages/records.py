@@ -1,4 +1,4 @@
-"""One record, or two side by side."""
+"""One record, two side by side, and the admins' page that withdraws them."""
 
 from typing import Annotated
 
@@ -7,13 +7,20 @@ from fastapi import Query, Request
 from fastapi.responses import Response
 
 from tunewell.compiler.errors import Error
+from tunewell.database.withdrawal import withdrawn_by_author
 from tunewell.service.api.routing import Service, needs, new_router
-from tunewell.service.dashboard.inspection import comparable, find_record, inspect, side_by_side
+from tunewell.service.dashboard.diff import side_by_side
+from tunewell.service.dashboard.inspection import comparable, find_record, inspect
 from tunewell.service.dashboard.listings import Listing, listing
 from tunewell.service.dashboard.rendering import render
 from tunewell.service.storage.tokens import Role
 
 router = new_router("dashboard")
+
+
+@router.get("/records", **needs(Role.ADMIN))
+def records_page(request: Request, service: Service) -> Response:
+    return render(request, "records", withdrawn=withdrawn_by_author(service.store))
 
 
 @router.get("/records/{id}", **needs(Role.READ))

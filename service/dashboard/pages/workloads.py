@@ -62,6 +62,7 @@ def workload_page(
     page: _Number = 1,
 ) -> Response:
     store = service.store
+    hash = summaries.workload_hash(store, hash.lower()) or hash
     if not (entry := summaries.entry(store, hash)):
         raise NotFound(f"no workload has the hash {hash[:64]!r}; search the list of workloads")
     # A link names the summary that it wants. One that has no records falls back to the busiest.

@@ -1,6 +1,7 @@
 // A form with `data-action` goes to the API, with the token that guards against CSRF.
 
 const csrf = document.querySelector("meta[name=csrf-token]").content;
+const root = document.querySelector("meta[name=root]").content;
 
 // XMLHttpRequest, since `fetch` does not tell how far an upload has come.
 function post(url, body = null, headers = {}, onProgress = null) {
@@ -15,7 +16,10 @@ function post(url, body = null, headers = {}, onProgress = null) {
     request.onerror = () => reject(new Error("the connection to the server failed; try again"));
     request.onload = () => {
       if (request.status < 300) resolve(request.response);
-      else reject(new Error(request.response?.detail ?? `the server answered ${request.status}`));
+      else {
+        const message = request.response?.detail ?? `the server answered ${request.status}`;
+        reject(Object.assign(new Error(message), { status: request.status }));
+      }
     };
     request.send(body);
   });
@@ -24,17 +28,26 @@ function post(url, body = null, headers = {}, onProgress = null) {
 const postJson = (url, data) =>
   post(url, JSON.stringify(data), { "Content-Type": "application/json" });
 
-function sizesBy(form, key) {
-  const inputs = [...form.querySelectorAll(`[data-${key}]:enabled`)];
-  return inputs.map((input) => [input.dataset[key], input.value.match(/[0-9]+/g).map(Number)]);
+const numbers = (text) => text.match(/[0-9]+/g).map(Number);
+
+// A comma makes a list, even of one.
+const oneOrList = (text) => (text.includes(",") ? numbers(text) : Number(text));
+
+function fieldsBy(form, key, read) {
+  const inputs = [...form.querySelectorAll(`[data-${key}]:enabled`)].filter((each) => each.value);
+  return Object.fromEntries(inputs.map((input) => [input.dataset[key], read(input.value)]));
 }
 
 async function signIn(token) {
-  await post("/sign-in", null, { Authorization: `Bearer ${token}` });
+  await post(`${root}/sign-in`, null, { Authorization: `Bearer ${token}` });
   // Anyone can write a link with a `next`, so it may only lead to this site.
-  const next = URL.parse(new URLSearchParams(location.search).get("next") ?? "/", location.href);
-  location.replace(next?.href.startsWith(`${location.origin}/`) ? next.href : "/");
+  const home = `${location.origin}${root}/`;
+  const next = URL.parse(new URLSearchParams(location.search).get("next") ?? home, location.href);
+  location.replace(next?.href.startsWith(home) ? next.href : home);
 }
+
+// An action that gives STAY has left the page as it was, so its form may be sent again.
+const STAY = Symbol();
 
 const actions = {
   async post(form) {
@@ -55,34 +68,49 @@ const actions = {
     bar.hidden = false;
     try {
       const model = await post(url, file, { "Content-Type": "application/octet-stream" }, show);
-      location.assign(`/new/${model.id}`);
+      location.assign(`${root}/new/${model.id}`);
     } finally {
       bar.hidden = true;
     }
   },
 
   async submitJob(form) {
-    const dims = sizesBy(form, "dim").map(([name, all]) => [name, all.length > 1 ? all : all[0]]);
-    const request = {
-      dims: Object.fromEntries(dims),
-      shapes: Object.fromEntries(sizesBy(form, "shape")),
-    };
+    const { targets, ...request } = JSON.parse(form.dataset.kept);
+    request.dims = fieldsBy(form, "dim", oneOrList);
+    request.shapes = fieldsBy(form, "shape", numbers);
     for (const [name, value] of new FormData(form)) {
       if (value) request[name] = form.elements[name].type === "number" ? Number(value) : value;
     }
     if (request.generate) request.generate = true; // A ticked box has the value "on".
-    location.assign(`/jobs/${(await postJson(form.action, request)).id}`);
+    if (request.threads) request.threads = oneOrList(request.threads);
+    if (["all", "kept"].includes(request.target)) {
+      request.targets = request.target === "all" ? "all" : targets;
+      delete request.target;
+    }
+    location.assign(`${root}/jobs/${(await postJson(form.action, request)).id}`);
   },
 
   async createToken(form) {
     const { secret } = await postJson(form.action, Object.fromEntries(new FormData(form)));
-    const created = form.querySelector("#created");
+    const created = document.querySelector("#created");
     const field = created.querySelector("input");
-    form.querySelector(".filters").hidden = true;
+    form.hidden = true;
     created.hidden = false;
     field.value = secret;
     field.focus();
     field.select();
+  },
+
+  async moveRecords(form, { value: verb }) {
+    const { ids, author, since } = Object.fromEntries(new FormData(form));
+    const filter = { ids: ids.match(/[^\s,]+/g) ?? [], author: author?.trim() || null };
+    if (since) filter.since = new Date(since).toISOString();
+    const url = `${form.action}/${verb}`;
+    const { records } = await postJson(url, { ...filter, dry_run: true });
+    if (!records) throw new Error(`there is no such record to ${verb}`);
+    if (!confirm(`This will ${verb} ${records} record${records > 1 ? "s" : ""}.`)) return STAY;
+    await postJson(url, filter);
+    location.assign(`${root}/records`);
   },
 };
 
@@ -102,12 +130,18 @@ addEventListener("submit", async (event) => {
   if (fault) fault.hidden = true;
   form.ariaBusy = "true";
   try {
-    await actions[action](form);
+    // The next page takes a while to come, and until then the form stays busy.
+    if ((await actions[action](form, event.submitter)) === STAY) form.ariaBusy = null;
   } catch (error) {
+    if (error.status === 401 && action !== "signIn") return location.reload(); // It has ended.
     showFault(fault, error);
-  } finally {
     form.ariaBusy = null;
   }
+});
+
+// Going back may show a page just as it was left.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of document.forms) form.ariaBusy = null;
 });
 
 // A sign-in link has its token in the fragment, which no server or proxy is sent, and so none logs.
@@ -122,12 +156,14 @@ addEventListener("hashchange", followLink);
 followLink();
 
 function enableControls() {
-  for (const button of document.querySelectorAll("[data-needs-two]")) {
-    button.disabled = button.form.querySelectorAll("input:checked").length !== 2;
-  }
-  const job = document.querySelector("[data-action=submitJob]")?.elements;
-  if (job) job.seconds.disabled = job.trials.disabled = job.kind.value === "compile";
-  if (job?.generate && job.sizes) job.sizes.disabled = job.generate.checked;
+  const form = document.querySelector("[data-action=submitJob]");
+  if (!form) return;
+  const job = form.elements;
+  const compiles = job.kind.value === "compile";
+  job.seconds.disabled = job.trials.disabled = compiles;
+  for (const input of form.querySelectorAll("[data-dim]")) input.required = !compiles;
+  if (job.generate && job.sizes) job.sizes.disabled = job.generate.checked;
 }
+
 addEventListener("change", enableControls);
 addEventListener("pageshow", enableControls);

@@ -23,7 +23,7 @@ function latency({ points, default: usual, budget }) {
   const paths = uPlot.paths.stepped({ align: 1 });
   const series = [
     { label: "Tuning time", value: withUnit("s") },
-    { label: "Estimate", stroke: colour("accent"), width: 2, paths, value, points: { size: 5 } },
+    { label: "Latency", stroke: colour("accent"), width: 2, paths, value, points: { size: 5 } },
   ];
   if (usual) {
     data.push(points.map(() => usual / size));
@@ -120,7 +120,7 @@ function openOnClick(plot, ids) {
       return Math.hypot(plot.valToPos(number, "x") - left, y - top);
     });
     const nearest = distances.reduce((a, b) => Math.min(a, b));
-    if (nearest < 8) location.assign(`/records/${ids[distances.indexOf(nearest)]}`);
+    if (nearest < 8) location.assign(`../records/${ids[distances.indexOf(nearest)]}`);
   });
 }
 

@@ -4,13 +4,15 @@ from dataclasses import asdict, dataclass, replace
 
 from tests.database.samples import HERE, matmul, packed_matmul, record
 from tests.onnx_graphs import Model, normal
-from tests.service.bodies import submit
+from tests.service.bodies import report, submit
 from tests.service.live import bearer
 from tunewell.compiler.records.record import Status
 from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.target.codec import target_to_json
+from tunewell.database import withdraw
 from tunewell.database.codec import json_text
+from tunewell.database.service_tables import misses
 from tunewell.service.jobs.presence import Identity, beat
 from tunewell.service.jobs.shards import announce_progress
 from tunewell.service.jobs.store import changing
@@ -45,8 +47,8 @@ def set_scene(live):
     workload = Workload(replace(matmul().function, name=markup("kernel")))
     (trace, rewritten), author = packed_matmul(), markup("author")
     other = generate(workload.function, HERE, lambda name, choices: choices[-1]).trace
-    first = record(workload, 8e-6, trace=other, created=1e9)
-    best = record(workload, 2e-6, trace=trace, author=author, final=True)
+    first = record(workload, 8e-6, trace=trace, created=1e9, compiler_version="0.1.0")
+    best = record(workload, 2e-6, trace=other, author=author, final=True)
     crash = record(workload, None, status=Status.CRASH, error=markup("crash"))
     sized = record(workload, 1e-6, trace=trace, dims=((markup("dim"), 8),))
     store.commit([workload], [first, best, crash, sized])
@@ -66,10 +68,19 @@ def set_scene(live):
             announce_progress(change, "search", {workload.hash: progress})
     with changing(store, done) as change:
         change.announce("warning", {"message": markup("warning")})
-        report = {"kernels": [reported | {"inputs": inputs} for inputs in ([], [0])]}
-        change.end(State.SUCCEEDED, report=json_text(report), artifact=model)
+        kernels = [reported | {"inputs": inputs} for inputs in ([], [0])]
+        change.end(State.SUCCEEDED, report=json_text({"kernels": kernels}), artifact=model)
     with changing(store, failed) as change:
         change.end(State.FAILED, markup("error"))
+
+    for m in 2, 3:
+        missed = Workload(replace(matmul(m).function, name=markup("miss")))
+        report(live, {missed: 1 / m}, replace(HERE, cpu_model=markup("other cpu")), bearer(admin))
+    with store.connector.transaction(write=True) as connection:
+        aside = {"state": "aside", "error": markup("failure")}
+        connection.execute(misses.update().where(misses.c.wanted < 0.4), aside)
+    store.commit([], [gone := record(workload, 9e-6, author=markup("culprit"))])
+    withdraw(store, ids=[gone.id])
 
     pages = {
         "/": ["model", "token", "worker", "kernel"],
@@ -87,5 +98,8 @@ def set_scene(live):
         f"/compare?id={crash.id}&id={sized.id}": ["crash", "dim"],
         f"/compare?id={first.id}&id={best.id}": ["author"],
         "/tokens": ["token"],
+        f"/models/{model}": ["model", "dim"],
+        "/misses": ["miss", "other cpu", "token", "failure"],
+        "/records": ["culprit"],
     }
     return Scene(admin, done, workload.hash, pages)

@@ -1,94 +1,31 @@
-"""The dashboard as its users meet it. Every test also fails on an error in the console, or on a
-request to another origin."""
+"""The dashboard as its users meet it."""
 
 import re
-from urllib.parse import urljoin, urlsplit
 
 import onnx
 import pytest
-from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
-from tests import browsers, language_models
+from tests import language_models
 from tests.database.samples import matmul, record
 from tests.onnx_graphs import Model, normal
-from tests.programs import lacking
-from tests.service.dashboard.scene import markup, set_scene
-from tests.service.jobs.team import LONG, Network, Team
-from tests.service.live import bearer, running
-from tests.services import PATIENCE, wait_for
+from tests.service.dashboard.browsing import (
+    assert_accessible,
+    await_code,
+    await_state,
+    button,
+    figure,
+    link,
+    sign_in,
+    visit,
+)
+from tests.service.dashboard.scene import markup
+from tests.service.jobs.team import LONG, Network
+from tests.service.live import bearer
 from tunewell import load
 from tunewell.compiler.records.record import Status
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """It lasts for this file only, since Playwright keeps an event loop in the main thread."""
-    if not browsers.program():
-        lacking(browsers.NOT_INSTALLED)
-    expect.set_options(timeout=PATIENCE * 1000)
-    with browsers.chromium() as chromium:
-        yield chromium
-
-
-@pytest.fixture(scope="module")
-def team(tmp_path_factory):
-    """A real server and worker."""
-    folder = tmp_path_factory.mktemp("team")
-    with Team(folder, str(folder / "team.db"), workers=1) as team:
-        yield team.restore()
-
-
-@pytest.fixture(scope="module")
-def staged(tmp_path_factory):
-    """A service whose jobs stay as they are, and its scene."""
-    with running(tmp_path_factory.mktemp("staged")) as live:
-        yield live, set_scene(live)
-
-
-@pytest.fixture
-def page(browser):
-    """A test that provokes a failed request names it in `page.expected`."""
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        page, errors, origins = context.new_page(), [], set()
-        page.expected = None
-        page.on(
-            "console", lambda said: said.type in ("error", "warning") and errors.append(said.text)
-        )
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("request", lambda request: origins.add(urlsplit(request.url)[:2]))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-    assert [text for text in errors if not (page.expected and page.expected in text)] == []
-    assert len(origins) == 1
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True).first
-
-
-def figure(page, label):
-    return page.locator(f".figures dt:text-is('{label}') + dd")
-
-
-def sign_in(page, url, token):
-    page.goto(url)
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-    expect(button(page, "Sign out")).to_be_visible()
-
-
-def visit(page, url, token):
-    """Already signed in, which saves two page loads."""
-    page.request.post(urljoin(url, "/sign-in"), headers=bearer(token))
-    page.goto(url)
 
 
 def upload(page, team, path):
@@ -96,28 +33,6 @@ def upload(page, team, path):
     page.get_by_label("ONNX file").set_input_files(path)
     button(page, "Upload").click()
     expect(page.locator("h1")).to_have_text(f"New job for {path.name}")
-
-
-def await_state(page, state):
-    """`expect` would back off to looking once a second."""
-    status = page.locator("h1 [role=status]")
-    wait_for(lambda: [text.strip() for text in status.all_text_contents()] == [state], state)
-
-
-def await_code(page):
-    wait_for(lambda: not page.get_by_text("Building the scheduled TIR").count(), "the code")
-
-
-def assert_accessible(page, *rules):
-    """By all of axe-core's rules, unless some are named."""
-    if not page.evaluate("'axe' in window"):
-        page.evaluate(AXE_SCRIPT)
-    options = {"resultTypes": ["violations"]} | ({"runOnly": list(rules)} if rules else {})
-    # A listing has thousands of coloured words, and five colours.
-    context = {"exclude": [".code span:nth-of-type(n + 30)"]}
-    found = page.evaluate("async (all) => (await axe.run(...all)).violations", [context, options])
-    serious = [each for each in found if each["impact"] in ("serious", "critical")]
-    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], page.url
 
 
 def test_from_an_upload_to_a_record_and_a_download(page, team):
@@ -191,7 +106,8 @@ def test_a_failed_job_gives_its_cause(page, team):
     model.graph.node[0].name = markup("node")
     onnx.save(model, path := team.folder / "odd.onnx")
     upload(page, team, path)
-    page.get_by_label("Shape of x").fill("4x9")
+    page.get_by_label("x[0]").fill("4")
+    page.get_by_label("x[1]").fill("9")
     page.get_by_label("Kind").select_option("compile")
     button(page, "Start").click()
     page.wait_for_url("**/jobs/*")
@@ -220,8 +136,8 @@ def test_the_precision_is_sent_only_when_it_is_bf16(page, staged):
     form = next(path for path in scene.pages if path.startswith("/new/"))
     for chosen in (None, "bf16"):
         visit(page, live.url + form, scene.admin)
-        page.locator("[data-dim]").fill("4")
-        page.locator("[data-shape]").fill("4x32")
+        for field in page.locator("[data-dim]").all():
+            field.fill("4")
         if chosen:
             page.get_by_label("Precision").select_option(label=chosen)
         with page.expect_request("**/v1/jobs") as sent:

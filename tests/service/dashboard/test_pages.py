@@ -42,15 +42,17 @@ def test_the_pages_tell_what_is_stored(sql_live):
     texts = {path: text_of(http.get(path)) for path in scene.pages}
     for path, names in scene.pages.items():
         assert [name for name in names if markup(name) not in texts[path]] == [], path
-    overview, *_, job, _, _, workloads, workload, _, best, dummy, apart, comparable, _ = (
+    overview, *_, job, _, _, workloads, workload, _, best, dummy, apart, comparable, _ = list(
         texts.values()
-    )
+    )[:-3]
 
     assert "Records 4 1 failed Dummy entries 1" in overview
-    assert "4.00\N{MULTIPLICATION SIGN} 8.00 µs 2.00 µs 24.6 GFLOP/s 3 haswell" in overview
+    assert "4.00\N{MULTIPLICATION SIGN} 2.00 µs 8.00 µs 24.6 GFLOP/s 3 haswell" in overview
     assert "Estimated latency 4.00 µs the sum of 2 kernel calls" in job
-    assert "2 2.00 µs 100% 24.6 GFLOP/s 50% 4.00\N{MULTIPLICATION SIGN} 3 exact record" in job
-    assert "49.2 kFLOP 4 2.00 µs" in workloads  # not the 1 µs of other sizes
+    assert "2.00 µs 4.00\N{MULTIPLICATION SIGN} 2 100% 24.6 GFLOP/s 50% 3 exact record" in job
+    assert (
+        "2.00 µs 4.00\N{MULTIPLICATION SIGN} 24.6 GFLOP/s 49.2 kFLOP 4" in workloads
+    )  # not the 1 µs of other sizes
     assert "all 3 ok 2 crash 1" in workload
     assert "a kernel of its program" in workload
     assert "Run times 2.00 µs, 6.00 µs, 1.00 µs" in best
@@ -86,7 +88,10 @@ def test_a_browser_gets_a_failure_as_a_page(untouched):
         ("/compare", 422, "takes two records"),
         ("/static/..%5Cmount.py", 404, "has no file"),
     ]:
-        assert cause in text_of(untouched.http.get(path, headers=BROWSER), status)
+        words = {"query.sort": "sort is not valid", "query.page": "number must be"}.get(
+            cause, cause
+        )
+        assert words[1:] in text_of(untouched.http.get(path, headers=BROWSER), status)
         refused(untouched.http.get(path), status, cause)
 
 

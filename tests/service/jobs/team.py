@@ -45,7 +45,7 @@ class Team(ExitStack):
     def __init__(self, folder, db, workers=2, **env):
         super().__init__()
         self.folder, self.db, self._size = folder, db, workers
-        self._env = {"TUNEWELL_DEAD_SECONDS": 4} | env
+        self._env = {"TUNEWELL_DEAD_SECONDS": 4, "TUNEWELL_MISS_SECONDS": 1} | env
         self.store = self.enter_context(open_sql(db))
         self._processes = self.enter_context(Processes(folder))
         self.token = create_token(self.store, "ada", "write")[1]

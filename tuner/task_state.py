@@ -135,7 +135,7 @@ class TaskState:
             return 1.0  # Two timings of one trace differ only by noise.
         # Scores come from timings in turns. A default that shares another's code has none.
         usual = self.default.score if self.default.score < inf else self.default.seconds
-        return best.speedup or usual / best.score
+        return best.speedup or max(usual / best.score, 1)
 
     @property
     def incumbents(self) -> list[Measured]:

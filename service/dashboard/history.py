@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sa
@@ -74,7 +75,8 @@ def curve(store: SqlStore, job: Job, figures: Figures, size: int) -> list[tuple[
     """The latency after so many seconds of tuning, at the job's n-th size.
 
     Each point is the default schedules' latency over the gain at the time, so that the machine's
-    changes of speed do not show as gains. A long job's points are sampled evenly.
+    changes of speed do not show as gains. The best of many timings is a lucky one, so a gain counts
+    only as far as all later points bear it out. A long job's points are sampled evenly.
     """
     own = job_events.c.job == job.id, job_events.c.kind == "progress"
     with store.connector.transaction() as connection:
@@ -91,7 +93,9 @@ def curve(store: SqlStore, job: Job, figures: Figures, size: int) -> list[tuple[
             points[event["elapsed"]] = usual / gain
     if points and job.report and usual:
         points[max(*points, job.elapsed)] = figures.latency
-    return sorted((elapsed, latency) for elapsed, latency in points.items() if latency)
+    known = sorted(((at, latency) for at, latency in points.items() if latency), reverse=True)
+    borne_out = accumulate((latency for _, latency in known), max)
+    return [(at, latency) for (at, _), latency in zip(known, borne_out, strict=True)][::-1]
 
 
 def waits(store: SqlStore) -> dict[str, list[str]]:

@@ -65,7 +65,9 @@ def _figures(name: str, cpu: str, rows: list[results.Row]) -> str:
 
 
 def _trade_offs(rows: list[results.Row]) -> list[results.Row]:
-    return [row for row in rows if row["table"] == "trade-offs"]
+    """One for each model: that with the most threads."""
+    own = sorted((row for row in rows if row["table"] == "trade-offs"), key=lambda r: r["threads"])
+    return list({row["name"]: row for row in own}.values())
 
 
 def _chart(subject: str) -> str:

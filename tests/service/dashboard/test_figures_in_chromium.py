@@ -62,6 +62,7 @@ def assert_figures_agree(page, measured):
 
     chart = json.loads(page.locator(".chart").get_attribute("data-chart"))
     assert (chart["points"][-1][1], chart["default"]) == close((latency, latency * gain))
+    assert min(seconds for _, seconds in chart["points"]) == chart["points"][-1][1]
     assert not re.search(r"\bd0\b", page.locator("main").inner_text())
     return numbers(page, "Kernels", "Gain")
 

@@ -18,7 +18,6 @@ from tunewell.compiler.target.host import host_target
 from tunewell.compiler.target.target import Target
 from tunewell.database import open_sql
 from tunewell.service.jobs import misses
-from tunewell.service.jobs.placement import can_measure
 
 _MISSES, _WORKERS, _MODELS = 10_000, 50, 5
 _REPORT = 50  # misses, about those of one model
@@ -60,13 +59,13 @@ def _report(db: str, workloads: Sequence[Workload], targets: Sequence[Target]) -
 
 def _work(db: str, targets: Sequence[Target], number: int) -> tuple[list[float], list[str]]:
     """Each claim's seconds, and the misses that this worker got. It has a connection of its own."""
-    rng, is_ours = random.Random(number), partial(can_measure, targets[number % len(targets)])
+    rng, worker = random.Random(number), targets[number % len(targets)]
     times, ids = list[float](), list[str]()
     with open_sql(db) as store:
         time.sleep(rng.uniform(0, _BATCH_SECONDS))
         while True:
             batch, started = f"{number}-{len(times)}", time.perf_counter()
-            claim = misses.claim(store, batch, is_ours)
+            claim = misses.claim(store, batch, worker)
             times.append(time.perf_counter() - started)
             if not claim:
                 return times, ids

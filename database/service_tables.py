@@ -149,6 +149,7 @@ misses = sa.Table(
     metadata,
     sa.Column("id", sa.String(64), primary_key=True),
     sa.Column("state", sa.String(8), nullable=False),
+    sa.Column("cpu_model", sa.String(64), nullable=False),  # its digest
     sa.Column("target_id", sa.Text, nullable=False),
     sa.Column("wanted", sa.Double, nullable=False),  # the sum of its wishes' shares
     sa.Column("batch", sa.String(32)),  # the workflow that is tuning it
@@ -161,6 +162,7 @@ misses = sa.Table(
     sa.Column("target", sa.Text, nullable=False),
     sa.Column("function", sa.Text, nullable=False),
     sa.Index("misses_in_line", "state", "target_id", "wanted"),
+    sa.Index("misses_by_cpu", "state", "cpu_model", "wanted"),
     sa.Index("misses_by_batch", "batch"),
 )
 

@@ -17,6 +17,7 @@ def upgrade() -> None:
         "misses",
         sa.Column("id", sa.String(64), primary_key=True),
         sa.Column("state", sa.String(8), nullable=False),
+        sa.Column("cpu_model", sa.String(64), nullable=False),
         sa.Column("target_id", sa.Text, nullable=False),
         sa.Column("wanted", sa.Double, nullable=False),
         sa.Column("batch", sa.String(32)),
@@ -30,6 +31,7 @@ def upgrade() -> None:
         sa.Column("function", sa.Text, nullable=False),
     )
     op.create_index("misses_in_line", "misses", ["state", "target_id", "wanted"])
+    op.create_index("misses_by_cpu", "misses", ["state", "cpu_model", "wanted"])
     op.create_index("misses_by_batch", "misses", ["batch"])
     op.create_table(
         "wishes",

@@ -1,14 +1,15 @@
 """The child that tunes a batch of misses."""
 
+import json
 import time
 
 from tunewell.compiler.records.lookup import best_records
-from tunewell.compiler.records.workload import Task
+from tunewell.compiler.records.workload import Task, Workload
 from tunewell.compiler.system.confinement import time_limit
 from tunewell.compiler.system.process import Message, serve
 from tunewell.compiler.target.codec import target_from_json
+from tunewell.compiler.tir.deserialize import from_json
 from tunewell.database import open_sql
-from tunewell.database.decoding import workload_from_json
 from tunewell.service.jobs.children import SigningStore, patiently
 from tunewell.service.settings import confine
 from tunewell.tuner.progress import Phase
@@ -22,7 +23,7 @@ def tune_misses(settings: Message, target: Message, workloads: Message, failures
     """Gives the ids of those that now have a record. It also tells whether others kept it from the
     machine, in which case the rest are not at fault. Each failure doubles a miss's time."""
     limits, chosen = confine(settings), target_from_json(target)
-    own = {id: workload_from_json(data, data["sizes"]) for id, data in workloads.items()}
+    own = {id: Workload(from_json(*map(json.loads, texts))) for id, texts in workloads.items()}
 
     stages: set[Phase] = set()
 

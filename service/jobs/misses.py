@@ -7,7 +7,7 @@ passes over the rows that others hold.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -27,6 +27,7 @@ from tunewell.database.connection import clock, take_lock
 from tunewell.database.queries import select_in
 from tunewell.database.service_tables import misses, wishes
 from tunewell.database.sql import SqlStore
+from tunewell.service.jobs.placement import can_measure
 
 BATCH = 8
 MAX_FAILURES = 3
@@ -44,6 +45,21 @@ class MissState(StrEnum):
 
 _IS = {state: misses.c.state == str(state) for state in MissState}
 _RELEASED = {"state": str(MissState.WAITING), "batch": None}
+
+_FIRST_TARGET = (
+    sa.select(misses.c.target)
+    .where(_IS[MissState.WAITING], misses.c.cpu_model == sa.bindparam("cpu"))
+    .where(misses.c.target_id.not_in(sa.bindparam("passed", expanding=True)))
+    .order_by(misses.c.wanted.desc())
+    .limit(1)
+)
+_NEXT_IN_LINE = (
+    sa.select(*misses.c["id", "failures", "sizes", "function"])
+    .where(_IS[MissState.WAITING], misses.c.target_id == sa.bindparam("id"))
+    .order_by(misses.c.wanted.desc())
+    .limit(BATCH)
+    .with_for_update(skip_locked=True)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +81,10 @@ class Miss:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Misses of one target: each one's workload as JSON, with its sizes, by id."""
+    """Misses of one target: each one's function and sizes as JSON texts, by id."""
 
     target: Target
-    workloads: dict[str, dict[str, Any]]
+    workloads: dict[str, tuple[str, str]]
     failures: int
 
 
@@ -137,40 +153,35 @@ def add_misses(
 
 def waiting_targets(store: SqlStore) -> dict[Target, int]:
     """How many misses wait for each."""
-    counts = sa.select(misses.c.target_id, sa.func.count()).where(_IS[MissState.WAITING])
+    counts = sa.select(misses.c.target_id, sa.func.count().label("misses"))
+    groups = counts.where(_IS[MissState.WAITING]).group_by(misses.c.target_id).subquery()
+    own = _IS[MissState.WAITING], misses.c.target_id == groups.c.target_id
+    target = sa.select(misses.c.target).where(*own).limit(1).scalar_subquery()
     with store.connector.transaction() as connection:
-        found = {row[0]: row[1] for row in connection.execute(counts.group_by(misses.c.target_id))}
-        return {target: found[target.id] for target, _ in _heads(connection)}
+        found = connection.execute(sa.select(target, groups.c.misses).order_by(groups.c.target_id))
+        return {target_from_text(text): count for text, count in found}
 
 
-def claim(store: SqlStore, batch: str, can_serve: Callable[[Target], bool]) -> Claim | None:
-    """The most wanted misses of one target. A batch that is repeated gives up those that it had.
+def claim(store: SqlStore, batch: str, worker: Target) -> Claim | None:
+    """The most wanted misses of one target that the worker can measure for.
 
-    One that has failed goes alone, so that it takes no others with it.
+    A batch that is repeated gives up those that it had. A miss that has failed goes alone, so that
+    it takes no others with it.
     """
-    release(store, claimed_batches(store) & {batch})
-    with store.connector.transaction() as connection:
-        served = [head for head in _heads(connection) if can_serve(head[0])]
-    for target, _ in sorted(served, key=lambda head: -head[1]):
-        line = sa.select(*misses.c["id", "failures", "workload", "sizes", "function"])
-        line = line.where(_IS[MissState.WAITING], misses.c.target_id == target.id)
-        line = line.order_by(misses.c.wanted.desc()).limit(BATCH).with_for_update(skip_locked=True)
-        with store.connector.transaction(write=True) as connection:
-            if not (rows := connection.execute(line).all()):
-                continue
-            rows = rows[:1] if rows[0].failures else [row for row in rows if not row.failures]
-            own = misses.update().where(misses.c.id.in_([row.id for row in rows]))
-            connection.execute(own, {"state": str(MissState.TUNING), "batch": batch})
-        workloads = {
-            r.id: {
-                "hash": r.workload,
-                "function": json.loads(r.function),
-                "sizes": json.loads(r.sizes),
-            }
-            for r in rows
-        }
-        return Claim(target, workloads, rows[0].failures)
-    return None
+    asked: dict[str, Any] = {"cpu": digest([worker.cpu_model]), "passed": []}
+    with store.connector.transaction(write=True) as connection:
+        connection.execute(misses.update().where(misses.c.batch == batch), _RELEASED)
+        while text := connection.scalar(_FIRST_TARGET, asked):
+            is_ours = can_measure(worker, target := target_from_text(text))
+            if is_ours and (rows := connection.execute(_NEXT_IN_LINE, {"id": target.id}).all()):
+                break
+            asked["passed"].append(target.id)
+        else:
+            return None
+        rows = rows[:1] if rows[0].failures else [row for row in rows if not row.failures]
+        own = misses.update().where(misses.c.id.in_([row.id for row in rows]))
+        connection.execute(own, {"state": str(MissState.TUNING), "batch": batch})
+    return Claim(target, {row.id: (row.function, row.sizes) for row in rows}, rows[0].failures)
 
 
 def finish(store: SqlStore, batch: str, tuned: Collection[str], cause: str | None) -> None:
@@ -271,6 +282,7 @@ def _row(id: str, workload: Workload, target: Target) -> dict[str, Any]:
     return {
         "id": id,
         "state": str(MissState.WAITING),
+        "cpu_model": digest([target.cpu_model]),
         "target_id": target.id,
         "target": target_to_text(target),
         "wanted": 0.0,
@@ -280,14 +292,3 @@ def _row(id: str, workload: Workload, target: Target) -> dict[str, Any]:
         "name": storable(workload.name),
         "function": json_text(workload_to_json(workload)["function"]),
     }
-
-
-def _heads(connection: sa.Connection) -> Iterator[tuple[Target, float]]:
-    """Each target with a waiting miss, and how wanted its first is. It takes one step of the index
-    for each target, however long the queue is."""
-    first = sa.select(*misses.c["target_id", "target", "wanted"]).where(_IS[MissState.WAITING])
-    first = first.order_by(misses.c.target_id.desc(), misses.c.wanted.desc()).limit(1)
-    row = connection.execute(first).first()
-    while row:
-        yield target_from_text(row.target), row.wanted
-        row = connection.execute(first.where(misses.c.target_id < row.target_id)).first()

@@ -17,7 +17,6 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import count
 from typing import ParamSpec, TypeVar
 
@@ -197,8 +196,7 @@ class Workflows(DBOSConfiguredInstance):
         await asyncio.to_thread(fleet.conclude, self._store, Blobs(self._settings.data), job)
 
     async def _tune_misses(self, batch: str) -> None:
-        is_ours = partial(can_measure, host_target())
-        if not (claim := await asyncio.to_thread(misses.claim, self._store, batch, is_ours)):
+        if not (claim := await asyncio.to_thread(misses.claim, self._store, batch, host_target())):
             return
         logger.info("tuning misses", extra={"batch": batch, "misses": len(claim.workloads)})
         request = asdict(claim) | {"target": target_to_json(claim.target)}

@@ -30,10 +30,6 @@ def queue(live, **params):
     return live.http.get("/v1/misses", params=params).json()["items"]
 
 
-def anything(_):
-    return True
-
-
 def test_equal_misses_are_one_and_the_most_wanted_come_first(sql_live):
     live, (one, two, three) = sql_live, (matmul(m) for m in (1, 2, 3))
     ada, bob = (bearer(live.token("write", name)) for name in ("ada", "bob"))
@@ -57,7 +53,7 @@ def test_equal_misses_are_one_and_the_most_wanted_come_first(sql_live):
 def test_a_full_queue_keeps_the_most_wanted(tmp_path, sql_db):
     with running(tmp_path, sql_db, max_misses=3) as live:
         report(live, {matmul(1): 0.01})
-        misses.claim(live.store, "batch", anything)
+        misses.claim(live.store, "batch", HERE)
         assert report(live, {matmul(m): m / 10 for m in range(2, 7)}).json() == {"queued": 2}
         assert [(m["wanted"], m["state"]) for m in queue(live)] == [
             (0.6, "waiting"),
@@ -81,21 +77,21 @@ def test_what_has_a_record_or_is_no_workload_is_not_queued(live):
 def test_a_miss_that_keeps_failing_goes_alone_and_is_then_set_aside(sql_live, monkeypatch):
     store, bad, good = sql_live.store, matmul(1), matmul(2)
     report(sql_live, {bad: 0.75, good: 0.25})
-    misses.claim(store, "kept waiting", anything)
+    misses.claim(store, "kept waiting", HERE)
     misses.finish(store, "kept waiting", [], None)
-    assert len(misses.claim(store, "first", anything).workloads) == 2
+    assert len(misses.claim(store, "first", HERE).workloads) == 2
     misses.finish(store, "first", [], "it crashed")
     for failures in 1, 2:
-        claim = misses.claim(store, "next", anything)
-        assert ([w["hash"] for w in claim.workloads.values()], claim.failures) == (
-            [bad.hash],
+        claim = misses.claim(store, "next", HERE)
+        assert ([*claim.workloads], claim.failures) == (
+            [misses.miss_id(bad.hash, (), HERE)],
             failures,
         )
         misses.finish(store, "next", [], "it crashed again")
     report(sql_live, {bad: 1})
-    misses.finish(store, "last", misses.claim(store, "last", anything).workloads, "")
+    misses.finish(store, "last", misses.claim(store, "last", HERE).workloads, "")
 
-    assert queue(sql_live) == [] and misses.claim(store, "none", anything) is None
+    assert queue(sql_live) == [] and misses.claim(store, "none", HERE) is None
     [aside] = queue(sql_live, aside=True)
     assert (aside["workload"], aside["error"]) == (bad.hash, "it crashed again")
     monkeypatch.setattr(misses, "_ASIDE_SECONDS", 0)
@@ -109,15 +105,14 @@ def test_claims_at_once_never_overlap_and_suit_their_worker(sql_live):
     report(sql_live, {matmul(m): m / 100 for m in range(1, 41)})
     report(sql_live, {matmul(): 1}, threads(64))
     with ThreadPoolExecutor(8) as pool:
-        claims = list(pool.map(lambda n: misses.claim(store, f"b{n}", HERE.__eq__), range(8)))
+        claims = list(pool.map(lambda n: misses.claim(store, f"b{n}", HERE), range(8)))
     ids = [id for claim in filter(None, claims) for id in claim.workloads]
     assert len(ids) == len(set(ids)) == 40
 
     # A batch that is run again takes its own misses back.
     number = next(n for n, claim in enumerate(claims) if claim)
     assert (
-        misses.claim(store, f"b{number}", HERE.__eq__).workloads.keys()
-        == claims[number].workloads.keys()
+        misses.claim(store, f"b{number}", HERE).workloads.keys() == claims[number].workloads.keys()
     )
     assert misses.waiting_targets(store) == {threads(64): 1}
 

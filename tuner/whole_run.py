@@ -3,7 +3,7 @@
 import sys
 import time
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -19,6 +19,7 @@ from tunewell.compiler.partition.plan import Plan
 from tunewell.compiler.pipeline import compile_and_lock, for_target
 from tunewell.compiler.program import Program
 from tunewell.compiler.records.store import Store
+from tunewell.compiler.records.workload import key_of
 from tunewell.compiler.runtime.inputs import made_up_inputs
 from tunewell.compiler.samples.errors import relative_error
 from tunewell.compiler.samples.sizes import Sample
@@ -28,7 +29,7 @@ from tunewell.database import MemoryStore
 from tunewell.database.store import Database
 from tunewell.tuner.comparison import ratio
 from tunewell.tuner.measuring_lock import MACHINE_LOCK, take_turn
-from tunewell.tuner.progress import Measured
+from tunewell.tuner.progress import Measured, TuneResult
 from tunewell.tuner.settling import Times, settle
 
 T = TypeVar("T")
@@ -51,6 +52,18 @@ class WholeRuns(NamedTuple):
     measured: list[Measured]
     report: Mapping[str, Any]
     kernel_seconds: list[list[float]]
+
+    def added_to(self, result: TuneResult) -> TuneResult:
+        """The runs may have settled on other kernels than the search did."""
+        if not self.measured:
+            return result
+        calls = Counter(
+            key_of(kernel["workload"], variant.get("sizes", ()))
+            for kernel in self.report["kernels"]
+            for variant in kernel.get("variants", [kernel])
+        )
+        kernels = tuple(replace(kernel, count=calls[kernel.key]) for kernel in result.kernels)
+        return replace(result, measured=self.measured, kernels=kernels)
 
 
 class _Built(NamedTuple):

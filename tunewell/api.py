@@ -130,8 +130,8 @@ def plan_and_tune(
             )
         if study:
             plan, _ = request.within_budget(study)
-        measured = measure_whole(plan, chosen, store, request.samples, closing, earlier).measured
-    result = replace(result, measured=measured, seconds=time.monotonic() - started)
+        runs = measure_whole(plan, chosen, store, request.samples, closing, earlier)
+    result = replace(runs.added_to(result), seconds=time.monotonic() - started)
     if result.untuned:
         warnings.warn(
             f"the tune ended with these kernels left without a record: {', '.join(result.untuned)}"

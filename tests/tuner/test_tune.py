@@ -100,8 +100,9 @@ def test_faulty_candidates_are_recorded_as_such_and_the_search_goes_on(tmp_path)
 
 
 def test_the_deadline_is_not_a_candidates_timeout(tmp_path):
+    """A kernel's first trial may run 2.5 s past the deadline."""
     store = MemoryStore()
-    result = tune([Task(KERNEL)], store, faulty_parts(tmp_path / "lock", {0: "hang"}), seconds=2.5)
+    result = tune([Task(KERNEL)], store, faulty_parts(tmp_path / "lock", {0: "hang"}), seconds=0.01)
     assert (result.trials, result.untuned) == (0, ("matmul",))
     assert history(store, KERNEL) == []
 

@@ -95,9 +95,10 @@ def test_a_users_operator_tunes_into_the_default_database(default_database, caps
 @pytest.mark.slow
 def test_a_tune_that_runs_out_of_time_names_the_kernels_left():
     with pytest.warns(UserWarning, match="without a record") as caught:
-        result = tunewell.tune(models.convnet(), db=":memory:", seconds=0.001)
+        result = tunewell.tune(models.convnet(), db=":memory:", seconds=0.001, trials=2)
     assert result.untuned
-    assert all(name in str(caught[0].message) for name in result.untuned)
+    [message] = (str(each.message) for each in caught if "without a record" in str(each.message))
+    assert all(name in message for name in result.untuned)
 
 
 def test_a_graph_built_by_hand_compiles():
@@ -245,6 +246,7 @@ def test_load_picks_among_the_programs_of_an_archive(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(tunewell.Error, match=r"damaged|cut short"):
             tunewell.load(path)
-    zipfile.ZipFile(path, "w").writestr("notes.txt", "")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("notes.txt", "")
     with pytest.raises(tunewell.Error, match="not a Tunewell program"):
         tunewell.load(path)

@@ -40,7 +40,10 @@ def staged(tmp_path_factory):
 
 @pytest.fixture
 def page(browser):
-    """A test that provokes a failed request names it in `page.expected`."""
+    """A test that provokes a failed request names it in `page.expected`.
+
+    Ask for it after `live`, so that it closes while its server is still there.
+    """
     with browser.new_context(ignore_https_errors=True) as context:
         context.set_default_timeout(PATIENCE * 1000)
         page, errors, origins = context.new_page(), [], set()

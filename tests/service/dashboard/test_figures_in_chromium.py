@@ -114,7 +114,7 @@ def test_a_second_tune_says_which_job_it_waits_for(page, team):
     client.cancel_job(team.client, second)
 
 
-def test_a_partial_figure_says_what_it_covers(page, live):
+def test_a_partial_figure_says_what_it_covers(live, page):
     kernels = [
         KernelProgress("limited", "a", 1, 10, 1, 3e-3, 6e-3, 1.35e-3),
         KernelProgress("unlimited", "b", 1, 10, 1, 1e-3, None),
@@ -136,7 +136,7 @@ def test_a_partial_figure_says_what_it_covers(page, live):
     expect(page.locator(".figures")).to_contain_text("covers 1 of 3 kernels, 50% of the time")
 
 
-def test_pruning_leaves_a_gain_and_best_sorts_dynamic_workloads_too(page, live):
+def test_pruning_leaves_a_gain_and_best_sorts_dynamic_workloads_too(live, page):
     fixed, dynamic = matmul(), dynamic_matmul(64)
     default = generate(fixed.function, HERE).trace
     other = generate(fixed.function, HERE, lambda name, choices: choices[-1]).trace

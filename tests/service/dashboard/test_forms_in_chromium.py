@@ -25,7 +25,7 @@ def requests(live):
     return [job.request for job in job_store.list_jobs(live.store, 9).items]
 
 
-def test_a_size_of_minus_one_has_a_field_and_a_double_click_starts_one_job(page, live):
+def test_a_size_of_minus_one_has_a_field_and_a_double_click_starts_one_job(live, page):
     m, page.expected = Model(), "422"
     model = m.build(m.Relu(m.input(normal(4, 8), "x", shape=[-1, 8]))).SerializeToString()
     id = live.http.post("/v1/models", content=model).json()["id"]
@@ -46,7 +46,7 @@ def test_a_size_of_minus_one_has_a_field_and_a_double_click_starts_one_job(page,
     assert [request.dims for request in requests(live)] == [{"x[0]": [4]}]
 
 
-def test_a_new_job_for_a_model_starts_from_the_earlier_one(page, live):
+def test_a_new_job_for_a_model_starts_from_the_earlier_one(live, page):
     options = {"dims": {"batch": [2, 16]}, "threads": 3, "seconds": 45, "trials": 7, "seed": 5}
     id = submit(live, upload(live), precision="strict", target="x86-64-v2", **options)
     job_store.cancel(live.store, id)
@@ -59,7 +59,7 @@ def test_a_new_job_for_a_model_starts_from_the_earlier_one(page, live):
     assert second == first
 
 
-def test_enter_on_a_secret_does_nothing_and_the_last_admin_stays(page, live):
+def test_enter_on_a_secret_does_nothing_and_the_last_admin_stays(live, page):
     visit(page, f"{live.url}/tokens", live.secret)
     expect(page.get_by_label("All tokens")).to_contain_text("the last admin")
     [admin] = list_tokens(live.store)
@@ -73,7 +73,7 @@ def test_enter_on_a_secret_does_nothing_and_the_last_admin_stays(page, live):
     assert (field.input_value(), len(list_tokens(live.store))) == (secret, 2)
 
 
-def test_failures_are_worded_for_a_browser(page, live):
+def test_failures_are_worded_for_a_browser(live, page):
     page.expected = "status of 4"
     visit(page, f"{live.url}/workloads?page=0", live.token("read", "rita"))
     expect(page.locator("main")).to_contain_text("The page's number must be at least 1.")
@@ -90,7 +90,7 @@ def test_failures_are_worded_for_a_browser(page, live):
     assert not said
 
 
-def test_ticks_last_across_pages_and_only_changed_lines_are_marked(page, live):
+def test_ticks_last_across_pages_and_only_changed_lines_are_marked(live, page):
     workload = matmul()
     steps = generate(workload.function, HERE).trace.instructions
 
@@ -116,7 +116,7 @@ def test_ticks_last_across_pages_and_only_changed_lines_are_marked(page, live):
     expect(page.locator(".changed")).to_have_count(0)
 
 
-def test_an_admin_withdraws_and_restores_records(page, live):
+def test_an_admin_withdraws_and_restores_records(live, page):
     workload = matmul()
     own = [record(workload, n, author="eve") for n in (1, 2)]
     live.store.commit([workload], [*own, record(workload, 3)])
@@ -178,4 +178,5 @@ def test_the_dashboard_works_behind_nginx_with_tls_and_a_prefix(page, tmp_path):
                 assert all(each.startswith(f"{origin}/tunewell/") for each in places), path
             button(page, "Sign out").click()
             expect(button(page, "Sign in")).to_be_visible()
+            page.close()  # It may still be fetching its icon.
         assert (failed, page.context.cookies()) == ([], [])

@@ -118,7 +118,7 @@ def test_a_failed_job_gives_its_cause(page, team):
     expect(page.locator(".injected")).to_have_count(0)
 
 
-def test_an_empty_service_shows_how_to_fill_it_and_refuses_what_is_no_model(page, live):
+def test_an_empty_service_shows_how_to_fill_it_and_refuses_what_is_no_model(live, page):
     page.expected = "422"
     visit(page, live.url, live.secret)
     expect(page.get_by_label("Commands")).to_contain_text(f"submit model.onnx --server {live.url} ")
@@ -236,7 +236,7 @@ def test_every_page_shows_markup_as_text_and_suits_a_phone_and_both_themes(page,
     expect(page.locator("html")).to_have_attribute("data-theme", "light")
 
 
-def test_filters_live_in_the_url_and_ten_thousand_trials_draw(page, live):
+def test_filters_live_in_the_url_and_ten_thousand_trials_draw(live, page):
     busy, *others = (matmul(m) for m in range(1, 53))
     records = [record(busy, 2e-3 + n % 97 * 1e-4, created=n) for n in range(9998)]
     records += [record(busy, None, status=Status.TIMEOUT, created=10)]

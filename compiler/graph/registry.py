@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cache
 from typing import Any, TypeAlias
 
 from tunewell.compiler.errors import Error
@@ -74,9 +75,13 @@ def define(name: str, kind: Kind, rule: Callable[..., Type], build: Callable[...
         if p.kind is p.KEYWORD_ONLY and p.default is not p.empty
     }
 
+    @cache  # Binding takes longer than most type rules.
+    def check_call(count: int, names: tuple[str, ...]) -> None:
+        signature.bind(*range(count), **dict.fromkeys(names))
+
     def infer(types: Sequence[Type], attrs: Mapping[str, Any]) -> Type:
         try:
-            signature.bind(*types, **attrs)
+            check_call(len(types), tuple(attrs))
         except TypeError as error:
             raise Error(f"{name}: {error}; it takes {', '.join(signature.parameters)}") from None
         try:

@@ -1,12 +1,13 @@
 """Joins a graph and its compiled kernels into an executable."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tunewell.compiler.codegen.kernel import build_kernel
+from tunewell.compiler.building.kernels import BuildRequest, build_kernels
 from tunewell.compiler.graph.nodes import Function
 from tunewell.compiler.graph.types import TensorType, Type, tensors
+from tunewell.compiler.records.workload import Workload
 from tunewell.compiler.runtime.executable import Executable, TensorSpec
 from tunewell.compiler.schedule.generate import generate
 from tunewell.compiler.stages.dump import Dump
@@ -38,10 +39,9 @@ def link(
     procedure = fold(procedure)
     dump.stage("fold shapes", [procedure])
 
+    calls = (each for each in vm.instructions(procedure.body) if isinstance(each, vm.ShapeFunc))
     callees: dict[Function | ShapeFunction, Compiled] = dict(every.items())
-    for each in vm.instructions(procedure.body):
-        if isinstance(each, vm.ShapeFunc):
-            callees[each.function] = _compile_shape_function(each.function, target)
+    callees.update(_compile_shape_functions([each.function for each in calls], target))
     inputs = specs((param.name, param.type) for param in graph.params)
     outputs = specs(zip(graph.attrs["outputs"], tensors(graph.body.type), strict=True))
     placement = place(procedure)
@@ -67,10 +67,14 @@ def link(
     )
 
 
-def _compile_shape_function(function: ShapeFunction, target: Target) -> Compiled:
-    assert function.workload
-    code = build_kernel(generate(function.workload, target).function, target, "shape_function")
-    return Compiled({(): code}, function.dims, function.workload.symbols)
+def _compile_shape_functions(
+    functions: Sequence[ShapeFunction], target: Target
+) -> Iterator[tuple[ShapeFunction, Compiled]]:
+    """Many differ only in their dimensions, and those share their code."""
+    own = {each: each.workload for each in functions if each.workload}
+    requests = [BuildRequest(Workload(w, tunable=False), generate(w, target)) for w in own.values()]
+    for (each, workload), code in zip(own.items(), build_kernels(requests, target), strict=True):
+        yield each, Compiled({(): code}, each.dims, workload.symbols)
 
 
 def specs(named: Iterable[tuple[str, Type]]) -> tuple[TensorSpec, ...]:

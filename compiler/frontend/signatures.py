@@ -37,15 +37,18 @@ _MICROSOFT_ATTRIBUTES: Mapping[str, int] = {
     for kind, names in {
         onnx.AttributeProto.FLOAT: "alpha beta epsilon mask_filter_value qk_norm_epsilon scale "
         "q_norm_epsilon k_norm_epsilon softcap extrapolation_value "
+        "gate_lower_bound reduction_scale "
+        "router_sentinel swiglu_limit "
         "activation_alpha activation_beta activation_gamma activation_max activation_min",
         onnx.AttributeProto.FLOATS: "activation_params",
         onnx.AttributeProto.INTS: "axes dilations kernel_shape output_padding pads "
-        "qkv_hidden_sizes strides",
+        "mrope_section qkv_hidden_sizes strides",
         onnx.AttributeProto.STRING: "activation auto_pad k_quant_type v_quant_type metric mode "
-        "padding_mode",
+        "activation_type padding_mode beta_activation gate_activation update_rule",
     }.items()
     for name in names.split()
 }
+_MICROSOFT_EXCEPTIONS = {"QMoE": {"quant_type": onnx.AttributeProto.STRING}}
 # These take the attributes of one of ONNX's operators instead.
 _MICROSOFT_LIKE = {"AttnLSTM": "LSTM", "DynamicQuantizeLSTM": "LSTM"}
 
@@ -73,6 +76,7 @@ def schema_of(
         opset = max((each.version for each in imports if each.domain == domain), default=1)
     elif node.domain not in DEFAULT_DOMAIN or (name in _DROPPED and not onnx.defs.has(name, opset)):
         kinds = {**_MICROSOFT_ATTRIBUTES, **_DROPPED.get(name, {})}
+        kinds |= _MICROSOFT_EXCEPTIONS.get(name, {})
         if like := _MICROSOFT_LIKE.get(node.op_type):
             known: Mapping[str, Any] = onnx.defs.get_schema(like).attributes
             kinds = {name: int(attribute.type) for name, attribute in known.items()}

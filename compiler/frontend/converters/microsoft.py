@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.frontend.building import expected, integer, table_rows
 from tunewell.compiler.frontend.converters.layers import matrix_product
 from tunewell.compiler.frontend.converters.norms import rms_norm
@@ -14,6 +14,7 @@ from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import Shape, check_broadcasts_to, check_choice
+from tunewell.compiler.tir.index import Dim
 
 _EPSILON = 1e-12
 # The activations that a layer may end in, with their attributes' defaults in order.
@@ -45,6 +46,25 @@ def ranked(x: Node, rank: int, name: str) -> Shape:
     if len(shape_of(x)) != rank:
         raise Error(f"its {name} must have {rank} dimensions, not {x.type}; export it that way")
     return shape_of(x)
+
+
+def shaped(x: Node, name: str, *shape: Dim) -> Node:
+    """An input, checked to have this shape."""
+    with naming(f"its input {name!r} must have the shape [{', '.join(map(str, shape))}]"):
+        return expected(x, shape)
+
+
+def in_groups(x: Node, name: str, count: Dim) -> Node:
+    """An input with its last axis cut into two, of which the first has `count` elements."""
+    if not shape_of(x) or not isinstance(count, int) or count < 1:
+        raise Error(f"its input {name!r}, {x.type}, cannot be cut into {count} parts")
+    *outer, width = shape_of(x)
+    with naming(f"its input {name!r} must have a last size that {count} divides"):
+        return call("reshape", x, shape=(*outer, count, width // count))
+
+
+def silu(x: Node) -> Node:
+    return call("multiply", x, call("sigmoid", x))
 
 
 def plus(x: Node, term: Node | None) -> Node:

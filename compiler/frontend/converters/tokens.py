@@ -57,7 +57,7 @@ def _word_embedding(op: OnnxNode) -> Node:
 @converts(MICROSOFT + "NGramRepeatBlock")
 def _block_repeats(op: OnnxNode) -> Node:
     (batch, length), (_, vocabulary) = ranked(op[0], 2, "input_ids"), ranked(op[1], 2, "scores")
-    scores, size = expected(op[1], (batch, vocabulary)), _ngram_size(op, "ngram_size", None)
+    scores, size = expected(op[1], (batch, vocabulary)), ngram_size(op, "ngram_size", None)
     repeats = call(
         "broadcast_to", _follows_ending(op[0], op[0], size - 1), shape=(batch, length + 1)
     )
@@ -83,7 +83,7 @@ def _bifurcation(op: OnnxNode) -> Sequence[Node]:
     [length], _ = ranked(op[0], 1, "src_tokens"), ranked(op[1], 1, "cur_tokens")
     tokens = _extended(op) if op.optional(3) else op[1]
     source, ours = (call("reshape", x, shape=(1, *shape_of(x))) for x in (op[0], tokens))
-    shortest, longest = _ngram_size(op, "min_ngram_size", 1), _ngram_size(op, "max_ngram_size", 3)
+    shortest, longest = ngram_size(op, "min_ngram_size", 1), ngram_size(op, "max_ngram_size", 3)
     places, result, goes_on = call("arange", count=length + 1), integer(-1), constant(True, "bool")
     for size in range(shortest, longest + 1):
         found = picked(_follows_ending(source, ours, size), 0, 0)
@@ -106,8 +106,8 @@ def _extended(op: OnnxNode) -> Node:
     return op.with_shape("take_first", [None], call("concat", op[1], op[3], axis=0), kept, axis=0)
 
 
-def _ngram_size(op: OnnxNode, name: str, otherwise: int | None) -> int:
-    check_ints(name, (size := op.attr(name, otherwise),), 1, 1)
+def ngram_size(op: OnnxNode, name: str, otherwise: int | None, least: int = 1) -> int:
+    check_ints(name, (size := op.attr(name, otherwise),), 1, least)
     if size > _LONGEST_NGRAM:
         raise Error(f"its {name} must be at most {_LONGEST_NGRAM}, not {size}")
     return int(size)

@@ -7,6 +7,7 @@ from onnx import numpy_helper
 from tests.dynamic_models import Dynamic, every, ints
 from tests.onnx_graphs import normal
 from tunewell import Error
+from tunewell.compiler.frontend.converters import CONVERTERS
 
 
 def test_stft_takes_a_signal_of_two_dimensions():
@@ -103,7 +104,14 @@ def test_an_input_that_is_too_long_is_named():
     assert "/embeddings/Add" in str(caught.value) and "expect_" not in str(caught.value)
 
 
-def test_the_fallback_takes_dynamic_and_data_dependent_shapes():
+@pytest.fixture
+def lacking(monkeypatch):
+    """Two operators that only ONNX Runtime then runs."""
+    for name in "GatedAdd", "ScaledSiLU":
+        monkeypatch.delitem(CONVERTERS, f"com.microsoft.{name}")
+
+
+def test_the_fallback_takes_dynamic_and_data_dependent_shapes(lacking):
     m = Dynamic(domains={"com.microsoft": 1})
     x, y = m.input("n", "k"), m.input("n", 2, 6, 6)
     gated = m.GatedAdd(x, x, m.ReduceMax(x, ints(1)), domain="com.microsoft")
@@ -117,7 +125,7 @@ def test_the_fallback_takes_dynamic_and_data_dependent_shapes():
 
 
 @pytest.mark.parametrize("rows", [3, "n"])
-def test_the_fallback_takes_one_value_twice(rows):
+def test_the_fallback_takes_one_value_twice(rows, lacking):
     m = Dynamic(domains={"com.microsoft": 1})
     x, gate = m.input(rows, 4), m.input(rows, 1)
     twins = [

@@ -20,6 +20,7 @@ HALF_CODES: dict[int, str] = {
     onnx.TensorProto.FLOAT16: "float16",
     onnx.TensorProto.BFLOAT16: "bfloat16",
 }
+PACKED_DTYPE = onnx.TensorProto.BFLOAT16  # What GatherPacked gives unless it is told otherwise
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
 
 
@@ -50,6 +51,9 @@ def result_halves(
 
     `dtypes` are the inputs' types in the model.
     """
+    if node.op_type == "GatherPacked":
+        code = next((a.i for a in node.attribute if a.name == "output_dtype"), PACKED_DTYPE)
+        return [HALF_CODES.get(code)] * len(node.output)
     named = (a.i if a.name in _TYPE_ATTRIBUTES else a.t.data_type for a in node.attribute)
     halves = [dtype for dtype in dtypes if dtype in HALF_CODES.values()]
     if not halves and HALF_CODES.keys().isdisjoint(named):
@@ -67,4 +71,5 @@ def result_halves(
                 )
                 for k in kinds
             ]
-    return [next(iter(halves), None)] * len(node.output)
+    narrow = 1 if node.op_type == "MoEGroupRouter" else len(node.output)  # Its scores are float32.
+    return [next(iter(halves), None) if n < narrow else None for n in range(len(node.output))]

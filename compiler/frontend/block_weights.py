@@ -12,6 +12,7 @@ from tunewell.compiler.graph.nodes import Call, Constant, Node
 from tunewell.compiler.ops import call
 from tunewell.compiler.ops.blocks import BLOCK_GATHER, BLOCK_MATMUL, PANEL, shift_of
 
+BYTES_LEVEL = 4  # The accuracy level at which a file allows its activations to be int8.
 _SLAB_BYTES = 1 << 18  # So much is rearranged at a time, in cache.
 
 
@@ -81,7 +82,7 @@ class Arranger:
         digest = sha256(np.ascontiguousarray(data).view("uint8").data).digest()
         key = digest, data.shape, data.dtype, packing
         if key not in self._known:
-            self._known[key] = Constant(_words(data, *packing) if packing else _in_panels(data))
+            self._known[key] = Constant(_words(data, *packing) if packing else in_panels(data))
         return self._known[key]
 
 
@@ -95,9 +96,9 @@ def unpacked(packed: Array, bits: int, count: int) -> Array:
     return np.asarray(fields.reshape(len(packed), -1)[:, :count])
 
 
-def _in_panels(rows: Array) -> Array:
-    whole = np.pad(rows, [(0, -len(rows) % PANEL), (0, 0)])
-    return np.ascontiguousarray(whole.reshape(-1, PANEL, rows.shape[1]).swapaxes(1, 2))
+def in_panels(rows: Array, width: int = PANEL) -> Array:
+    whole = np.pad(rows, [(0, -len(rows) % width), (0, 0)])
+    return np.ascontiguousarray(whole.reshape(-1, width, rows.shape[1]).swapaxes(1, 2))
 
 
 def _words(packed: Array, bits: int, row_bytes: int) -> Array:
@@ -105,7 +106,7 @@ def _words(packed: Array, bits: int, row_bytes: int) -> Array:
     step = max(_SLAB_BYTES // (row_bytes * PANEL), 1)
     for first in range(0, len(result), step):
         rows = packed[first * PANEL : (first + step) * PANEL]
-        given = _in_panels(np.pad(rows, [(0, 0), (0, row_bytes - rows.shape[1])]).view("<u4"))
+        given = in_panels(np.pad(rows, [(0, 0), (0, row_bytes - rows.shape[1])]).view("<u4"))
         own = result[first : first + step]
         own[...] = 0
         for k in range(32 // bits):

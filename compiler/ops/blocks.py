@@ -7,7 +7,7 @@ product. `scales` and `zeros` are `[panel, block, lane]`. That layout suits ever
 table that is both gathered from and multiplied by is stored once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tunewell.compiler import te
@@ -27,14 +27,14 @@ def shift_of(k: Any, bits: int) -> Any:
     return k % 4 * 8 + k % (32 // bits) // 4 * bits
 
 
-def _field(words: Tensor, panel: Value, lane: Value, k: Value, bits: int) -> Value:
-    word = words[panel, k // (32 // bits), lane]
+def _field(words: Tensor, panel: Sequence[Value], lane: Value, k: Value, bits: int) -> Value:
+    word = words[*panel, k // (32 // bits), lane]
     field: Value = (word >> shift_of(k, bits).astype("uint32")) & 2**bits - 1
     return field.astype("int32")
 
 
 def _block_size(words: Tensor, scales: Tensor, bits: int) -> int:
-    return size_of(words.shape[1]) * (32 // bits) // size_of(scales.shape[1])
+    return size_of(words.shape[-2]) * (32 // bits) // size_of(scales.shape[-2])
 
 
 def _centred(q: Value, zeros: Sequence[Tensor], at: Sequence[Value], zero: int) -> Value:
@@ -50,7 +50,7 @@ def _matmul_type(
     return TensorType((*x.shape[:-1], columns), "float32")
 
 
-def _matmul(
+def block_product(
     result: Shape,
     x: Tensor,
     words: Tensor,
@@ -60,8 +60,10 @@ def _matmul(
     zero: int,
     columns: int,
     in_bytes: bool,
+    matrix: Callable[[Value], Sequence[Value]] = lambda row: (),
 ) -> Any:
-    rows, blocks, size = result[-2], size_of(scales.shape[1]), _block_size(words, scales, bits)
+    """Where the weights are a stack of matrices, `matrix` gives a row's indices into that."""
+    rows, blocks, size = result[-2], size_of(scales.shape[-2]), _block_size(words, scales, bits)
     if units := (0,) * (x.ndim - 2):
         given = x
         x = te.compute(given.shape[-2:], lambda *i: given[*units, *i], "rows")
@@ -70,10 +72,11 @@ def _matmul(
     steps, small = _as_bytes(data, blocks, size) if in_bytes else (None, None)
 
     def block(i: Value, own: Value, n: Value) -> Any:
-        q = _field(words, n // PANEL, n % PANEL, own * size + j, bits)
+        panel = *matrix(i), n // PANEL
+        q = _field(words, panel, n % PANEL, own * size + j, bits)
         if small:
             return te.sum(q * small[i, own, j].astype("int32"), j)
-        weight = _centred(q, zeros, (n // PANEL, own, n % PANEL), zero)
+        weight = _centred(q, zeros, (*panel, own, n % PANEL), zero)
         return te.sum(data[i, own * size + j] * weight, j)
 
     sums = te.compute((rows, blocks, columns), block, "blocks")
@@ -85,7 +88,7 @@ def _matmul(
 
     def body(*element: Value) -> Any:
         i, n = element[-2:]
-        at = n // PANEL, b, n % PANEL
+        at = *matrix(i), n // PANEL, b, n % PANEL
         part, scale = sums[i, b, n], scales[at].astype("float32")
         if steps and totals:
             if zeros and zeros[0].dtype == "float32":
@@ -143,11 +146,11 @@ def _gather(
         # The last panel's spare lanes are no rows, so they fail the run too.
         panel, lane = te.select(n < columns, n >> 4, -1), n & PANEL - 1
         at = panel, k // size, lane
-        q = _centred(_field(words, panel, lane, k, bits), zeros, at, zero)
+        q = _centred(_field(words, [panel], lane, k, bits), zeros, at, zero)
         return q * scales[at].astype("float32")
 
     return te.compute(result, body, "gather")
 
 
-BLOCK_MATMUL = define("block_matmul", Kind.OUTPUT_FUSABLE, _matmul_type, _matmul)
+BLOCK_MATMUL = define("block_matmul", Kind.OUTPUT_FUSABLE, _matmul_type, block_product)
 BLOCK_GATHER = define("block_gather", Kind.OPAQUE, _gather_type, _gather)

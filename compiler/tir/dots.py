@@ -105,13 +105,20 @@ def _of_fields(block: Block, field: ex.Apply, right: ex.Load) -> Product | None:
             and (word.dtype, right.dtype) == ("uint32", "int8")
             and mask in (3, 15, 255)
             and length % WINDOW == 0
-            and not ex.children(word) + ex.children(right)
+            and not ex.children(right)
+            and not _moves_with_sum(block, ex.children(word))
         ):
             # 16 products of at most 15 * 128 fit a half of a lane.
             depth = 2 * WINDOW if length % (2 * WINDOW) == 0 else WINDOW
             dot = Dot("dot_fields", "uint8", "int8", "int32", depth, depth // WORD * (mask <= 15))
             return Product(dot, word, right, None, shift, int(mask))
     return None
+
+
+def _moves_with_sum(block: Block, exprs: tuple[ex.Expr, ...]) -> bool:
+    """Data may pick the matrix that words come from, as for an expert, but only once for a sum."""
+    leaves = (at.leaves for expr in ex.walk(exprs) for at in ex.indices(expr))
+    return not all(own.isdisjoint(block.reduce_axes) for own in leaves)
 
 
 def _for_class(dot: Dot, kind: WeightClass | None) -> Dot:

@@ -6,7 +6,12 @@ import numpy as np
 
 from tunewell.compiler.dtypes import HALVES, Array
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.block_weights import BlockWeights, is_block_size, unpacked
+from tunewell.compiler.frontend.block_weights import (
+    BYTES_LEVEL,
+    BlockWeights,
+    is_block_size,
+    unpacked,
+)
 from tunewell.compiler.frontend.building import expected
 from tunewell.compiler.frontend.converters.layers import matrix_product
 from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, plus
@@ -19,7 +24,6 @@ from tunewell.compiler.ops import call
 from tunewell.compiler.ops.checks import check_choice, check_ints
 
 _AGAIN = "quantise the model again"
-_BYTES_LEVEL = 4  # The accuracy level at which a file allows its activations to be int8.
 _BLOB_SIZE = 32
 _FP4 = [value / 12 for value in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
 # The 4-bit floats of bitsandbytes, and the quantiles of a normal distribution that QLoRA uses.
@@ -89,7 +93,7 @@ def _matmul(op: OnnxNode) -> Node:
     packed = _rows(op, 1, "B", columns, -(-depth // size) * size * bits // 8)
     x, in_bytes = (
         expected(op[0], (*op.shape[:-1], depth)),
-        op.attr("accuracy_level") == _BYTES_LEVEL,
+        op.attr("accuracy_level") == BYTES_LEVEL,
     )
     return plus(_weights(op, packed, bits, size, depth).product(x, in_bytes), op.optional(5))
 

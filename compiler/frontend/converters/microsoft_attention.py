@@ -43,7 +43,7 @@ _add, _subtract = partial(call, "add"), partial(call, "subtract")
 _less, _where = partial(call, "less"), partial(call, "where")
 
 
-def _parts(x: Node, widths: Sequence[Dim]) -> list[Node]:
+def split_widths(x: Node, widths: Sequence[Dim]) -> list[Node]:
     x = expected(x, (*shape_of(x)[:-1], sum(widths)))
     ends = pairwise(accumulate(widths, initial=0))
     return [call("slice", x, axis=-1, start=start, stop=stop) for start, stop in ends]
@@ -85,8 +85,8 @@ def _unmasked(mask: Node, whole: Shape) -> Node:
     return call("logical_and", _less(key, call("gather", mask, entries)), has_begun)
 
 
-def _attended(
-    op: OnnxNode, q: Node, k: Node, v: Node, past: Dim, mask: Node | None, bias: Node | None
+def masked_scores(
+    op: OnnxNode, q: Node, k: Node, past: Dim, mask: Node | None, bias: Node | None
 ) -> Node:
     scores = plus(_scores(op, q, k), bias)
     whole, dtype = shape_of(scores), tensor_type(q).dtype
@@ -98,7 +98,11 @@ def _attended(
         if whole[3] != past + whole[2]:  # The last query sees every key, however many there are.
             later = call("logical_and", later, _less(query, integer(whole[2] - 1)))
         term = _where(later, number(float(np.finfo("float32").min), dtype), term or zero)
-    return merge_heads(call("matmul", call("softmax", plus(scores, term)), v))
+    return plus(scores, term)
+
+
+def attended(scores: Node, v: Node) -> Node:
+    return merge_heads(call("matmul", call("softmax", scores), v))
 
 
 def _self_attention(
@@ -108,13 +112,13 @@ def _self_attention(
     heads, width = op.attr("num_heads"), ranked(projected, 3, "input")[-1]
     if len(widths := op.attr("qkv_hidden_sizes") or [width // 3] * 3) != 3:
         raise Error(f"it needs three qkv_hidden_sizes, not {widths}; export the model again")
-    q, k, v = (split_heads(part, heads) for part in _parts(projected, widths))
+    q, k, v = (split_heads(part, heads) for part in split_widths(projected, widths))
     before = ranked(past, 5, "past")[3] if past else 0
     if past:
         k, v = (call("concat", picked(past, 0, n), x, axis=2) for n, x in enumerate((k, v)))
     stacked = [call("reshape", x, shape=(1, *shape_of(x))) for x in (k, v)]
     present = call("concat", *stacked, axis=0) if k.type == v.type else None
-    return [_attended(op, q, k, v, before, mask, bias), present]
+    return [attended(masked_scores(op, q, k, before, mask, bias), v), present]
 
 
 @converts(MICROSOFT + "Attention")
@@ -140,7 +144,7 @@ def _multi_head_attention(op: OnnxNode) -> list[Node]:
     q, k, v = op[0], op[1], op[2]
     is_split = len(shape_of(k)) == 4  # Then the keys and values already have their bias.
     if bias := op.optional(3):
-        biases = _parts(bias, [width, width, ranked(bias, 1, "bias")[0] - 2 * width])
+        biases = split_widths(bias, [width, width, ranked(bias, 1, "bias")[0] - 2 * width])
         q = plus(q, biases[0])
         k, v = (k, v) if is_split else map(plus, (k, v), biases[1:])
     k, v = (x if is_split else split_heads(x, heads) for x in (k, v))
@@ -150,7 +154,8 @@ def _multi_head_attention(op: OnnxNode) -> list[Node]:
             raise Error("a past does not go with keys that are split into heads; export it again")
         before = ranked(op[6], 4, "past_key")[2]
         k, v = call("concat", op[6], k, axis=2), call("concat", op[7], v, axis=2)
-    return [_attended(op, split_heads(q, heads), k, v, before, *map(op.optional, (4, 5))), k, v]
+    scores = masked_scores(op, split_heads(q, heads), k, before, *map(op.optional, (4, 5)))
+    return [attended(scores, v), k, v]
 
 
 def _angles(places: Node, *caches: Node) -> list[Node]:
@@ -202,6 +207,22 @@ def _cache(past: Node | None, new: Node, starts: Node, at: Node, faulty: Node) -
     return call("gather_nd", joined, source, batch=2)
 
 
+def grouped_heads(op: OnnxNode) -> tuple[Node, Node, Node]:
+    """The queries, keys and values, from three inputs or from one that packs them."""
+    heads, shared = op.attr("num_heads", 0), op.attr("kv_num_heads", 0)
+    batch, _, width = ranked(op[0], 3, "query")
+    if not 0 < shared <= heads or heads % shared:
+        raise Error(f"{heads} heads do not share {shared} keys evenly; export the model again")
+    counts = heads, shared, shared
+    if op.optional(1) or op.optional(2):
+        parts = [op[0], op[1], op[2]]
+    else:
+        parts = split_widths(op[0], [width // sum(counts) * count for count in counts])
+    q, k, v = map(split_heads, parts, counts)
+    k, v = (expected(x, (batch, shared, *shape_of(q)[2:])) for x in (k, v))
+    return q, k, v
+
+
 @converts(MICROSOFT + "GroupQueryAttention")
 def _group_query_attention(op: OnnxNode) -> list[Node]:
     """Its caches may be longer than what they hold, and each sequence has a length of its own."""
@@ -209,17 +230,8 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     check_inputs(op, 16, "query_seqlens")
     only(op, causal=1, qk_output=0, kv_cache_bit_width=0)
     only(op, k_quant_type="NONE", v_quant_type="NONE")
-    heads, shared = op.attr("num_heads", 0), op.attr("kv_num_heads", 0)
-    batch, length, width = ranked(op[0], 3, "query")
-    if not 0 < shared <= heads or heads % shared:
-        raise Error(f"{heads} heads do not share {shared} keys evenly; export the model again")
-    counts = heads, shared, shared
-    if op.optional(1) or op.optional(2):
-        parts = [op[0], op[1], op[2]]
-    else:
-        parts = _parts(op[0], [width // sum(counts) * count for count in counts])
-    q, k, v = map(split_heads, parts, counts)
-    k, v = (expected(x, (batch, shared, *shape_of(q)[2:])) for x in (k, v))
+    q, k, v = grouped_heads(op)
+    batch, _, length, _ = shape_of(q)
     q, k = _normed(op, q, k)
     before = ranked(op[3], 4, "past_key")[2] if op.optional(3) else 0
     window, slides = op.attr("local_window_size", -1), op.attr("sliding_window_cache")
@@ -244,7 +256,7 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
     if given := op.optional(9):
         first = call("slice", call("reshape", given, shape=[-1]), axis=0, stop=1)
         places = _where(is_prompt, _add(first, places), given)
-    q, k = _with_rotary(op, places, q, k)
+    q, k = with_rotary(op, places, q, k)
     pasts = (op[3], op[4]) if op.optional(3) else (None, None)
 
     def caches(at: Node) -> list[Node]:
@@ -257,13 +269,13 @@ def _group_query_attention(op: OnnxNode) -> list[Node]:
         seen = _in_window(window, _subtract(_subtract(query, gone), rows))
         kept = _add(spread(call("arange", count=before), 2, 4), _subtract(evicted(lengths), gone))
         keys, values = caches(spread(rows, 2, 4))
-        return [_grouped_attention(op, q, keys, values, seen, None), *caches(kept)]
+        return [grouped_attention(op, q, keys, values, seen, None), *caches(kept)]
     key = counted(op, call("maximum", total, integer(before)))
     k, v = caches(spread(key, 2, 4))
     seen, bias = _in_window(window, _subtract(query, key)), op.optional(10)
     if bias and ranked(bias, 4, "attention_bias")[3] != shape_of(k)[2]:
         bias = call("gather", bias, _where(_less(key, total), key, integer(0)), axis=3)
-    return [_grouped_attention(op, q, k, v, seen, bias), k, v]
+    return [grouped_attention(op, q, k, v, seen, bias), k, v]
 
 
 def _evicted(total: Node, capacity: Dim, window: int) -> Node:
@@ -291,20 +303,21 @@ def _after_whole_cache(
     """The cache holds just the earlier tokens, so their positions follow from its shape."""
     batch, shared, length, size = shape_of(k)
     query = _add(call("arange", count=length), integer(before))
-    q, k = _with_rotary(op, op.optional(9) or spread(query, 1, 2), q, k)
+    q, k = with_rotary(op, op.optional(9) or spread(query, 1, 2), q, k)
     k, v = (
         call("concat", expected(past, (batch, shared, before, size)), new, axis=2)
         for past, new in ((op[3], k), (op[4], v))
     )
     seen = _in_window(window, _subtract(spread(query, 2, 4), call("arange", count=before + length)))
-    return [_grouped_attention(op, q, k, v, seen, op.optional(10)), k, v]
+    return [grouped_attention(op, q, k, v, seen, op.optional(10)), k, v]
 
 
-def _with_rotary(op: OnnxNode, places: Node, *sides: Node) -> list[Node]:
+def with_rotary(op: OnnxNode, places: Node, *sides: Node, caches: int = 7) -> list[Node]:
+    """`caches` is the position of the cosines among the inputs, which the sines follow."""
     interleaved = op.attr("rotary_interleaved")
     if not op.attr("do_rotary"):
         return list(sides)
-    cos, sin = _angles(places, op[7], op[8])
+    cos, sin = _angles(places, op[caches], op[caches + 1])
     return [rotated(x, cos, sin, interleaved) for x in sides]
 
 
@@ -314,7 +327,7 @@ def _in_window(window: int, distance: Node) -> Node:
     return call("logical_and", seen, _less(distance, integer(window))) if window > 0 else seen
 
 
-def _grouped_attention(
+def grouped_attention(
     op: OnnxNode, q: Node, k: Node, v: Node, seen: Node, bias: Node | None
 ) -> Node:
     heads, (_, shared, total, _) = shape_of(q)[1], shape_of(k)

@@ -268,17 +268,25 @@ def _uneven(result: Shape, x: Tensor, tile: int, pads: Pads, groups: int) -> Any
         "windows",
     )
 
-    def window(i: Sequence[Value]) -> Any:
-        y, z = i[2] * tile + i[4], i[3] * tile + i[5]
-        return windows[i[0], i[1], te.minimum(y, height - 1), te.minimum(z, width - 1)]
+    def of_tiles(pick: Callable[..., Any]) -> Any:
+        """Down the columns first, which reads whole vectors."""
 
-    tiles = (batch, groups, down, across, tile, tile)
-    low, high = (reduced(pick, window, tiles, [4, 5], pick.__name__) for pick in (te.min, te.max))
+        def column(i: Sequence[Value]) -> Any:
+            return windows[i[0], i[1], te.minimum(i[2] * tile + i[4], height - 1), i[3]]
+
+        def row(i: Sequence[Value]) -> Any:
+            return columns[i[0], i[1], i[2], te.minimum(i[3] * tile + i[4], width - 1)]
+
+        columns = reduced(pick, column, (*tiles[:3], width, tile), [4], "columns")
+        return reduced(pick, row, (*tiles, tile), [4], pick.__name__)
+
+    tiles = batch, groups, down, across
+    low, high = of_tiles(te.min), of_tiles(te.max)
 
     def is_uneven(i: Sequence[Value]) -> Any:
         return ~((high[i] <= low[i] * _UNEVEN) & (high[i] < _HUGE))
 
-    images = reduced(te.max, is_uneven, tiles[:4], [1, 2, 3], "images")
+    images = reduced(te.max, is_uneven, tiles, [1, 2, 3], "images")
     return (
         te.compute(result, lambda n, *_: images[n], "uneven"),
         reduced(te.max, lambda i: images[i], (batch,), [0], "any_uneven"),

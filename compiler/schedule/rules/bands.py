@@ -9,8 +9,9 @@ made and used a piece at a time, in cache.
 from collections.abc import Sequence
 from math import log, prod
 
+from tunewell.compiler.dtypes import ITEMSIZE
 from tunewell.compiler.schedule.rules.access import accesses, points
-from tunewell.compiler.schedule.rules.context import RuleContext
+from tunewell.compiler.schedule.rules.context import RuleContext, assured_steps
 from tunewell.compiler.schedule.rules.register_model import idle
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.index import index
@@ -34,7 +35,8 @@ def split_bands(
     sch, (*rows, channels) = ctx.sch, loops
     read = {buffer for each in upstream for buffer in each.block.reads}
     weights = sum(buffer.nbytes for buffer in read if buffer.constant)
-    passing = sum(b.nbytes for each in heavy for b in each.block.writes) * 2
+    written = (buffer for each in heavy for buffer in each.block.writes)
+    passing = sum(prod(b.sized_shape) * ITEMSIZE[b.dtype] for b in written) * 2
 
     # Weights that do not stay in cache are read again for each band, so those had better be few.
     streaming = weights > ctx.l2_bytes * 3 // 4
@@ -57,9 +59,10 @@ def split_bands(
         outer.append(band)
     panels, loops[-1] = sch.split(channels, panel)
     sch.reorder([*outer, panels, *loops])
-    count = prod(loop.typical for loop in outer)
+    count = prod(loop.steps for loop in outer)
     # What a band's panels have in common is then computed beforehand, for all bands.
     pays = idle(count, threads) > 1.1 * idle(count * panels.typical, threads)
+    pays |= threads > 1 and prod(map(assured_steps, outer)) < min(count, threads)
     ways = (1, 0) if pays else (0, 1) if threads > 1 and panels.typical > 1 else (0,)
     if count == 1 or ctx.decide("share_panels", ways):
         bands = [sch.fuse([*outer, panels])]
@@ -99,24 +102,24 @@ def _sums_rows(producer: Stage, stage: Stage) -> bool:
 
 def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
     """Each way to cut: a loop's position and a size, with the loops outside it taken singly."""
-    found = [(0, rows[0].typical)]
+    found = [(0, rows[0].steps)]
     for depth, loop in enumerate(rows):
-        counts = {2**n * odd for n in range(12) for odd in (1, 3, 7)} | {loop.typical}
-        sizes = {-(-loop.typical // count) for count in counts if 1 < count <= loop.typical}
+        counts = {2**n * odd for n in range(12) for odd in (1, 3, 7)} | {loop.steps}
+        sizes = {-(-loop.steps // count) for count in counts if 1 < count <= loop.steps}
         found += [(depth, size) for size in sorted(sizes)]
     return found
 
 
 def _count(rows: Sequence[Loop], cut: tuple[int, int]) -> int:
     depth, size = cut
-    return prod(loop.typical for loop in rows[:depth]) * -(-rows[depth].typical // size)
+    return prod(loop.steps for loop in rows[:depth]) * -(-rows[depth].steps // size)
 
 
 def _misfit(
     ctx: RuleContext, rows: Sequence[Loop], cut: tuple[int, int], wanted: float, panels: int
 ) -> float:
     """How far a cut is from the wanted number of bands, with what unevenness would cost."""
-    (depth, size), extents, count = cut, [loop.typical for loop in rows], _count(rows, cut)
+    (depth, size), extents, count = cut, [loop.steps for loop in rows], _count(rows, cut)
     turns = count * idle(count * panels, ctx.target.threads)
     waste = turns * size / prod(extents[: depth + 1]) - 1
     thin = size * prod(extents[depth + 1 :]) < _LEAST_ROWS

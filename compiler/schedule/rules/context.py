@@ -88,7 +88,7 @@ class RuleContext:
         def assured(shared: Sequence[Loop]) -> int:
             """One long step of a symbolic loop, such as a batch's, may be all that a run has."""
             is_long = points > _LONG_TASK_POINTS * prod(loop.typical for loop in shared)
-            return prod(_assured(n) for n in shared if isinstance(n.extent, int) or not is_long)
+            return prod(assured_steps(n) for n in shared if isinstance(n.extent, int) or not is_long)
 
         count = 1
         while count < len(loops) and assured(loops[:count]) < tasks * self.threads:
@@ -102,5 +102,5 @@ class RuleContext:
             self.sch.parallel(self.sch.fuse(loops[:count]) if count > 1 else loops[0])
 
 
-def _assured(loop: Loop) -> int:
+def assured_steps(loop: Loop) -> int:
     return loop.extent if isinstance(loop.extent, int) else max(loop.typical // _ROOM_TO_GROW, 1)

@@ -46,9 +46,13 @@ def pack_operands(
         depth = sweep.depth if tiled is vector_axis else 1
         if is_packed_weight(ctx, access, tiled) and buffer not in ctx.state.layouts:
             where = (stage.block.writes + stage.block.reads).index(buffer)
-            banded = tiled is vector_axis and (sweep.blocks or not ctx.is_dynamic)
             width = sizes[tiled] // (sweep.panels if tiled is vector_axis else 1)
-            cuts = sweep.band if banded else tiled.typical, width, depth
+            band = sweep.band if tiled is vector_axis else tiled.typical
+            if ctx.is_dynamic and tiled is vector_axis and not sweep.blocks:
+                # All sizes share one layout, whatever their bands: each panel's weights together.
+                stacked = any(map(access.uses, set(stage.block.axes) - {tiled}))
+                band = width if stacked else tiled.typical
+            cuts = band, width, depth
             blocks = sweep.blocks and sweep.blocks[0]
             _tile(ctx, stage, where, ex.indices(access.load), tiled, cuts, reducing, blocks)
             packed.add(buffer)

@@ -101,7 +101,10 @@ def _sum_in_registers(
         if own[axis].typical % lanes:
             sch.pad(stage, number, len(order) - 1, lanes)
 
-    body = prod(sizes.values()) // lanes * operations(block)
+    # A window's data is never packed, so it may take a load for each lane.
+    data = (read for read in reads if is_window(reads, axis) and not read.load.buffer.constant)
+    gathers = sum(read.stride(axis) not in (0, 1) for read in data)
+    body = prod(sizes.values()) // lanes * (operations(block) + gathers * lanes)
     given = block.reduce_axes[len(block.reduce_axes) - (block.intrinsic or (0, 0))[1] :]
     for each in given:
         body *= own[each].typical

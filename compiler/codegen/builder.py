@@ -30,6 +30,10 @@ _TYPES = {
 }
 
 
+class CodeTooLarge(ScheduleError):
+    pass
+
+
 @cache
 def llvm_type(dtype: str, lanes: int = 1) -> str:
     return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
@@ -116,7 +120,7 @@ class Builder:
         """Count some work, and give a number that is never given again."""
         self._steps += 1
         if self._steps > MAX_STEPS or self._names > MAX_INSTRUCTIONS:
-            raise ScheduleError("the kernel's code is too large; unroll less, or split the kernel")
+            raise CodeTooLarge("the kernel's code is too large; unroll less, or split the kernel")
         return self._steps
 
     def pure(self, text: str, dtype: str, lanes: int, *operands: Value) -> Value:

@@ -1,10 +1,10 @@
 """A scheduled function's loops and storage, as LLVM functions that follow `abi`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import reduce
 
-from tunewell.compiler.codegen.builder import Builder, Value, integer, llvm_type
+from tunewell.compiler.codegen.builder import Builder, CodeTooLarge, Value, integer, llvm_type
 from tunewell.compiler.codegen.indexing import index_value, non_negative
 from tunewell.compiler.codegen.interiors import Interior, separate_interiors
 from tunewell.compiler.codegen.memory import SLACK_BYTES, Storage
@@ -35,6 +35,7 @@ from tunewell.compiler.tir.nodes import Allocate, For, Function, If, Realize, St
 _MAX_STACK_BUFFER = 4 << 10
 _MAX_STACK = 64 << 10
 _LONG_BODY = 8
+_NESTED_CASES = 8, 2
 _ARGS = Value("%args", "ptr")
 _CLOSURE = Value("%closure", "ptr")
 _SCRATCH_SIZES = Value("%shared", "int64"), Value("%own", "int64")
@@ -43,7 +44,7 @@ _SCRATCH_SIZES = Value("%shared", "int64"), Value("%own", "int64")
 def build_kernel(
     function: Function, target: Target, symbol: str = "kernel", vectorise: bool = False
 ) -> abi.KernelCode:
-    module = _Module(function, target, symbol)
+    module = _module(function, target, symbol)
     code = compile_module(module.text, target, vectorise)
     shared, each = module.scratch.values()
     formulas = (shared, each) if function.symbols else None
@@ -51,7 +52,15 @@ def build_kernel(
 
 
 def kernel_text(function: Function, target: Target, symbol: str = "kernel") -> str:
-    return _Module(function, target, symbol).text
+    return _module(function, target, symbol).text
+
+
+def _module(function: Function, target: Target, symbol: str) -> "_Module":
+    """Each case copies code, which no schedule shows. A kernel that grows too large gets fewer."""
+    for nesting in _NESTED_CASES:
+        with suppress(CodeTooLarge):
+            return _Module(function, target, symbol, nesting)
+    return _Module(function, target, symbol, 0)
 
 
 class _Module:
@@ -60,7 +69,7 @@ class _Module:
     Scratch memory holds what threads share, and then each thread's own.
     """
 
-    def __init__(self, function: Function, target: Target, symbol: str) -> None:
+    def __init__(self, function: Function, target: Target, symbol: str, nesting: int) -> None:
         assert symbol.isidentifier() and symbol.isascii()
         self.function, self.target = function, target
         self.scratch: dict[str, Dim] = {"shared": 0, "own": 0}
@@ -71,8 +80,8 @@ class _Module:
 
         main = _Body(self, "shared")
         main.bind(_ARGS)
-        body = block_sums(separate_tails(skip_unread(function.body), frozenset(function.symbols)))
-        main.emit(separate_interiors(body), {}, Facts(thorough=False))
+        body = separate_tails(skip_unread(function.body), frozenset(function.symbols), nesting)
+        main.emit(separate_interiors(block_sums(body)), {}, Facts(thorough=False))
         self.text = "\n".join(
             (
                 *self.declarations,

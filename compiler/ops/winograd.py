@@ -12,8 +12,8 @@ so a result is exact as long as the power of two leaves it room.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
-from math import lcm, prod
+from functools import cache, reduce
+from math import inf, lcm, prod
 from operator import mul
 from typing import Any, TypeAlias
 
@@ -254,7 +254,6 @@ def _uneven(result: Shape, x: Tensor, tile: int, pads: Pads, groups: int) -> Any
     """An image is uneven if a tile of it has a window that is far smaller than another, such as one
     of zeros, or has a value that is huge or not finite."""
     batch, (height, width) = x.shape[0], _space(x.shape, pads)
-    down, across = ceil_div(height, tile), ceil_div(width, tile)
     channels = x.shape[3] // groups
 
     def size(i: Sequence[Value]) -> Any:
@@ -268,23 +267,25 @@ def _uneven(result: Shape, x: Tensor, tile: int, pads: Pads, groups: int) -> Any
         "windows",
     )
 
-    def of_tiles(pick: Callable[..., Any]) -> Any:
-        """Down the columns first, which reads whole vectors."""
+    def of_tiles(pick: Callable[[Value, Value], Value], neutral: float) -> Tensor:
+        """Of a tile at each column, since skipping to every few would take a load for each lane."""
 
-        def column(i: Sequence[Value]) -> Any:
-            return windows[i[0], i[1], te.minimum(i[2] * tile + i[4], height - 1), i[3]]
+        def column(n: Value, g: Value, t: Value, z: Value) -> Value:
+            rows = (te.minimum(t * tile + i, height - 1) for i in range(tile))
+            return reduce(pick, (windows[n, g, y, z] for y in rows))
 
-        def row(i: Sequence[Value]) -> Any:
-            return columns[i[0], i[1], i[2], te.minimum(i[3] * tile + i[4], width - 1)]
+        def row(n: Value, g: Value, t: Value, z: Value) -> Value:
+            return reduce(pick, (columns[n, g, t, z + j] for j in range(tile)))
 
-        columns = reduced(pick, column, (*tiles[:3], width, tile), [4], "columns")
-        return reduced(pick, row, (*tiles, tile), [4], pick.__name__)
+        margins = (0, 0), (0, 0), (0, 0), (0, tile - 1)
+        columns = padded(te.compute(tiles, column, "columns"), margins, neutral)
+        return te.compute(tiles, row, "tiles")
 
-    tiles = batch, groups, down, across
-    low, high = of_tiles(te.min), of_tiles(te.max)
+    tiles = batch, groups, ceil_div(height, tile), width
+    low, high = of_tiles(te.minimum, inf), of_tiles(te.maximum, 0)
 
     def is_uneven(i: Sequence[Value]) -> Any:
-        return ~((high[i] <= low[i] * _UNEVEN) & (high[i] < _HUGE))
+        return (i[3] % tile < 1) & ~((high[i] <= low[i] * _UNEVEN) & (high[i] < _HUGE))
 
     images = reduced(te.max, is_uneven, tiles, [1, 2, 3], "images")
     return (

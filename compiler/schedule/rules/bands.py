@@ -42,9 +42,11 @@ def split_bands(
     streaming = weights > ctx.l2_bytes * 3 // 4
     wanted = passing / (ctx.l2_bytes * (4 if streaming else 0.5))
     panel_sizes = _panel_sizes(ctx, stage, own, channels.typical, streaming)
+    ctx.may_cut_channels |= len(panel_sizes) > 1
     threads, across = ctx.target.threads, -(-channels.typical // panel_sizes[0])
     wanted = max(wanted, threads / across)
-    options = sorted(_bandings(rows), key=lambda cut: _misfit(ctx, rows, cut, wanted, across))
+    cuts = _bandings(rows, bounded=not streaming)
+    options = sorted(cuts, key=lambda cut: _misfit(ctx, rows, cut, wanted, across))
     # With too few pieces for the threads, each block had better be shared out on its own.
     are_few = idle(_count(rows, options[0]) * across, threads) > _MOST_IDLE
     if threads > 2 and not ctx.decide("bands", (0, 1) if are_few and streaming else (1, 0)):
@@ -52,6 +54,8 @@ def split_bands(
     depth = ctx.decide("band_axis", (depth for depth, _ in options[:_CHOICES]))
     size = ctx.decide("band_size", [size for at, size in options if at == depth][:_CHOICES])
     panel = ctx.decide("band_channels", panel_sizes)
+    if streaming and (depth, size) == (0, rows[0].steps) and not isinstance(rows[0].extent, int):
+        size *= max(int(1 / wanted), 1)  # A larger batch then shares each pass over the weights.
 
     outer = []
     for n in range(depth + 1):
@@ -100,10 +104,14 @@ def _sums_rows(producer: Stage, stage: Stage) -> bool:
     return len(block.axes) < len(stage.block.axes) and points(block) <= max(sizes, default=0)
 
 
-def _bandings(rows: Sequence[Loop]) -> list[tuple[int, int]]:
-    """Each way to cut: a loop's position and a size, with the loops outside it taken singly."""
-    found = [(0, rows[0].steps)]
-    for depth, loop in enumerate(rows):
+def _bandings(rows: Sequence[Loop], bounded: bool) -> list[tuple[int, int]]:
+    """Each way to cut: a loop's position and a size, with the loops outside it taken singly.
+
+    Where a batch's images may be far taller than they were when tuned, `bounded` cuts their rows.
+    """
+    first = int(bounded and len(rows) > 1 and not isinstance(rows[1].extent, int))
+    found = [(first, rows[first].steps)]
+    for depth, loop in enumerate(rows[first:], first):
         counts = {2**n * odd for n in range(12) for odd in (1, 3, 7)} | {loop.steps}
         sizes = {-(-loop.steps // count) for count in counts if 1 < count <= loop.steps}
         found += [(depth, size) for size in sorted(sizes)]

@@ -29,6 +29,7 @@ class RuleContext:
     target: Target
     chooser: Chooser
     bands: list[Loop] = field(default_factory=list)  # Loops made for producers to be computed at.
+    may_cut_channels: bool = False  # Into panels of bands, at this size or at another.
     strips: list[Loop] = field(default_factory=list)  # No producer goes deeper than these.
     at_root: list[Buffer] = field(default_factory=list)  # Parts that threads compute, kept whole.
     streams: Loop | None = None  # The loop over blocks at which a single row's producers belong.
@@ -88,7 +89,9 @@ class RuleContext:
         def assured(shared: Sequence[Loop]) -> int:
             """One long step of a symbolic loop, such as a batch's, may be all that a run has."""
             is_long = points > _LONG_TASK_POINTS * prod(loop.typical for loop in shared)
-            return prod(assured_steps(n) for n in shared if isinstance(n.extent, int) or not is_long)
+            return prod(
+                assured_steps(n) for n in shared if isinstance(n.extent, int) or not is_long
+            )
 
         count = 1
         while count < len(loops) and assured(loops[:count]) < tasks * self.threads:

@@ -51,7 +51,7 @@ def pack_operands(
             if ctx.is_dynamic and tiled is vector_axis and not sweep.blocks:
                 # All sizes share one layout, whatever their bands: each panel's weights together.
                 stacked = any(map(access.uses, set(stage.block.axes) - {tiled}))
-                band = width if stacked else tiled.typical
+                band = width if stacked and ctx.may_cut_channels else tiled.typical
             cuts = band, width, depth
             blocks = sweep.blocks and sweep.blocks[0]
             _tile(ctx, stage, where, ex.indices(access.load), tiled, cuts, reducing, blocks)

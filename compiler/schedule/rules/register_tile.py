@@ -27,7 +27,7 @@ from tunewell.compiler.schedule.rules.register_model import (
 from tunewell.compiler.schedule.staging import can_cache
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.dots import Dot, find_dot
-from tunewell.compiler.tir.index import Var
+from tunewell.compiler.tir.index import Var, size_of
 
 _WORTH_TRYING = 2  # Times the best tile's estimate.
 _USUAL_BODY_OPERATIONS, _MAX_BODY_OPERATIONS = 256, 1600
@@ -68,7 +68,8 @@ def schedule_tiles(
     by_panel = sum(_footprint(access, local) for access in reads if access.uses(axis))
     local = {a: n for a, n in local.items() if a not in late}  # No panel needs another's rows.
     by_row = sum(_footprint(access, local) for access in reads if not access.uses(axis))
-    ordered, turns = _block_rows(ctx, rows, panels, by_row, by_panel)
+    ordered, turns = _block_rows(ctx, rows, panels, by_row, by_panel, bool(epilogue.at))
+    turns = min(turns, prod(-(-max(size_of(a.extent), 1) // sizes.get(a, 1)) for a in row_axes))
     _spread(ctx, inner)
     _prefetch_results(ctx, epilogue, stage, sizes)
     ctx.parallelize(epilogue, [*batch, *ordered], points(block) // 4 + block.writes[0].size)
@@ -222,11 +223,11 @@ def _prefetch_results(
 
 
 def _block_rows(
-    ctx: RuleContext, rows: list[Loop], panels: list[Loop], by_row: int, by_panel: int
+    ctx: RuleContext, rows: list[Loop], panels: list[Loop], by_row: int, by_panel: int, banded: bool
 ) -> tuple[list[Loop], int]:
     """Order the tiles so that a block of rows stays in cache while every panel passes by it.
 
-    Also gives how many tiles in a row use one panel.
+    Also gives how many tiles in a row use one panel. Rows that are `banded` are a block already.
     """
     count = prod(loop.typical for loop in rows)
     if count == 1 or prod(loop.typical for loop in panels) == 1:
@@ -237,7 +238,7 @@ def _block_rows(
     size = ctx.decide("row_block", sizes)
     if size == 1:
         return [*rows, *panels], 1
-    may_grow = by_row and not all(isinstance(loop.extent, int) for loop in rows)
+    may_grow = by_row and not banded and not all(isinstance(loop.extent, int) for loop in rows)
     if size == count and not may_grow:
         order = [*panels, *rows]
     else:

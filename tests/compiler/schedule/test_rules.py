@@ -1,22 +1,26 @@
 """Cache blocking, and what the rules give many threads to do."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 
 from tests import kernels
+from tests.dynamic_models import Dynamic
 from tunewell import te
+from tunewell.compiler.pipeline import prepare
 from tunewell.compiler.schedule.generate import following, generate
 from tunewell.compiler.target.host import host_target
 from tunewell.compiler.te.lower import lower
 from tunewell.compiler.tir.evaluate import evaluate
+from tunewell.compiler.tir.index import size_of
 from tunewell.compiler.tir.nodes import For
 
 
 def tasks(scheduled):
     loops = (stmt for stmt in scheduled.function.body if isinstance(stmt, For))
-    return [loop.var.typical for loop in loops if loop.kind == "parallel"]
+    return [size_of(loop.var.extent) for loop in loops if loop.kind == "parallel"]
 
 
 def reduction(shape, axis, reducer=te.sum):
@@ -80,3 +84,50 @@ def test_the_grain_is_a_decision(loops):
     assert bool(tasks(scheduled)) == bool(loops)
     inputs = kernels.inputs_for(workload)
     np.testing.assert_array_equal(kernels.run(scheduled, inputs), evaluate(workload, inputs))
+
+
+def convolution(m, shape, outputs):
+    weights = np.random.default_rng(0).normal(size=(outputs, shape[1], 3, 3)) / shape[1]
+    return m.Conv(m.input(*shape), weights.astype("float32"), pads=[1] * 4)
+
+
+def winograd(channels, outputs, side):
+    m, dims = Dynamic(), {"n": [1], "h": [side], "w": [side]}
+    plan = prepare(m.build(convolution(m, ("n", channels, "h", "w"), outputs)), dims)
+    return next(w.function for w in plan.workloads if "winograd" in w.name)
+
+
+@pytest.mark.parametrize("threads", [2, 8])
+@pytest.mark.parametrize("layer", [(64, 64, 56), (128, 128, 28), (512, 512, 7), (96, 24, 32)])
+def test_a_dynamic_convolution_keeps_the_threads_busy_at_a_batch_of_one(layer, threads):
+    counts = tasks(generate(winograd(*layer), host_target(threads)))
+    assert counts and min(counts) > threads * 3 // 4
+
+
+def test_a_winograd_layer_with_ragged_tiles_and_a_long_epilogue_builds():
+    m = Dynamic()
+    y = m.Sigmoid(convolution(m, ("n", 64, "h", "w"), 24))
+    sizes = {"n": 1, "h": 30, "w": 250}
+    m.check(
+        y, [sizes, {"n": 2, "h": 7, "w": 5}], dims={k: [n] for k, n in sizes.items()}, threads=1
+    )
+
+
+def test_the_test_for_uneven_images_builds_for_a_large_image():
+    m = Dynamic()
+    program = m.compile(convolution(m, (1, 96, 184, 248), 24))
+    assert any(
+        kernel["implementation"] == "Winograd F(6,3)" for kernel in program.report["kernels"]
+    )
+
+
+@pytest.mark.parametrize("target", kernels.targets())
+def test_a_window_that_gathers_is_not_unrolled_past_the_limit(target):
+    x, i, j = te.placeholder((184, 248)), te.reduce_axis(7), te.reduce_axis(7)
+
+    def window(pick, y, z):
+        return pick(x[te.minimum(y * 7 + i, 183), te.minimum(z * 7 + j, 247)], [i, j])
+
+    picks = [te.compute((27, 36), partial(window, pick)) for pick in (te.min, te.max)]
+    workload = lower(te.function([x], picks))
+    kernels.check(workload, generate(workload, target), target)

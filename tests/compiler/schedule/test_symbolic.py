@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from tests import kernels, random_programs
 from tests.dynamic_models import Dynamic, ints
 from tunewell import graph, te
-from tunewell.compiler.codegen.kernel import build_kernel
+from tunewell.compiler.codegen import builder
+from tunewell.compiler.codegen.kernel import build_kernel, kernel_text
 from tunewell.compiler.errors import Error, ScheduleError
 from tunewell.compiler.pipeline import extract_tasks, prepare
 from tunewell.compiler.runtime.kernel import LoadedKernel, size_arguments
@@ -223,3 +224,20 @@ def test_a_row_is_reduced_once_whatever_sizes_it_is_scheduled_for(sizes):
     steps = generate(task.workload.function, host_target(1)).trace.instructions
     places = [s.args[2] for s in steps if s.op == "sample" and s.args[0].startswith("place")]
     assert places and max(places) == 1
+
+
+@pytest.mark.parametrize("nestings", [(8, 2), (8,)])
+def test_a_kernel_whose_cases_are_too_much_code_gets_fewer(nestings, monkeypatch):
+    x = graph.placeholder(("n", "m", "k"), name="x")
+    model = graph.function(
+        [x], {"y": graph.call("matmul", x, graph.call("transpose", x, order=(0, 2, 1)))}
+    )
+    [component] = prepare(model).components
+    at, target = component.candidates[0].lowered.at, host_target(2)
+    scheduled = generate(at((1, 64, 64)).function, target)
+    usual = kernel_text(scheduled.function, target)
+    longest = max(function.count(" = ") for function in usual.split("define "))
+    monkeypatch.setattr(builder, "MAX_INSTRUCTIONS", longest * 9 // 10)
+    monkeypatch.setattr("tunewell.compiler.codegen.kernel._NESTED_CASES", nestings)
+    assert len(kernel_text(scheduled.function, target)) < len(usual)
+    check(random.Random(0), scheduled, target, [at(s).function for s in ((1, 1, 1), (2, 71, 9))])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from tunewell.compiler.errors import Error
+from tunewell.compiler.errors import Error, naming
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
@@ -56,6 +56,12 @@ def positions(shape: Shape, axis: int) -> Node:
 def expected(x: Node, shape: Sequence[Dim]) -> Node:
     """`x`, checked to have this shape."""
     return x if shape_of(x) == tuple(shape) else call("expect_shape", x, shape=shape)
+
+
+def shaped(x: Node, name: str, *shape: Dim) -> Node:
+    """An input, checked to have this shape."""
+    with naming(f"its input {name} must have the shape [{', '.join(map(str, shape))}]"):
+        return expected(x, shape)
 
 
 def refused_below(x: Node, size: Dim, bound: Dim, reason: str) -> Node:

@@ -1,13 +1,12 @@
 """Convolutions of each channel over earlier tokens, which carry those from one run to the next."""
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import channels_first, channels_last, transposed
+from tunewell.compiler.frontend.building import channels_first, channels_last, shaped, transposed
 from tunewell.compiler.frontend.converters.microsoft import (
     check_inputs,
     only,
     plus,
     ranked,
-    shaped,
     silu,
 )
 from tunewell.compiler.frontend.converters.packed_sequences import bounded_by, capture
@@ -53,7 +52,7 @@ def _causal_conv(op: OnnxNode) -> list[Node]:
     x: Node = joined
     if is_last:
         x = channels_first(call("reshape", x, shape=(batch, reach + length, volume(inner[1:]))))
-    x = shaped(x, "input", batch, channels, reach + length)
+    x = shaped(x, "0", batch, channels, reach + length)
     sums = channels_last(call("conv", x, op[1], dilations=[step], groups=channels))
     y = _finished(op, sums, op.optional(2), channels)
     y = call("reshape", y, shape=op.shape) if is_last else channels_first(y)
@@ -66,7 +65,7 @@ def _packed_causal_conv(op: OnnxNode) -> list[Node]:
     only(op, delta_offset=0, group_size=1)
     (total, _), (channels, taps, step) = ranked(op[0], 2, "input"), _filter(op)
     sequences = bounded_by(op, 2, "cumulative_sequence_length", total, shortest=1)
-    x, first = shaped(op[0], "input", total, channels), capture(op, 5, sequences)
+    x, first = shaped(op[0], "0", total, channels), capture(op, 5, sequences)
     past = transposed(shaped(op[4], "initial_state", sequences.count, channels, (taps - 1) * step))
     weights = transposed(call("reshape", op[1], shape=(channels, taps)))
     sums = call("sum", call("multiply", sequences.windows(x, past, taps, step), weights), axes=[1])

@@ -1,8 +1,8 @@
 """ONNX Runtime's layers in which one tensor scales another."""
 
 from tunewell.compiler.errors import naming
-from tunewell.compiler.frontend.building import number, with_number
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, ranked, shaped, silu
+from tunewell.compiler.frontend.building import number, shaped, with_number
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, ranked, silu
 from tunewell.compiler.frontend.converters.norms import rms_norm
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.signatures import MICROSOFT

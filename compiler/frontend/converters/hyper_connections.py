@@ -1,8 +1,8 @@
 """Hyper-connections: a residual stream in several branches, which each layer reads and updates."""
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import transposed
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, in_groups, shaped
+from tunewell.compiler.frontend.building import shaped, transposed
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, in_groups
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of

@@ -3,13 +3,18 @@
 from math import gcd, inf
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import number, refused_below, transposed, with_number
+from tunewell.compiler.frontend.building import (
+    number,
+    refused_below,
+    shaped,
+    transposed,
+    with_number,
+)
 from tunewell.compiler.frontend.converters.microsoft import (
     check_inputs,
     in_groups,
     only,
     ranked,
-    shaped,
 )
 from tunewell.compiler.frontend.converters.packed_sequences import (
     Sequences,

@@ -48,12 +48,6 @@ def ranked(x: Node, rank: int, name: str) -> Shape:
     return shape_of(x)
 
 
-def shaped(x: Node, name: str, *shape: Dim) -> Node:
-    """An input, checked to have this shape."""
-    with naming(f"its input {name!r} must have the shape [{', '.join(map(str, shape))}]"):
-        return expected(x, shape)
-
-
 def in_groups(x: Node, name: str, count: Dim) -> Node:
     """An input with its last axis cut into two, of which the first has `count` elements."""
     if not shape_of(x) or not isinstance(count, int) or count < 1:

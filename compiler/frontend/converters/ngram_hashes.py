@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import constant, picked, refused_below, spread
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus, ranked, shaped
+from tunewell.compiler.frontend.building import constant, picked, refused_below, shaped, spread
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, plus, ranked
 from tunewell.compiler.frontend.converters.packed_sequences import (
     Sequences,
     bounded_by,

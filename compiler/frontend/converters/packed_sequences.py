@@ -7,10 +7,11 @@ from tunewell.compiler.frontend.building import (
     OUT_OF_RANGE,
     integer,
     refused_below,
+    shaped,
     spread,
     with_number,
 )
-from tunewell.compiler.frontend.converters.microsoft import ranked, shaped
+from tunewell.compiler.frontend.converters.microsoft import ranked
 from tunewell.compiler.frontend.onnx_node import OnnxNode
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Node

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from tunewell.compiler.errors import Error, naming
-from tunewell.compiler.frontend.building import number, positions
+from tunewell.compiler.errors import Error
+from tunewell.compiler.frontend.building import number, positions, shaped
 from tunewell.compiler.frontend.converters.microsoft import check_inputs
 from tunewell.compiler.frontend.onnx_node import CONVERTERS, OnnxNode, converts
 from tunewell.compiler.frontend.quantisation import check_scale, known, zero_point
@@ -36,11 +36,6 @@ def _activations(op: OnnxNode, cell: str, ways: int) -> list[list[Activation]]:
     return [flat[n * count : (n + 1) * count] for n in range(ways)]
 
 
-def _shaped(node: Node, name: str, *shape: Dim) -> Node:
-    with naming(f"its input {name}"):
-        return node if shape_of(node) == shape else call("expect_shape", node, shape=shape)
-
-
 class _Products(NamedTuple):
     """The inputs' part of every gate, at all steps and in both directions, which is one product.
     Then the recurrent weights as `[direction, unit, column]`, and what goes with them."""
@@ -52,7 +47,7 @@ class _Products(NamedTuple):
 
 def _in_floats(op: OnnxNode, x: Node, ways: int, gates: int) -> _Products:
     width = shape_of(op[2])[2] * gates
-    inputs = _shaped(op[1], "W", ways, width, shape_of(op[1])[2])
+    inputs = shaped(op[1], "W", ways, width, shape_of(op[1])[2])
     columns = call("transpose", call("reshape", inputs, shape=(ways * width, -1)), order=(1, 0))
     return _Products(call("matmul", x, columns), call("transpose", op[2], order=(0, 2, 1)), {})
 
@@ -64,7 +59,7 @@ def _in_bytes(op: OnnxNode, x: Node, ways: int, gates: int) -> _Products:
     w, w_scale, w_zero = _quantised_weights(op, "W", 1, 8, ways, width)
     r, r_scale, r_zero = _quantised_weights(op, "R", 2, 10, ways, width)
     if lengths := op.optional(4):
-        lengths = call("cast", _shaped(lengths, "sequence_lens", shape_of(x)[1]), dtype="int64")
+        lengths = call("cast", shaped(lengths, "sequence_lens", shape_of(x)[1]), dtype="int64")
         is_read = call("less", positions(shape_of(x), 0), call("max", lengths, axes=(0,)))
         x = call("where", is_read, x, number(0, op.dtype))
     results = call("dynamic_quantize", x)
@@ -93,7 +88,7 @@ def _quantised_weights(
             f"its input {name} must be int8 or uint8, not {dtype}; quantise the model again"
         )
     check_scale(op, scale)
-    found = [_shaped(q, name, ways, shape_of(q)[1], width)]
+    found = [shaped(q, name, ways, shape_of(q)[1], width)]
     for each in scale, zero_point(op, op[parameters + 1], dtype, scale):
         if shape_of(each) not in ((ways,), (ways, width)):
             raise Error(
@@ -128,7 +123,7 @@ def _layer(cell: str, products: Callable[..., _Products], op: OnnxNode) -> list[
         weights = call("slice", weights, axis=2, stop=units * 2)
 
     if op.optional(3):
-        both = _shaped(op[3], "B", ways, width * 2)
+        both = shaped(op[3], "B", ways, width * 2)
         # The last recurrent bias of such a GRU is added before the reset gate scales it.
         end = width * 2 - (units if linear else 0)
         optional["bias"] = call("slice", both, axis=1, start=end) if linear else None

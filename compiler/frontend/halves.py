@@ -4,7 +4,7 @@ The importer still follows which values the model means as 16-bit, for the opera
 depends on a type, and for outputs that declare none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import onnx
@@ -12,6 +12,7 @@ from onnx import helper, shape_inference
 
 from tunewell.compiler.dtypes import HALVES, Array, computed_as
 from tunewell.compiler.frontend.files import type_proto
+from tunewell.compiler.frontend.signatures import MICROSOFT, full_name
 from tunewell.compiler.graph.matching import is_call, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
@@ -22,6 +23,15 @@ HALF_CODES: dict[int, str] = {
 }
 PACKED_DTYPE = onnx.TensorProto.BFLOAT16  # What GatherPacked gives unless it is told otherwise
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
+# Where no schema tells, an output has the node's `output_dtype`, or else the type of its first
+# input of floats. These outputs have a type of their own, or that of an input if it is given.
+_OUTPUT_TYPES: Mapping[str, Mapping[int, int | str]] = {
+    "SimplifiedLayerNormalization": {0: 1},
+    MICROSOFT + "GatedDeltaNet": {1: "float32", 2: "float32"},
+    MICROSOFT + "GatherPacked": {0: HALF_CODES[PACKED_DTYPE]},
+    MICROSOFT + "LinearAttention": {1: 3},
+    MICROSOFT + "MoEGroupRouter": {1: "float32", 2: "float32"},
+}
 
 
 def computable(node: Node) -> Node:
@@ -51,13 +61,9 @@ def result_halves(
 
     `dtypes` are the inputs' types in the model.
     """
-    if node.op_type == "GatherPacked":
-        code = next((a.i for a in node.attribute if a.name == "output_dtype"), PACKED_DTYPE)
-        return [HALF_CODES.get(code)] * len(node.output)
     named = (a.i if a.name in _TYPE_ATTRIBUTES else a.t.data_type for a in node.attribute)
-    halves = [dtype for dtype in dtypes if dtype in HALF_CODES.values()]
-    if not halves and HALF_CODES.keys().isdisjoint(named):
-        return [None] * len(node.output)
+    if all(dtype not in HALVES for dtype in dtypes) and HALF_CODES.keys().isdisjoint(named):
+        return _without_schema(node, dtypes)
     given = [(name, dtype) for name, dtype in zip(node.input, dtypes, strict=True) if name]
     if schema and schema.name == node.op_type and all(dtype for _, dtype in given):
         types = {name: type_proto(dtype) for name, dtype in given if dtype}
@@ -71,5 +77,15 @@ def result_halves(
                 )
                 for k in kinds
             ]
-    narrow = 1 if node.op_type == "MoEGroupRouter" else len(node.output)  # Its scores are float32.
-    return [next(iter(halves), None) if n < narrow else None for n in range(len(node.output))]
+    return _without_schema(node, dtypes)
+
+
+def _without_schema(node: onnx.NodeProto, dtypes: Sequence[str | None]) -> list[str | None]:
+    if code := next((a.i for a in node.attribute if a.name == "output_dtype"), None):
+        return [HALF_CODES.get(code)] * len(node.output)
+    usual = next((dtype for dtype in dtypes if dtype and "float" in dtype), None)
+    inputs, found = dict(enumerate(dtypes)), [usual] * len(node.output)
+    for position, source in _OUTPUT_TYPES.get(full_name(node), {}).items():
+        if position < len(found):
+            found[position] = source if isinstance(source, str) else inputs.get(source) or usual
+    return [dtype if dtype in HALVES else None for dtype in found]

@@ -11,6 +11,7 @@ from tunewell.compiler.frontend.building import (
     expected,
     integer,
     positions,
+    refused_below,
     spread,
     table_rows,
     with_number,
@@ -31,6 +32,7 @@ from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of
 from tunewell.compiler.graph.nodes import Constant, Node
 from tunewell.compiler.ops import call
+from tunewell.compiler.ops.checks import least
 from tunewell.compiler.tir.index import Dim, volume
 
 _add, _subtract = partial(call, "add"), partial(call, "subtract")
@@ -95,8 +97,16 @@ def _decoder_attention(op: OnnxNode) -> list[Node | None]:
         total = ranked(op[1], 4, "key, without a past,")[2]
         k, v = (expected(op[n], (batch, heads, total, shape_of(q)[3])) for n in (1, 2))
     mask = op.optional(3) and expected(op[3], (batch, shape_of(k)[2]))
-    scores = masked_scores(op, q, k, 0, mask, op.optional(4))
+    scores = masked_scores(op, q, k, 0, mask, op.optional(4) and _bias(op))
     return [attended(scores, v), *caches, scores if op.attr("output_qk") else None]
+
+
+def _bias(op: OnnxNode) -> Node:
+    """With beams, ONNX Runtime gives a sequence another one's row of the bias."""
+    rows = ranked(op[4], 4, "attention_bias")[0]
+    beams = ranked(op[9], 3, "cache_indirection")[1] if op.optional(9) and op.optional(5) else 1
+    reason = "with several beams, its attention_bias must be one for the whole batch"
+    return refused_below(op[4], 1, least(rows, beams), reason)
 
 
 def _by_beam(op: OnnxNode, cache: Node, key: Node, before: Node) -> Node:
@@ -139,6 +149,8 @@ def _sparse_attention(op: OnnxNode) -> list[Node]:
     k, v = _written(op[3], k, starts), _written(expected(op[4], shape_of(op[3])), v, starts)
     key = _keys(op, total, shape_of(k)[2])
     keys, values = (call("gather", cache, key, axis=2) for cache in (k, v))
+    # The rows past a sequence's end may hold anything, and a weight of 0 would not hide a NaN.
+    values = _where(_less(spread(key, 2, 4), lengths), values, op.like(0))
     hidden = op.like(np.finfo("float32").min)
     bias = _where(_listed(op, query, key, shape_of(q)[1]), op.like(0), hidden)
     return [grouped_attention(op, q, keys, values, call("less_equal", key, query), bias), k, v]

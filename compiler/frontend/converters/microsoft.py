@@ -42,6 +42,12 @@ def only(op: OnnxNode, **values: object) -> None:
             raise Error(f"a {name} of {given!r} is not supported; export the model without that")
 
 
+def flag(op: OnnxNode, name: str) -> bool:
+    """ONNX Runtime's kernels differ on whether another number turns one on."""
+    check_choice(name, value := op.attr(name, 0), (0, 1))
+    return bool(value)
+
+
 def ranked(x: Node, rank: int, name: str) -> Shape:
     if len(shape_of(x)) != rank:
         raise Error(f"its {name} must have {rank} dimensions, not {x.type}; export it that way")

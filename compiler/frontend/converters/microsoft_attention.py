@@ -26,7 +26,7 @@ from tunewell.compiler.frontend.converters.attention import (
     soft_capped,
     split_heads,
 )
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, plus, ranked
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, flag, only, plus, ranked
 from tunewell.compiler.frontend.converters.norms import rms_norm
 from tunewell.compiler.frontend.converters.ordering import counted
 from tunewell.compiler.frontend.converters.quantised import product_to_float
@@ -187,7 +187,7 @@ def _rotary_embedding(op: OnnxNode) -> Node:
         expected(call("slice", angles, axis=-1, stop=half), (*shape_of(angles)[:-1], half))
         for angles in _angles(places, op[2], op[3])
     )
-    result = rotated(x, cos, sin, op.attr("interleaved"))
+    result = rotated(x, cos, sin, flag(op, "interleaved"))
     return result if len(op.shape) == 4 else merge_heads(result)
 
 
@@ -314,11 +314,11 @@ def _after_whole_cache(
 
 def with_rotary(op: OnnxNode, places: Node, *sides: Node, caches: int = 7) -> list[Node]:
     """`caches` is the position of the cosines among the inputs, which the sines follow."""
-    interleaved = op.attr("rotary_interleaved")
-    if not op.attr("do_rotary"):
+    interleaved = flag(op, "rotary_interleaved")
+    if not flag(op, "do_rotary"):
         return list(sides)
     cos, sin = _angles(places, op[caches], op[caches + 1])
-    return [rotated(x, cos, sin, interleaved) for x in sides]
+    return [rotated(x, cos, expected(sin, shape_of(cos)), interleaved) for x in sides]
 
 
 def _in_window(window: int, distance: Node) -> Node:

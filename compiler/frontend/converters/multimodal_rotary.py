@@ -6,7 +6,7 @@ from tunewell.compiler.dtypes import Array
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import expected, table_rows, with_number
 from tunewell.compiler.frontend.converters.attention import merge_heads, rotated, split_heads
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, ranked
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, flag, only, ranked
 from tunewell.compiler.frontend.onnx_node import OnnxNode, converts
 from tunewell.compiler.frontend.signatures import MICROSOFT
 from tunewell.compiler.graph.matching import shape_of
@@ -33,7 +33,7 @@ def _multimodal_rotary_embedding(op: OnnxNode) -> Node:
         values = call("gather_elements", table_rows(table, places), own, axis=1)
         return with_number("multiply", values, scale)
 
-    result = rotated(x, angles(op[2]), angles(op[3]), op.attr("interleaved"))
+    result = rotated(x, angles(op[2]), angles(op[3]), flag(op, "interleaved"))
     return result if len(op.shape) == 4 else merge_heads(result)
 
 

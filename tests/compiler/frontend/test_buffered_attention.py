@@ -116,8 +116,38 @@ def test_sparse_attention(sizes, is_packed, attrs):
         fails(program, m.feeds(**case | wrong))
 
 
+def test_what_lies_past_a_sequences_end_changes_nothing():
+    """ONNX Runtime reads stray memory for a padded prompt, so it gets one without padding."""
+    m = Symbolic()
+    new, past = [m.input("n", "s", 32) for _ in "qkv"], [m.input("n", 2, 64, 16) for _ in "kv"]
+    total, lengths = m.input(dtype="int32"), m.input("n", dtype="int32")
+    inputs = *new, *past, ROWS, COLUMNS, total, lengths
+    outputs = m.ms("SparseAttention", *inputs, num_heads=2, **SPARSE, outputs=3)
+    program, session = m.compile(outputs), m.session(outputs)
+    for length, longest, own in (20, 20, 7), (1, 30, 18):
+        feeds = m.feeds(n=2, s=length, **{total: longest, lengths: [own, longest]})
+        for name in new:
+            feeds[name][0, own:] = np.nan
+        for name in past:
+            feeds[name][0, :, own:] = np.nan
+        alone = {x: feeds[x][:1, :own] for x in new} | {x: feeds[x][:1] for x in past}
+        wanted, *_ = run_in_place(session, alone | {total: int32(own), lengths: int32([own])}, past)
+        assert_close([program.run(feeds)[outputs[0]][:1, :own]], [wanted])
+
+
+def test_beams_take_no_bias_for_each_sequence():
+    m = Fixed()
+    row, cache = m.input(normal(2, 1, 8)), m.input(normal(2, 2, 5, 4))
+    inputs = row, row, row, "", normal(2, 2, 1, 2), cache, cache, ONE
+    attend = partial(m.ms, DECODER, *inputs, num_heads=2, past_present_share_buffer=1)
+    m.check(attend(ONE, np.zeros((2, 1, 5), "int32"), outputs=3)[0])
+    with pytest.raises(Error, match="several beams"):
+        load_graph(m.build(attend(ONE + 1, np.zeros((1, 2, 5), "int32"))))
+
+
 ROW, CACHE, ONE = normal(1, 1, 8), normal(1, 2, 5, 4), int32([1])
 SPARSE = {"kv_num_heads": 2, "sparse_block_size": 16}
+TURNED = [ROW, ROW, CACHE, CACHE, ROWS, COLUMNS, ONE, ONE, normal(5, 2)]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +159,8 @@ SPARSE = {"kv_num_heads": 2, "sparse_block_size": 16}
         (DECODER, [CACHE, CACHE, int32([[1]])], {}, "1 and 5 must be equal"),
         ("SparseAttention", [ROW, ROW, CACHE, CACHE, ROWS, ROWS[:1], ONE, ONE], SPARSE, "equal"),
         ("SparseAttention", [ROW, ROW, CACHE, CACHE, *[ROWS.T] * 2, ONE, ONE], SPARSE, "5 layouts"),
+        ("SparseAttention", [*TURNED, normal(5, 1)], SPARSE | {"do_rotary": 1}, "must be equal"),
+        ("SparseAttention", [*TURNED, normal(5, 2)], SPARSE | {"do_rotary": 2}, "do_rotary 2"),
     ],
 )
 def test_what_does_not_fit_is_refused(op_type, inputs, attrs, cause):

@@ -41,6 +41,7 @@ def test_sections_and_layouts(sizes):
         ({"mrope_section": [2, 2, 1]}, "half of 12"),
         ({"mrope_section": [1, 1, 1], "rotary_embedding_dim": 6}, "6 and 3 must be equal"),
         ({"mrope_layout": 2}, "mrope_layout 2"),
+        ({"interleaved": 2}, "interleaved 2"),
         ({"num_heads": 0}, "0 heads"),
     ],
 )

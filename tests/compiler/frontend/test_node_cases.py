@@ -21,7 +21,7 @@ PLAIN |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 REFUSED = (
     "test_image_decoder_",
     "test_not_[234]d$",
-    "test_affine_grid_.*_expanded",
+    "test_affine_grid_3d_align_corners_expanded",
     "test_dequantizepacked_empty",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 )
@@ -91,7 +91,7 @@ def test_each_case_is_right_or_refused():
             if is_plain(case) and not is_among(case, REFUSED):
                 refused[case.name] = str(error)
     assert not refused
-    assert passed >= 1917  # Those of onnx 1.24, the ones that differ by rounding included.
+    assert passed >= 1919  # Those of onnx 1.24, the ones that differ by rounding included.
 
 
 def test_the_runner_of_onnx_takes_the_backend():

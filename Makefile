@@ -12,7 +12,7 @@ LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-versio
 .PHONY: run test quick installs packages lock lint bench docs .typing
 
 run: .venv/.dev
-	@$(BIN)/python examples/minilm.py
+	@ORT_DISABLE_TELEMETRY=1 $(BIN)/python examples/minilm.py
 
 test: .venv/.dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)

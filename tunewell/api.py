@@ -180,7 +180,7 @@ def compile(
             it faster, and the operators that Tunewell lacks.
         precision: "bf16" lets float32 layers round their operands to bfloat16, where the CPU has
             dot products for it. `report["precision"]` then gives the error that this causes.
-            "strict" allows direct sums only: no fast algorithm.
+            "strict" allows no fast algorithm that rounds.
         generate: Compiles a decoder-only language model for `Decoder`, with its cache in place.
             It needs no `dims`.
         lock: A lock file, whose kernels, schedules and target are taken in place of `db`'s. It

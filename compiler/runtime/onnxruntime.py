@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
 import threading
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -43,6 +44,7 @@ def backend_version() -> str:
 
 def real_classes() -> tuple[Any, Any]:
     """`InferenceSession` and `SessionOptions`, from where `tunewell.onnxruntime` does not reach."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Tunewell reports to nobody.
     from onnxruntime.capi._pybind_state import SessionOptions
     from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 

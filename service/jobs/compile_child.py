@@ -1,6 +1,5 @@
 """The child that ends a job on a worker: it measures a tune's program, and compiles it."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -125,7 +124,6 @@ class _Ending:
 
 def _onnxruntime(path: Path, threads: int) -> Peer | None:
     """None unless it is installed here, and takes the model."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         backend_version()
         session = open_session(path, threads)

@@ -1,5 +1,6 @@
 """`tunewell.onnxruntime`, beside the real one."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import tunewell
 from tests.dynamic_models import Dynamic
 from tests.onnx_graphs import assert_close, normal
 from tunewell import onnxruntime as ours
+from tunewell.compiler.runtime.onnxruntime import real_classes
 
 X = normal(2, 3)
 FEED = {"x": X}
@@ -181,6 +183,12 @@ def test_a_refused_model_goes_to_the_real_one_with_one_warning():
         assert session.run(None, {"x": np.array([1, 20])})[0].tolist() == ["11", "2020"]
     assert len(warned) == 1 and session.program is None
     assert session.get_outputs()[0].type == "tensor(string)"
+
+
+def test_the_real_one_starts_without_telemetry(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    real_classes()
+    assert os.environ == {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.mark.parametrize("hidden", [False, True], ids=["beside the real one", "alone"])

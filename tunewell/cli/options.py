@@ -73,8 +73,8 @@ External = Annotated[
 Precision = Annotated[
     Literal["fp32", "bf16", "strict"],
     Option(
-        help="bf16 trades accuracy for speed, where the CPU has it. strict allows direct sums "
-        "only: no fast algorithm"
+        help="bf16 trades accuracy for speed, where the CPU has it. strict allows no fast "
+        "algorithm that rounds"
     ),
 ]
 Generate = Annotated[

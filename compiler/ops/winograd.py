@@ -267,10 +267,10 @@ def _uneven(result: Shape, x: Tensor, tile: int, pads: Pads, groups: int) -> Any
         "windows",
     )
 
-    def of_tiles(pick: Callable[[Value, Value], Value], neutral: float) -> Tensor:
+    def of_tiles(pick: Callable[[Value, Value], Value], neutral: float) -> Any:
         """Of a tile at each column, since skipping to every few would take a load for each lane."""
 
-        def column(n: Value, g: Value, t: Value, z: Value) -> Value:
+        def column(n: Value, g: Value, t: Value, z: Value) -> Any:
             rows = (te.minimum(t * tile + i, height - 1) for i in range(tile))
             return reduce(pick, (windows[n, g, y, z] for y in rows))
 

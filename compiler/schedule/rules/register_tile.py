@@ -32,6 +32,7 @@ from tunewell.compiler.tir.index import Var, size_of
 _WORTH_TRYING = 2  # Times the best tile's estimate.
 _USUAL_BODY_OPERATIONS, _MAX_BODY_OPERATIONS = 256, 1600
 _MAX_WINDOW = 49
+_MOST_TILES = 64  # in a block for rows that may never come, where each is an empty task
 
 
 def schedule_tiles(
@@ -243,7 +244,7 @@ def _block_rows(
         order = [*panels, *rows]
     else:
         # A run may bring far more rows than it was scheduled for.
-        fitting = count * (ctx.l2_bytes // 2) // by_row if size == count else 0
+        fitting = min(count * (ctx.l2_bytes // 2) // by_row, _MOST_TILES) if size == count else 0
         first, second = ctx.sch.split(ctx.sch.fuse(rows), max(size, fitting))
         order = [first, *panels, second]
     ctx.sch.reorder(order)

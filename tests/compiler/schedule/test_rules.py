@@ -8,6 +8,7 @@ import pytest
 
 from tests import kernels
 from tests.dynamic_models import Dynamic
+from tests.onnx_graphs import normal
 from tunewell import te
 from tunewell.compiler.pipeline import prepare
 from tunewell.compiler.schedule.generate import following, generate
@@ -131,3 +132,11 @@ def test_a_window_that_gathers_is_not_unrolled_past_the_limit(target):
     picks = [te.compute((27, 36), partial(window, pick)) for pick in (te.min, te.max)]
     workload = lower(te.function([x], picks))
     kernels.check(workload, generate(workload, target), target)
+
+
+def test_a_kernel_for_a_few_short_rows_has_no_thousands_of_empty_tasks():
+    m = Dynamic()
+    spectrum = m.Conv(m.input("n", 1, "t"), normal(258, 1, 256), strides=[128])
+    plan = prepare(m.build(spectrum), {"n": [1], "t": [640]})
+    counts = [tasks(generate(w.function, host_target(2))) for w in plan.workloads]
+    assert 2 <= max(map(sum, counts)) < 1000

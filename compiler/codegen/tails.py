@@ -84,8 +84,9 @@ def _guards(body: tuple[Stmt, ...]) -> list[Index]:
 
 def _is_decided(test: Index, bound: Set[Leaf], stmt: Stmt) -> bool:
     """Whether a case tells a statement anything. One of fixed sizes also narrows its indices."""
-    guards = _guards((stmt,))
-    return not test.is_dynamic or any(_parts(g, bound)[0].terms == test.terms for g in guards)
+    if not test.is_dynamic:
+        return True
+    return any(_parts(guard, bound)[0].terms == test.terms for guard in _guards((stmt,)))
 
 
 def _around(body: tuple[Stmt, ...], picks: Callable[[Stmt], bool]) -> tuple[tuple[Stmt, ...], ...]:

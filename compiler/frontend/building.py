@@ -83,6 +83,11 @@ def picked(x: Node, axis: int, position: int) -> Node:
     return call("gather", x, integer(position), axis=axis)
 
 
+def index_if(fits: Node, index: Node) -> Node:
+    """Where it does not fit, an index that fails the run."""
+    return call("where", fits, index, integer(OUT_OF_RANGE))
+
+
 def table_rows(table: Node, numbers: Node) -> Node:
     """A gather in which a negative number fails the run, as one that is too large does."""
     numbers = call("cast", numbers, dtype="int64")

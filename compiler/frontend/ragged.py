@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunewell.compiler.errors import Error
-from tunewell.compiler.frontend.building import OUT_OF_RANGE, integer, number
+from tunewell.compiler.frontend.building import index_if, integer, number
 from tunewell.compiler.frontend.onnx_node import OnnxNode
 from tunewell.compiler.graph.matching import shape_of, tensor_type
 from tunewell.compiler.graph.nodes import Constant, Node, Tuple
@@ -89,7 +89,7 @@ def cut(x: Node, axis: int, sizes: Node) -> Ragged:
     fits = call(
         "logical_and", whole, call("less_equal", integer(0), call("pad", sizes, pads=[(1, 0)]))
     )
-    places = call("where", fits, call("arange", count=shape_of(bounds)[0]), integer(OUT_OF_RANGE))
+    places = index_if(fits, call("arange", count=shape_of(bounds)[0]))
     return Ragged((x, call("gather", bounds, places)), axis)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from tunewell.compiler.errors import ScheduleError
 from tunewell.compiler.tir.expr import Buffer, Load
 from tunewell.compiler.tir.facts import Facts
-from tunewell.compiler.tir.index import Dim, Index, Var, index, size_of, typical
+from tunewell.compiler.tir.index import Dim, Index, Var, index, typical
 from tunewell.compiler.tir.layout import Layout
 from tunewell.compiler.tir.nodes import Block, Function, LoopKind, Prefetch
 from tunewell.compiler.tir.region import Box, read_box
@@ -36,8 +36,7 @@ class Loop:
 
     @property
     def steps(self) -> int:
-        """At the sizes being tuned. A batch of one is typically two, but keeps one thread busy."""
-        return max(size_of(self.extent), 1)
+        return self.var.steps
 
 
 @dataclass(eq=False, slots=True)

@@ -29,6 +29,11 @@ class Var:
     def typical(self) -> int:
         return self.extent if isinstance(self.extent, int) else typical(self.extent)
 
+    @property
+    def steps(self) -> int:
+        """At the sizes being tuned. A batch of one is typically two, but keeps one thread busy."""
+        return max(size_of(self.extent), 1)
+
 
 @dataclass(frozen=True, slots=True)
 class Symbol:

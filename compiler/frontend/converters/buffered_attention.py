@@ -7,8 +7,8 @@ import numpy as np
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import (
-    OUT_OF_RANGE,
     expected,
+    index_if,
     integer,
     positions,
     refused_below,
@@ -46,11 +46,6 @@ def _ordered(*values: Node) -> Node:
     return reduce(partial(call, "logical_and"), steps)
 
 
-def _index_if(fits: Node, index: Node) -> Node:
-    """Where it does not fit, an index that fails the run."""
-    return _where(fits, index, integer(OUT_OF_RANGE))
-
-
 def _written(past: Node, new: Node, starts: Node) -> Node:
     """A cache with new rows from each sequence's start. Rows that do not fit fail the run."""
     batch, heads, length, size = shape_of(new)
@@ -61,7 +56,7 @@ def _written(past: Node, new: Node, starts: Node) -> Node:
     is_new = _where(
         fits, _ordered(integer(0), offset, integer(length - 1)), Constant(np.array(True))
     )
-    source = _index_if(fits, _where(is_new, offset, integer(0)))
+    source = index_if(fits, _where(is_new, offset, integer(0)))
     source = call("broadcast_to", source, shape=(batch, heads, room, 1))
     return _where(is_new, call("gather_nd", new, source, batch=2), past)
 
@@ -122,11 +117,11 @@ def _by_beam(op: OnnxNode, cache: Node, key: Node, before: Node) -> Node:
         origins = _wide(call("gather", expected(table, (batch, room)), key, axis=1))
         origins, beams = call("reshape", origins, shape=(batch, 1, *whole[2:])), integer(width)
         first = _subtract(sequence, call("mod", sequence, beams))
-        moved = _index_if(_ordered(integer(0), origins, integer(width - 1)), _add(first, origins))
+        moved = index_if(_ordered(integer(0), origins, integer(width - 1)), _add(first, origins))
         sequence = _where(_less(spread(key, 2, 4), before), moved, sequence)
     if op.optional(8):
         stated = call("reshape", _wide(op[8]), shape=())
-        sequence = _index_if(call("equal", stated, beams), sequence)
+        sequence = index_if(call("equal", stated, beams), sequence)
     places = sequence, positions(whole, 1), spread(key, 2, 4)
     row = call("ravel", *places, sizes=(batch, heads, room))
     rows = call("reshape", cache, shape=(batch * heads * room, shape_of(cache)[3]))
@@ -175,10 +170,10 @@ def _listed(op: OnnxNode, query: Node, key: Node, heads: Dim) -> Node:
     is_entry = _less(entry, stop)
     column = read(expected(op[6], (layouts, room)), _where(is_entry, entry, integer(0)))
     # No key lies in the last column, which takes the places behind a row's entries.
-    column = _index_if(_ordered(integer(0), column, row), column)
+    column = index_if(_ordered(integer(0), column, row), column)
     column = _where(is_entry, column, integer(edges - 1))
     fits = _ordered(integer(0), start, stop, _add(start, _add(row, integer(1))))
-    places = *(positions(whole, n) for n in range(3)), _index_if(fits, column)
+    places = *(positions(whole, n) for n in range(3)), index_if(fits, column)
     marked = call("reshape", call("ravel", *places, sizes=whole), shape=(volume(whole),))
     no, yes = (
         call("broadcast_to", Constant(np.array(flag)), shape=(volume(whole), 1))

@@ -8,7 +8,7 @@ import numpy as np
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.block_weights import BYTES_LEVEL
 from tunewell.compiler.frontend.building import expected, integer, picked, transposed, with_number
-from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, ranked
+from tunewell.compiler.frontend.converters.microsoft import check_inputs, only, ranked, silu
 from tunewell.compiler.frontend.expert_weights import (
     Product,
     Stack,
@@ -31,7 +31,7 @@ _LEAST_SCORE = 1e-20
 _ACTIVATIONS: Mapping[str, Callable[[Node], Node]] = {
     "relu": partial(call, "relu"),
     "gelu": partial(call, "gelu", approximate="tanh"),
-    "silu": lambda x: call("multiply", x, call("sigmoid", x)),
+    "silu": silu,
     "identity": lambda x: x,
 }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import (
-    OUT_OF_RANGE,
+    index_if,
     integer,
     refused_below,
     shaped,
@@ -27,7 +27,7 @@ def refused_unless(op: OnnxNode, vector: Node, holds: Node, reason: str) -> Node
     if (known := op.knowledge.value(holds)) is not None and not known.all():
         raise Error(reason)
     places = call("arange", count=shape_of(vector)[0])
-    return call("gather", vector, call("where", holds, places, integer(OUT_OF_RANGE)))
+    return call("gather", vector, index_if(holds, places))
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from math import inf
 
 from tunewell.compiler.errors import Error
 from tunewell.compiler.frontend.building import (
-    OUT_OF_RANGE,
     constant,
     expected,
+    index_if,
     integer,
     picked,
     positions,
@@ -99,7 +99,7 @@ def _extended(op: OnnxNode) -> Node:
     [length], [count], start = op.shape, ranked(op[3], 1, "pred_tokens"), op[2]
     places, start = call("arange", count=count), call("reshape", start, shape=())
     fits = _both(with_number("equal", start, length + 1 - count), call("less", integer(-1), start))
-    at = call("add", places, call("where", fits, start, integer(OUT_OF_RANGE)))
+    at = call("add", places, index_if(fits, start))
     source = call("gather", call("pad", op[0], pads=[(0, 1)]), at)
     leaves = call("where", call("equal", source, op[3]), integer(count - 1), places)
     kept = with_number("add", call("min", leaves, axes=[0]), shape_of(op[1])[0] + 1)

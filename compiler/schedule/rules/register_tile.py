@@ -27,7 +27,7 @@ from tunewell.compiler.schedule.rules.register_model import (
 from tunewell.compiler.schedule.staging import can_cache
 from tunewell.compiler.schedule.state import Loop, Stage
 from tunewell.compiler.tir.dots import Dot, find_dot
-from tunewell.compiler.tir.index import Var, size_of
+from tunewell.compiler.tir.index import Var
 
 _WORTH_TRYING = 2  # Times the best tile's estimate.
 _USUAL_BODY_OPERATIONS, _MAX_BODY_OPERATIONS = 256, 1600
@@ -70,7 +70,7 @@ def schedule_tiles(
     local = {a: n for a, n in local.items() if a not in late}  # No panel needs another's rows.
     by_row = sum(_footprint(access, local) for access in reads if not access.uses(axis))
     ordered, turns = _block_rows(ctx, rows, panels, by_row, by_panel, bool(epilogue.at))
-    turns = min(turns, prod(-(-max(size_of(a.extent), 1) // sizes.get(a, 1)) for a in row_axes))
+    turns = min(turns, prod(-(-a.steps // sizes.get(a, 1)) for a in row_axes))
     _spread(ctx, inner)
     _prefetch_results(ctx, epilogue, stage, sizes)
     ctx.parallelize(epilogue, [*batch, *ordered], points(block) // 4 + block.writes[0].size)
@@ -104,7 +104,8 @@ def _sum_in_registers(
             sch.pad(stage, number, len(order) - 1, lanes)
 
     # A window's data is never packed, so it may take a load for each lane.
-    data = (read for read in reads if is_window(reads, axis) and not read.load.buffer.constant)
+    window = is_window(reads, axis)
+    data = (read for read in reads if window and not read.load.buffer.constant)
     gathers = sum(read.stride(axis) not in (0, 1) for read in data)
     body = prod(sizes.values()) // lanes * (operations(block) + gathers * lanes)
     given = block.reduce_axes[len(block.reduce_axes) - (block.intrinsic or (0, 0))[1] :]
@@ -112,7 +113,7 @@ def _sum_in_registers(
         body *= own[each].typical
         sch.unroll(own[each])
     free = [own[each] for each in reducing if each not in given]
-    _unroll_reduction(ctx, free, body, is_window(reads, axis), bool(find_dot(block)))
+    _unroll_reduction(ctx, free, body, window, bool(find_dot(block)))
     pack_operands(ctx, stage, sizes, reducing, sweep._replace(depth=dot.word if dot else 1))
 
 

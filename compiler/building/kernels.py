@@ -10,11 +10,17 @@ from functools import partial
 from math import inf
 
 from tunewell.compiler.building.cache import CodeCache
-from tunewell.compiler.building.wire import decode_code, encode_code, encode_workload
+from tunewell.compiler.building.wire import (
+    decode_code,
+    decode_workload,
+    encode_code,
+    encode_workload,
+)
 from tunewell.compiler.codegen.kernel import build_kernel
 from tunewell.compiler.errors import Error
 from tunewell.compiler.records.record import Record
 from tunewell.compiler.records.workload import Workload
+from tunewell.compiler.schedule.generate import replay
 from tunewell.compiler.schedule.schedule import Scheduled
 from tunewell.compiler.schedule.trace import Trace
 from tunewell.compiler.system.cores import usable_cores
@@ -121,6 +127,10 @@ def _build(
 
     def here(request: BuildRequest) -> bytes:
         function = request.scheduled.function
+        if function.symbols and request.workload.tunable:
+            # Encoding reorders symbolic sizes' terms, so start from what a child would get.
+            workload = decode_workload(encode_workload(request.workload))
+            function = replay(workload, request.scheduled.trace).function
         try:
             return encode_code(
                 build_kernel(function, target, _symbol(request.workload)), function.symbols

@@ -7,6 +7,8 @@ import pytest
 
 import tunewell
 from tests.compiling import TARGET, compiled, dense, noise, record_all
+from tests.dynamic_models import Dynamic
+from tests.onnx_graphs import normal
 from tests.tunewell import models
 from tunewell import te
 from tunewell.compiler.building import child, kernels, wire
@@ -110,3 +112,15 @@ def test_a_trace_means_the_same_to_a_child_where_loads_are_written_twice():
     request = wire.encode_workload(workload), scheduled.trace.to_text(), target_to_json(TARGET)
     theirs = wire.decode_code(child.build(*request, "kernel")["payload"], ())
     assert theirs == kernels.build_kernel(scheduled.function, TARGET, "kernel")
+
+
+def test_a_child_builds_the_same_code_for_a_product_of_symbolic_sizes(cache):
+    m = Dynamic()
+    y = m.Conv(m.input("n", 128, "h", "w"), normal(128, 128, 3, 3), pads=[1] * 4)
+    plan = prepare(m.build(y), {"n": [1], "h": [16], "w": [16]})
+    workload = next(each for each in plan.workloads if "winograd" in each.name)
+    scheduled = generate(workload.function, TARGET)
+    [ours] = kernels.build_kernels([kernels.BuildRequest(workload, scheduled)], TARGET)
+    request = wire.encode_workload(workload), scheduled.trace.to_text(), target_to_json(TARGET)
+    payload = child.build(*request, ours.symbol)["payload"]
+    assert wire.decode_code(payload, scheduled.function.symbols).object_code == ours.object_code

@@ -153,7 +153,11 @@ class _Importer:
             stand_ins = any(
                 isinstance(n, Tuple) or n in call.scope.knowledge.nibbles for n in inputs
             )
-            if not self.external or subgraphs(node) or stand_ins:
+            # Of nodes with sub-graphs, only one that we lack and that stands alone can go outside.
+            stays = subgraphs(node) and (
+                full_name(node) in CONVERTERS or set(reads(node)) != set(node.input)
+            )
+            if not self.external or stays or stand_ins:
                 if isinstance(error, ValueNeeded):
                     self.needed.append(error.node)
                 raise

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from tests.dynamic_models import Dynamic, every, ints
 from tests.onnx_graphs import normal
@@ -134,3 +134,27 @@ def test_the_fallback_takes_one_value_twice(rows, lacking):
     scale = m.ReduceMean(m.Exp(np.zeros(5000, "float32")), keepdims=0)  # A pass folds it.
     outputs = [*twins, m.ScaledSiLU(x, scale, domain="com.microsoft")]
     m.check(outputs, [{"n": 2}], external=["onnxruntime"])
+
+
+def test_a_search_with_a_decoder_of_its_own_runs_through_onnx_runtime():
+    declared, table = helper.make_tensor_value_info, normal(9, 9)
+    table[:, 8] = -100  # No text ends early, behind which ONNX Runtime leaves its output unset.
+    whole = [declared(name, 6, ["b", "s"]) for name in ("input_ids", "position_ids")]
+    decoder = helper.make_graph(
+        [
+            helper.make_node("Gather", ["table", "input_ids"], ["logits"]),
+            helper.make_node("Identity", ["past_0"], ["present_0"]),
+        ],
+        "decoder",
+        [
+            *whole,
+            declared("attention_mask", 6, ["b", "t"]),
+            declared("past_0", 1, [2, "b", 1, "p", 4]),
+        ],
+        [declared("logits", 1, ["b", "s", 9]), declared("present_0", 1, [2, "b", 1, "q", 4])],
+        [numpy_helper.from_array(table, "table")],
+    )
+    m = Dynamic(domains={"com.microsoft": 1})
+    ids, attrs = m.input(1, 2, dtype="int32"), {"eos_token_id": 8, "pad_token_id": 8}
+    text = m.GreedySearch(ids, np.int32([6]), domain="com.microsoft", decoder=decoder, **attrs)
+    m.check(text, every(x0=([[1, 2]], [[7, 0]], [[3, 5]])), external=["onnxruntime"])

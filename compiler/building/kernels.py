@@ -129,8 +129,9 @@ def _build(
         function = request.scheduled.function
         if function.symbols and request.workload.tunable:
             # Encoding reorders symbolic sizes' terms, so start from what a child would get.
-            workload = decode_workload(encode_workload(request.workload))
-            function = replay(workload, request.scheduled.trace).function
+            with suppress(Error):  # No child builds one that cannot run at its guessed sizes.
+                workload = decode_workload(encode_workload(request.workload))
+                function = replay(workload, request.scheduled.trace).function
         try:
             return encode_code(
                 build_kernel(function, target, _symbol(request.workload)), function.symbols
